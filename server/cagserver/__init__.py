@@ -1,0 +1,1 @@
+"""Serve a folder of documents as an OpenAI-compatible endpoint, from a warm KV cache."""

@@ -1,0 +1,1 @@
+"""Engines turn token ids into text. They know nothing of tenants or documents."""

@@ -1,0 +1,96 @@
+"""What every engine offers, and the values that cross that line."""
+
+import hashlib
+from array import array
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Protocol
+
+from cagserver.errors import CagError
+
+Progress = Callable[[int, int], None]
+"""Called with the work done and the work in all, possibly from another thread."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prefix:
+    """The leading tokens that many requests share. They may be none."""
+
+    owner: str
+    """An unguessable name. Two owners never share KV or drafts, even for the same tokens."""
+    token_ids: tuple[int, ...] = ()
+
+    @cached_property
+    def key(self) -> str:
+        ids = array("I", self.token_ids).tobytes()
+        return hashlib.sha256(self.owner.encode() + b"\0" + ids).hexdigest()
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: tuple[tuple[int, float], ...] = ()
+    json_schema: str | None = None
+    """A JSON Schema, as text, that the output must follow."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    reason: Literal["stop", "length"]
+    prompt_tokens: int
+    cached_tokens: int
+    """Prompt tokens whose KV was really reused."""
+    completion_tokens: int
+
+
+@dataclass(frozen=True)
+class Warmth:
+    """What a warm-up measured."""
+
+    reused_tokens: int
+    """Tokens of the prefix that needed no prefill."""
+    cold_reason: str | None = None
+    """Why the prefix is not warm after all. None when it is."""
+
+
+class OutOfRoom(CagError):
+    """A prefix does not fit in KV memory beside the resident ones."""
+
+
+class Engine(Protocol):
+    name: str
+    identity: str
+    """Changes with whatever, beside the model's files, changes this engine's output."""
+    window: int
+    """The most tokens in one sequence, prompt and answer together."""
+    capacity: int
+    """The tokens of KV memory in all, for resident prefixes and running requests."""
+
+    async def warm(
+        self, prefix: Prefix, progress: Progress | None = None, *, fresh: bool = False
+    ) -> Warmth:
+        """Make a prefix resident, while running requests go on.
+
+        KV that the same owner holds for the same leading tokens is reused, unless `fresh`.
+        """
+
+    def release(self, prefix: Prefix) -> None:
+        """Forget a prefix, once the requests that run on it have ended."""
+
+    def generate(
+        self, prefix: Prefix, suffix: list[int], sampling: Sampling
+    ) -> AsyncGenerator[str | Finish, None]:
+        """Yield pieces of text, then one `Finish`. Closing the generator stops the work.
+
+        The caller keeps prompt and `max_tokens` within `window`. A prefix that is not resident
+        is answered rightly all the same, only cold. Failures are `CagError`s.
+        """
+
+    async def close(self) -> None: ...

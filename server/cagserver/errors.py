@@ -1,0 +1,54 @@
+"""Failures that a user can act on. Each message is one line that names the cause and the fix."""
+
+
+class CagError(Exception):
+    """Shown as one line by the command line, and in OpenAI's error shape over HTTP."""
+
+    status = 500
+    code = "server_error"
+    retry_after: int | None = None
+
+    def __init__(self, message: str, *, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class BadRequest(CagError):
+    status = 400
+    code = "invalid_request"
+
+
+class ContextTooLong(BadRequest):
+    code = "context_length_exceeded"
+
+
+class Unauthorized(CagError):
+    status = 401
+    code = "invalid_api_key"
+
+
+class Forbidden(CagError):
+    status = 403
+    code = "forbidden"
+
+
+class NotFound(CagError):
+    status = 404
+    code = "not_found"
+
+
+class TooLarge(CagError):
+    status = 413
+    code = "request_too_large"
+
+
+class Overloaded(CagError):
+    status = 429
+    code = "rate_limit_exceeded"
+    retry_after = 2
+
+
+class Unavailable(CagError):
+    status = 503
+    code = "unavailable"
+    retry_after = 5

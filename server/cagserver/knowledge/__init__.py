@@ -1,0 +1,1 @@
+"""From folders of documents to a corpus, its index and its sources."""

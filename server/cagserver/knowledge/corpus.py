@@ -1,0 +1,42 @@
+"""The immutable corpus, and the version that everything else is keyed by."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Document:
+    path: str
+    """Relative to the knowledge base, with forward slashes."""
+    text: str
+    """Markdown or plain text, exactly as the model reads it."""
+    page_starts: tuple[int, ...] = ()
+    """Where each page or slide begins in `text`. Empty for formats without pages."""
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps([self.path, self.text]).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class FileReport:
+    """What became of one file. A loaded one has a reason only if part of it was lost."""
+
+    path: str
+    status: Literal["loaded", "ignored", "failed"]
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Corpus:
+    documents: tuple[Document, ...]
+    """In prompt order, which is no part of the version."""
+    files: tuple[FileReport, ...] = ()
+
+    @cached_property
+    def version(self) -> str:
+        digests = sorted(document.digest for document in self.documents)
+        return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
