@@ -3,7 +3,7 @@
 import hashlib
 from array import array
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, Protocol
 
@@ -60,6 +60,16 @@ class Warmth:
     """Why the prefix is not warm after all. None when it is."""
 
 
+@dataclass(frozen=True)
+class PrefixHealth:
+    """How warm a prefix was when last measured."""
+
+    warm_share: float
+    cold_reason: str | None = None
+    cold_starts: dict[str, int] = field(default_factory=dict)
+    """How often it had to be prefilled, by cause. The causes are few and fixed."""
+
+
 class OutOfRoom(CagError):
     """A prefix does not fit in KV memory beside the resident ones."""
 
@@ -72,6 +82,12 @@ class Engine(Protocol):
     """The most tokens in one sequence, prompt and answer together."""
     capacity: int
     """The tokens of KV memory in all, for resident prefixes and running requests."""
+
+    @property
+    def fault(self) -> str | None:
+        """Why the engine is down. None when it is up."""
+
+    def health(self, prefix: Prefix) -> PrefixHealth: ...
 
     async def warm(
         self, prefix: Prefix, progress: Progress | None = None, *, fresh: bool = False
