@@ -1,0 +1,63 @@
+"""An answer is a stream of events: one `Start`, any number of `Delta`s, one `End`.
+
+Hits and misses, plain and streamed replies are all this stream, rendered at the edge.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cagserver.engines.protocol import Finish
+from cagserver.settings import Mode
+
+CacheResult = Literal["miss", "exact", "semantic", "coalesced", "bypass"]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    path: str
+    text: str
+    heading: str = ""
+    page: int | None = None
+    start: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    text: str
+    reasoning: str
+    finish: Finish
+    mode: Mode
+    corpus: str
+    sources: tuple[Source, ...]
+    seconds: float
+    """How long it took to generate, and so what a hit saves."""
+    provisional: bool = False
+    """Retrieved before the corpus had its vectors."""
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    cache: CacheResult
+    mode: Mode
+    corpus: str
+    age: float | None = None
+    """Set on a stored answer, whose other events follow without a wait."""
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    text: str = ""
+    reasoning: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    answer: Answer
+
+
+Event = Start | Delta | End
+
+
+def replay(answer: Answer) -> list[Event]:
+    reasoning = [Delta(reasoning=answer.reasoning)] if answer.reasoning else []
+    return [*reasoning, Delta(answer.text), End(answer)]

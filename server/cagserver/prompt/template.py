@@ -1,0 +1,158 @@
+"""A model's chat template and tokenizer, split so that the corpus is tokenized only once."""
+
+import json
+import re
+import secrets
+from collections.abc import Sequence
+from datetime import datetime
+from os.path import commonprefix
+from pathlib import Path
+from typing import Any, Self
+
+from jinja2 import TemplateError
+from tokenizers import AddedToken, Tokenizer
+
+from cagserver.errors import BadRequest, CagError
+from cagserver.prompt.conversation import Message, alternate
+from cagserver.prompt.framing import CLOSING
+
+# Some templates put today's date before the system text, which would turn it cold at midnight.
+_FROZEN_DATE = datetime(2026, 1, 1)
+_STAND_IN = "stand-in" + CLOSING
+_PROBES = [
+    *([Message("user", f"{start}x")] for start in ("a", "B", " ", "\n", "?", "1", "語")),
+    [Message("user", "a"), Message("assistant", "b"), Message("user", "c")],
+]
+
+
+class _ControlSafeTokenizer:
+    """Gives control tokens only where the template wrote them, never for text that spells one.
+
+    The copy of the tokenizer inside treats control tokens as text, and knows each under a secret
+    alias instead. One call then encodes the whole prompt, so spacing rules around control tokens
+    work as they do in the original.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, template_source: str) -> None:
+        spec = json.loads(tokenizer.to_str()) | {"truncation": None, "padding": None}
+        controls = [
+            token
+            for token in spec["added_tokens"]
+            # Tokens such as <think> steer the model without being marked as special.
+            if token["special"]
+            or (token["content"].strip() and token["content"] in template_source)
+        ]
+        for token in controls:
+            token["special"] = True
+        self._tokenizer = Tokenizer.from_str(json.dumps(spec))
+        self._tokenizer.encode_special_tokens = True
+        self._mark = f"\ue000{secrets.token_hex(8)}\ue001"
+        self._aliases = {t["content"]: f"{self._mark}{t['id']}\ue002" for t in controls}
+        self._tokenizer.add_tokens(
+            [
+                AddedToken(
+                    self._aliases[token["content"]],
+                    **{rule: token[rule] for rule in ("lstrip", "rstrip", "normalized")},
+                )
+                for token in controls
+            ]
+        )
+        self._real_ids = {
+            self._tokenizer.token_to_id(self._aliases[t["content"]]): t["id"] for t in controls
+        }
+        spellings = "|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))) or "(?!)"
+        self._control = re.compile(spellings)
+        self._control_start = re.compile(f"(?={spellings}).", re.DOTALL)
+        self._break = f"\ue003{secrets.token_hex(8)}\ue004"
+
+    def protect(self, text: str) -> str:
+        """Break each control token that `text` spells, until `encode` mends it as plain text."""
+        return self._control_start.sub(rf"\g<0>{self._break}", text)
+
+    def encode(self, rendered: str) -> list[int]:
+        aliased = self._control.sub(lambda found: self._aliases[found[0]], rendered)
+        (ids,) = self.encode_texts([aliased.replace(self._break, "")])
+        return [self._real_ids.get(token, token) for token in ids]
+
+    def encode_texts(self, texts: Sequence[str]) -> list[list[int]]:
+        # The batch call releases the interpreter lock, so a long text stalls nobody else.
+        batch = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [encoding.ids for encoding in batch]
+
+
+class ChatTemplate:
+    """`prefix(system) + suffix(messages)` are the ids of the whole rendered conversation."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        if not tokenizer.chat_template:
+            raise CagError(
+                f"{tokenizer.name_or_path} has no chat template. Choose an instruct or chat model."
+            )
+        self._renderer = tokenizer
+        self._tokenizer = _ControlSafeTokenizer(
+            tokenizer.backend_tokenizer, tokenizer.get_chat_template()
+        )
+        self._has_system_role = self._system_message_leads()
+
+        # A request is rendered after a short stand-in for the corpus, whose tokens are dropped.
+        probes = [self.encode(_STAND_IN, probe) for probe in _PROBES]
+        self._stand_in_ids: list[int] = list(commonprefix(probes))
+        self._probe_tail = len(probes[0]) - len(self._stand_in_ids)
+        self.opens_reasoning = self.render(_STAND_IN, _PROBES[0]).rstrip().endswith("<think>")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        from transformers import AutoTokenizer
+
+        try:
+            return cls(AutoTokenizer.from_pretrained(folder))
+        except (OSError, ValueError, TemplateError) as error:
+            cause = str(error).splitlines()[0]
+            raise CagError(f"Cannot use the tokenizer in {folder}: {cause}") from None
+
+    def prefix(self, system: str) -> tuple[int, ...]:
+        """The ids that every conversation begins with. `system` comes from `system_text`."""
+        return tuple(self.encode(system, _PROBES[0])[: -self._probe_tail])
+
+    def suffix(self, messages: Sequence[Message]) -> list[int]:
+        ids = self.encode(_STAND_IN, messages)
+        seam = len(self._stand_in_ids)
+        if ids[:seam] != self._stand_in_ids:
+            raise BadRequest("This model's tokenizer cannot start a message that way. Reword it.")
+        return ids[seam:]
+
+    def encode(self, system: str, messages: Sequence[Message]) -> list[int]:
+        protect = self._tokenizer.protect
+        turns = [Message(role, protect(text)) for role, text in alternate(messages)]
+        return self._tokenizer.encode(self.render(protect(system), turns))
+
+    def count_tokens(self, texts: Sequence[str]) -> list[int]:
+        # In slices, as an encoding takes far more memory than its text.
+        return [
+            len(ids)
+            for start in range(0, len(texts), 256)
+            for ids in self._tokenizer.encode_texts(texts[start : start + 256])
+        ]
+
+    def render(self, system: str, turns: Sequence[Message]) -> str:
+        if self._has_system_role:
+            return self._apply([Message("system", system), *turns])
+        return self._apply([Message("user", f"{system}\n\n{turns[0].text}"), *turns[1:]])
+
+    def _system_message_leads(self) -> bool:
+        """Some templates refuse a system message; others drop it or move it to the last turn."""
+        try:
+            texts = [self._apply([Message("system", _STAND_IN), *probe]) for probe in _PROBES]
+        except TemplateError:
+            return False
+        return _STAND_IN in commonprefix(texts)
+
+    def _apply(self, messages: Sequence[Message]) -> str:
+        rendered: str = self._renderer.apply_chat_template(
+            [{"role": role, "content": text} for role, text in messages],
+            tokenize=False,
+            add_generation_prompt=True,
+            strftime_now=_FROZEN_DATE.strftime,
+            enable_thinking=False,
+        )
+        return rendered

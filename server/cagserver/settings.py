@@ -1,0 +1,220 @@
+"""What was configured. Flags win over `CAG_*` variables, which win over `cag.toml`."""
+
+import difflib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+
+from cagserver.errors import CagError
+
+CONFIG_NAME = "cag.toml"
+DEFAULT_TENANT = "default"
+MIB = 1 << 20
+
+Mode = Literal["full", "retrieval"]
+ModeChoice = Literal["auto", "full", "retrieval"]
+EngineChoice = Literal["auto", "embedded", "vllm"]
+SemanticChoice = Literal["off", "shadow", "on"]
+
+
+def _as_list(value: Any) -> Any:
+    """One value stands for a list of one; a variable spells a longer list as JSON."""
+    if isinstance(value, str) and re.match(r'\[\s*["\]]', value):
+        return json.loads(value)
+    return [value] if isinstance(value, str | Path) else value
+
+
+T = TypeVar("T")
+Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
+KeyHash = Annotated[str, Field(pattern=r"^sha256:[0-9a-fA-F]{64}$")]
+TenantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+
+
+def _setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class TenantOptions(BaseModel):
+    """Set at the top level for all tenants, or in one tenant's table."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    kb: Many[Path] = _setting((Path("kb"),), "The folder of documents, or several.", min_length=1)
+    include: Many[str] = _setting((), "Read only files that match these gitignore patterns.")
+    exclude: Many[str] = _setting((), "Skip files that match these gitignore patterns.")
+    instructions: str | None = _setting(None, "Replaces the built-in instructions to the model.")
+    mode: ModeChoice = _setting("auto", "`auto` holds the whole corpus in the prompt if it fits.")
+    focus_tokens: int = _setting(
+        300, "In full mode, tokens of the best passages to repeat before the question.", ge=0
+    )
+    retrieval_tokens: int = _setting(2000, "Tokens of passages in a retrieval prompt.", ge=200)
+    max_tokens: int = _setting(1024, "An answer's length limit, unless its request has one.", ge=1)
+    max_concurrent: int | None = _setting(
+        None, "Answers generated at once. Unset: 128 shared out among the tenants.", ge=1
+    )
+    max_queue: int = _setting(256, "Answers that may wait their turn. Further ones get 429.", ge=0)
+    semantic: SemanticChoice = _setting(
+        "shadow", "`on` serves verified paraphrases; `shadow` only records them."
+    )
+    cache_ttl: float = _setting(86_400, "Seconds an answer is kept. 0 turns caching off.", ge=0)
+    cache_allow: Many[re.Pattern[str]] = _setting(
+        (), "Cache only questions that match one of these regular expressions."
+    )
+    cache_never: Many[re.Pattern[str]] = _setting(
+        (), "Never cache a conversation that matches one of these regular expressions."
+    )
+    cache_headers: Many[str] = _setting((), "Request headers whose values join the cache key.")
+    warm_top: int = _setting(
+        20, "How many of the most asked questions to answer again after a start or reload.", ge=0
+    )
+    warm_file: Path | None = _setting(None, "A file of questions to answer along with those.")
+
+
+class TenantSettings(TenantOptions):
+    keys: Many[KeyHash] = _setting((), "Hashes of the tenant's API keys, from `cag key new`.")
+
+
+class Settings(BaseSettings, TenantOptions):
+    model_config = SettingsConfigDict(
+        env_prefix="CAG_", env_ignore_empty=True, enable_decoding=False, extra="forbid"
+    )
+
+    config: Path | None = _setting(None, "The settings file. Unset: `./cag.toml`, if it exists.")
+    state_dir: Path = _setting(Path(".cag"), "Where caches and keys are kept, beside `cag.toml`.")
+    host: str = _setting("127.0.0.1", "The address to listen on. Beyond loopback needs a key.")
+    port: int = _setting(8000, "The port to listen on. 0 takes a free one.", ge=0, le=65_535)
+    url: str | None = _setting(None, "The server that client commands talk to. Unset: the local.")
+    api_key: SecretStr | None = _setting(None, "The key without tenants; also the clients' key.")
+    admin_key: SecretStr | None = _setting(None, "Opens `/admin`. Unset: made in the state folder.")
+    metrics_key: SecretStr | None = _setting(None, "Opens `/metrics` and nothing else.")
+    cors_origins: Many[str] = _setting((), "Web origins that may call the API from a browser.")
+    log_format: Literal["text", "json"] = _setting("text", "The form of log lines.")
+    shutdown_seconds: float = _setting(20, "How long running answers get after SIGTERM.", ge=0)
+    max_body_bytes: int = _setting(4 * MIB, "The largest request body.", ge=1)
+    max_connections: int = _setting(2048, "Requests in progress. Further ones get 503.", ge=1)
+
+    model: str | None = _setting(None, "A hub name or a local folder. Unset: chosen by hardware.")
+    engine: EngineChoice = _setting("auto", "`auto` takes vLLM if installed and there is a GPU.")
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = _setting(
+        "auto", "The precision of weights and KV. `auto` takes what is fast here."
+    )
+    device: str = _setting("auto", "The embedded engine's torch device.")
+    kv_bytes: int | None = _setting(None, "KV memory. Unset: sized from free memory.", ge=1)
+    kv_disk_bytes: int = _setting(
+        32 << 30, "Disk for KV, so that a restart needs no prefill. 0 turns it off.", ge=0
+    )
+    drafts: bool | None = _setting(
+        None, "Guess tokens from the prompt. Unset: on when embedded, off in vLLM."
+    )
+    vllm_url: str | None = _setting(None, "Attach to this running vLLM instead of starting one.")
+    vllm_api_key: SecretStr | None = _setting(None, "The attached vLLM's API key.")
+    vllm_command: Path | None = _setting(None, "The `vllm` program. Unset: the one installed.")
+    vllm_memory_share: float = _setting(0.9, "The share of the card that vLLM takes.", gt=0, le=1)
+    vllm_args: Many[str] = _setting((), "Further arguments for `vllm serve`. They win over ours.")
+
+    watch: bool = _setting(True, "Reload when the documents or `cag.toml` change.")
+    settle_seconds: float = _setting(2, "How long files must rest before they are read.", ge=0)
+    max_files: int = _setting(50_000, "The most files in one tenant's folders.", ge=1)
+    max_file_bytes: int = _setting(100 * MIB, "The largest document.", ge=1)
+    max_unpacked_bytes: int = _setting(500 * MIB, "The largest document once unzipped.", ge=1)
+    convert_seconds: float = _setting(60, "The longest that one conversion may take.", gt=0)
+    embedder: str | None = _setting(None, "Retrieval's embedding model; `off` for BM25 alone.")
+    embedder_device: str = _setting("cpu", "The torch device for embedding models.")
+
+    redis_url: SecretStr | None = _setting(None, "Keep answers in Redis or Valkey, not SQLite.")
+    cache_max_entries: int = _setting(100_000, "Answers kept for each tenant.", ge=1)
+
+    tenants: dict[TenantName, TenantSettings] = _setting({}, "One table for each tenant.")
+
+    def resolved_tenants(self) -> dict[str, TenantSettings]:
+        """Every tenant with the top level's options filled in; `default` if none is named."""
+        tables = self.tenants or {DEFAULT_TENANT: TenantSettings()}
+        inherited = {name: getattr(self, name) for name in TenantOptions.model_fields}
+        inherited["max_concurrent"] = self.max_concurrent or max(8, 128 // len(tables))
+        return {
+            name: table.model_copy(
+                update={k: v for k, v in inherited.items() if k not in table.model_fields_set}
+            )
+            for name, table in tables.items()
+        }
+
+
+def load_settings(flags: Mapping[str, Any]) -> Settings:
+    """Read all three sources. A flag that is None was not given."""
+    _refuse_misspelt_variables()
+    given = EnvSettingsSource(Settings)() | {k: v for k, v in flags.items() if v is not None}
+    path = Path(given.get("config") or CONFIG_NAME).absolute()
+    from_file = _read_config(path) if "config" in given or path.exists() else {}
+    try:
+        settings = Settings(**{"state_dir": path.parent / ".cag"} | from_file | given)
+    except ValidationError as error:
+        raise CagError("; ".join(map(_explain, error.errors()))) from None
+    for name, table in settings.tenants.items():
+        if "kb" not in table.model_fields_set:
+            raise CagError(f'Tenant {name} has no folder. Add kb = "..." to [tenants.{name}].')
+    return settings.model_copy(update={"config": path})
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise CagError(f"Cannot read {path}: {error.strerror}. Check --config.") from None
+    except UnicodeDecodeError:
+        raise CagError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise CagError(
+            f"{path} is not valid TOML: {error}. Text goes in straight quotes, "
+            "and text with backslashes in single ones."
+        ) from None
+    tenants = table.get("tenants")
+    for section in [table, *(tenants.values() if isinstance(tenants, dict) else ())]:
+        if isinstance(section, dict):
+            _anchor_paths(section, path.parent)
+    if isinstance(model := table.get("model"), str) and (path.parent / model).is_dir():
+        table["model"] = str(path.parent / model)
+    return table
+
+
+def _anchor_paths(section: dict[str, Any], folder: Path) -> None:
+    def anchor(value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchor(item) for item in value]
+        return folder / Path(value).expanduser() if isinstance(value, str) else value
+
+    for key in section.keys() & {"kb", "state_dir", "warm_file", "vllm_command"}:
+        section[key] = anchor(section[key])
+
+
+def _refuse_misspelt_variables() -> None:
+    # Only near misses: orchestrators set variables such as CAG_SERVICE_HOST on their own.
+    for variable in os.environ:
+        name = variable.removeprefix("CAG_").lower()
+        if variable.startswith("CAG_") and name not in Settings.model_fields:
+            for meant in difflib.get_close_matches(name, Settings.model_fields, 1, cutoff=0.75):
+                raise CagError(f"Unknown variable {variable}. Did you mean CAG_{meant.upper()}?")
+
+
+def _explain(error: ErrorDetails) -> str:
+    """Describe a bad setting without its value, which may be a key."""
+    place = ".".join(str(part) for part in error["loc"] if part != "[key]")
+    if error["type"] == "extra_forbidden":
+        name = str(error["loc"][-1])
+        if name in Settings.model_fields:
+            return f"{place} applies to the whole server. Move it above the first [table]."
+        known = TenantSettings if len(error["loc"]) > 1 else Settings
+        meant = difflib.get_close_matches(name, known.model_fields, 1)
+        return f"Unknown setting {place}. " + (
+            f"Did you mean {meant[0]}?" if meant else "See docs/configuration.md for the names."
+        )
+    if error["type"] == "string_pattern_mismatch" and error["loc"][2:3] == ("keys",):
+        return f"{place} must be a hash, 'sha256:' and 64 hex digits. `cag key new` makes one."
+    return f"Setting {place}: {error['msg']}"

@@ -1,0 +1,86 @@
+"""The state folder: private to its owner, and never a source of documents."""
+
+import contextlib
+import json
+import logging
+import shutil
+from collections.abc import Collection
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+from cagserver.errors import CagError
+from cagserver.keys import new_key
+
+FORMAT = 1
+log = logging.getLogger(__name__)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replace a file all at once, with one that only its owner can read."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with NamedTemporaryFile(dir=path.parent, prefix=".", suffix=".tmp", delete=False) as file:
+        try:
+            file.write(content)
+            file.flush()
+            Path(file.name).replace(path)
+        finally:
+            Path(file.name).unlink(missing_ok=True)
+
+
+class State:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self.admin_key_file = self.folder / "admin.key"
+        self._tenants_marker = self.folder / "served-tenants"
+
+    def create(self) -> None:
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not (self.folder / ".gitignore").exists():
+                write_private(self.folder / ".gitignore", b"*\n")
+            if not self.admin_key_file.exists():
+                write_private(self.admin_key_file, new_key().encode())
+            if not self.admin_key():
+                raise CagError(f"{self.admin_key_file} is empty. Delete it to get a new key.")
+        except OSError as error:
+            raise CagError(
+                f"Cannot use the state folder {self.folder}: {error.strerror}. "
+                "Choose another with --state-dir."
+            ) from None
+
+    def admin_key(self) -> str:
+        return self.admin_key_file.read_text().strip()
+
+    def note_tenancy(self, has_tenants: bool) -> None:
+        """A lost `cag.toml` must not turn the tenants' folders into one corpus, open to all."""
+        if has_tenants:
+            self._tenants_marker.touch(mode=0o600)
+        elif self._tenants_marker.exists():
+            raise CagError(
+                "This state folder has served tenants, but none is configured. Restore cag.toml "
+                f"or pass --config; to serve without tenants, delete {self._tenants_marker}."
+            )
+
+    def tenant_folder(self, tenant: str) -> Path:
+        return self.folder / "tenants" / tenant
+
+    def forget_tenants_but(self, kept: Collection[str]) -> None:
+        for folder in self.folder.glob("tenants/*/"):
+            # Only what we made: the operator may have chosen a folder that holds other things.
+            if folder.name not in kept and (folder / "order.json").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def recall(self, name: str) -> Any:
+        """A note from an earlier run, or None. Notes only save work, so a lost one is no error."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            note = json.loads((self.folder / f"{name}.json").read_bytes())
+            return note["value"] if note["format"] == FORMAT else None
+        return None
+
+    def remember(self, name: str, value: Any) -> None:
+        note = json.dumps({"format": FORMAT, "value": value})
+        try:
+            write_private(self.folder / f"{name}.json", note.encode())
+        except OSError as error:
+            log.warning("Cannot write to %s: %s.", self.folder, error.strerror)
