@@ -1,0 +1,108 @@
+"""Text to comparable words, in any script, without knowing its language."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import regex
+from Stemmer import Stemmer
+
+# Scripts in which spaces do not mark words, or (Hangul) leave particles attached to them.
+_SYLLABIC = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}ー"
+_UNSPACED = rf"{_SYLLABIC}\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}"
+_WORD = regex.compile(
+    rf"(?V1)([[{_UNSPACED}]&&[\p{{L}}\p{{M}}]]+)"
+    rf"|([[\p{{L}}\p{{M}}]--[{_UNSPACED}]]{{1,64}}(?:\+\+|#)?|\d{{1,64}}(?:[.,]\d{{1,8}}){{0,8}})"
+)
+_IS_SYLLABIC = regex.compile(rf"[{_SYLLABIC}]").match
+_IS_UNSPACED = regex.compile(rf"[{_UNSPACED}]").match
+_ACCENTS = regex.compile(r"[\u0300-\u036f\u0591-\u05c7\u064b-\u0652]")
+_THOUSANDS = regex.compile(r"[.,](?=\d{3}(?!\d))")
+_SENTENCE_END = regex.compile(r"(?<=[^\s.]{3}[.!?][\"”')]?) +|(?<=[。！？।])|\n\s*")
+# Latin is shared by too many languages to name one. Fragments do their stemming.
+_STEMMER_OF_SCRIPT = {
+    "LATIN": "english",
+    "CYRILLIC": "russian",
+    "GREEK": "greek",
+    "ARABIC": "arabic",
+    "DEVANAGARI": "hindi",
+    "TAMIL": "tamil",
+}
+_FRAGMENT = 4
+
+
+def words(text: str) -> list[str]:
+    """In lower case. A run of an unspaced script gives its overlapping pairs of characters."""
+    found = []
+    for run, word in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()):
+        if word:
+            found.append(word)
+        else:
+            found += [run[i : i + 2] for i in range(max(1, len(run) - 1))]
+    return found
+
+
+def sentences(text: str) -> Iterator[tuple[int, int]]:
+    """Start and end of each sentence or line."""
+    start = 0
+    for gap in _SENTENCE_END.finditer(text):
+        if gap.start() > start:
+            yield start, gap.start()
+        start = gap.end()
+    if start < len(text):
+        yield start, len(text)
+
+
+def fragments(word: str) -> list[str]:
+    """Short runs of letters, through which compounds, inflections and misspellings meet."""
+    if _IS_SYLLABIC(word):
+        return list(word)
+    if _IS_UNSPACED(word) or word[0].isdigit():
+        return [word]
+    marked = f"<{_unaccented(word)}>"
+    return [marked[i : i + _FRAGMENT] for i in range(max(1, len(marked) - _FRAGMENT + 1))]
+
+
+def function_words(text: str, among: Sequence[str]) -> frozenset[str]:
+    """Those of the text's words that only carry grammar, in the language that explains most."""
+    present = frozenset(among)
+    grammar = max((present & language for language in _stop_lists()), key=len)
+    acronyms = () if text.isupper() else regex.findall(r"\b\p{Lu}{2,}\b", text)
+    return grammar - {acronym.casefold() for acronym in acronyms}
+
+
+class Stems(dict[str, str]):
+    """Maps a word to its stem. One for each job: stemmers are not thread-safe, and a memo that
+    outlived the job would keep its text."""
+
+    def __init__(self) -> None:
+        self._stemmers: dict[str, Stemmer] = {}
+
+    def __missing__(self, word: str) -> str:
+        stem = word
+        if word[0].isdigit():
+            stem = _THOUSANDS.sub("", word).replace(",", ".")
+        elif language := _STEMMER_OF_SCRIPT.get(unicodedata.name(word[0], "").partition(" ")[0]):
+            if language not in self._stemmers:
+                self._stemmers[language] = Stemmer(language, 0)
+            stem = self._stemmers[language].stemWord(_unaccented(word)) or word
+        self[word] = stem
+        return stem
+
+    def of(self, text: str) -> list[str]:
+        return [self[word] for word in words(text)]
+
+
+def _unaccented(word: str) -> str:
+    return word if word.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFD", word))
+
+
+@cache
+def _stop_lists() -> list[frozenset[str]]:
+    from bm25s import stopwords
+
+    languages = "EN_PLUS GERMAN FRENCH SPANISH PORTUGUESE ITALIAN DUTCH SWEDISH DANISH NORWEGIAN"
+    return [
+        frozenset(word.casefold() for word in getattr(stopwords, f"STOPWORDS_{language}"))
+        for language in [*languages.split(), "RUSSIAN", "TURKISH", "CHINESE", "KOREAN"]
+    ]
