@@ -1,0 +1,114 @@
+"""Differences that rule a match out, however alike the models find two questions."""
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import pairwise
+from os.path import commonprefix
+
+from cagserver.caching.matching import english
+from cagserver.caching.matching.wording import Wording, stem
+
+# People who word a question on their own do not agree on this many words in a row.
+_TEMPLATE_WORDS = 14
+
+_CONTRASTS = [[frozenset(map(stem, sense)) for sense in group] for group in english.CONTRASTS]
+
+
+def conflict(a: Wording, b: Wording) -> str | None:
+    """The name of the first rule that parts the two questions."""
+    return next((name for name, rule in RULES.items() if rule(a, b) or rule(b, a)), None)
+
+
+def _literal(a: Wording, b: Wording) -> bool:
+    return any(word.literal for word in a.beyond(b))
+
+
+def _name(a: Wording, b: Wording) -> bool:
+    return any(word.named for word in a.beyond(b))
+
+
+def _case(a: Wording, b: Wording) -> bool:
+    """Mbps and MBps, or userId and userID. One side all in lower case is only lazy typing."""
+    theirs = {word.text.lower(): word.text for word in b.words if not word.text.islower()}
+    return any(
+        theirs.get(word.text.lower(), word.text)[1:] != word.text[1:]
+        for word in a.words
+        if not word.text[1:].islower() and not word.text.isupper()
+    )
+
+
+def _negation(a: Wording, b: Wording) -> bool:
+    return bool(a.keys & english.NEGATIONS) and not b.keys & english.NEGATIONS
+
+
+def _contrast(a: Wording, b: Wording) -> bool:
+    for senses in _CONTRASTS:
+        ours, theirs = ({sense for sense in senses if sense & side.keys} for side in (a, b))
+        if ours - theirs and theirs - ours:
+            return True
+    return False
+
+
+def _prefix(a: Wording, b: Wording) -> bool:
+    return any(
+        word.text.lower().startswith(prefix) and stem(word.text[len(prefix) :]) in content
+        for content in [{word.key for word in b.content}]
+        for word in a.beyond(b)
+        for prefix in english.NEGATING_PREFIXES
+    )
+
+
+def _ask(a: Wording, b: Wording) -> bool:
+    return bool(a.asks - b.asks) and bool(b.asks - a.asks)
+
+
+def _roles(a: Wording, b: Wording) -> bool:
+    """Two words have traded places, as in "from A to B" and "from B to A"."""
+    ours, theirs = _neighbours(a), _neighbours(b)
+    lost, gained = ours - theirs, theirs - ours
+    return any(
+        (p, y) in gained and (q, x) in gained and not {p, q} & english.COORDINATORS
+        for p, x in lost
+        for q, y in lost
+    )
+
+
+def _direction(a: Wording, b: Wording) -> bool:
+    ours, theirs = _neighbours(a), _neighbours(b)
+    return any(
+        p == "from" and ((q, x) in theirs - ours) for p, x in ours - theirs for q in ("to", "into")
+    )
+
+
+def _neighbours(wording: Wording) -> set[tuple[str, str]]:
+    """Each content word, after the word that leads it."""
+    words = [word for word in wording.words if word.key not in english.ARTICLES]
+    pairs = {(before.key, word.key) for before, word in pairwise(words) if word.content}
+    return pairs | {("", word.key) for word in words[:1]}
+
+
+def _narrowing(a: Wording, b: Wording) -> bool:
+    """One question is the other with a qualifier added."""
+    return bool(a.beyond(b)) and not b.beyond(a)
+
+
+def _template(a: Wording, b: Wording) -> bool:
+    ours, theirs = ([word.key for word in side.words] for side in (a, b))
+    frame = len(commonprefix([ours, theirs])) + len(commonprefix([ours[::-1], theirs[::-1]]))
+    said = [Counter(word.key for word in side.words if word.content) for side in (a, b)]
+    return frame >= _TEMPLATE_WORDS and said[0] != said[1]
+
+
+RULES: dict[str, Callable[[Wording, Wording], bool]] = {
+    "literal": _literal,
+    "name": _name,
+    "case": _case,
+    "negation": _negation,
+    "contrast": _contrast,
+    "prefix": _prefix,
+    "ask": _ask,
+    "roles": _roles,
+    "direction": _direction,
+    "narrowing": _narrowing,
+    "template": _template,
+}

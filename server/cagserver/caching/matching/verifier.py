@@ -1,0 +1,68 @@
+"""A natural language inference model, which reads two questions side by side."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cagserver.embedding import Vectors
+from cagserver.errors import Unavailable
+
+DEFAULT_VERIFIER = "cross-encoder/nli-deberta-v3-xsmall"
+
+_LABELS = ("entailment", "contradiction")
+
+
+class Verifier:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def knows(self, word: str) -> bool:
+        """Whether the word is common enough to be one token."""
+        return len(self._tokenizer.tokenize(f" {word}")) == 1
+
+    def infer(self, a: str, b: str) -> Vectors:
+        """Log odds. Rows: a to b, and b to a. Columns: entailment, contradiction."""
+        import torch
+
+        inputs = self._tokenizer([a, b], [b, a], padding=True, return_tensors="pt")
+        with torch.inference_mode():
+            chances = self._model(**inputs).logits.double().softmax(-1)
+        columns = [self._columns[label] for label in _LABELS]
+        odds: Vectors = chances[:, columns].logit().numpy().astype(np.float32)
+        return odds
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        columns = {label.lower(): column for column, label in self._model.config.id2label.items()}
+        if not columns.keys() >= set(_LABELS):
+            raise Unavailable(
+                f"The verifier {self.name} does not label entailment and contradiction. "
+                f"Name a natural language inference model, such as {DEFAULT_VERIFIER}."
+            )
+        return columns
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        return self._load(AutoTokenizer)
+
+    @cached_property
+    def _model(self) -> Any:
+        from transformers import AutoModelForSequenceClassification
+
+        return self._load(AutoModelForSequenceClassification)
+
+    def _load(self, kind: Any) -> Any:
+        try:
+            try:
+                return kind.from_pretrained(self.name, local_files_only=True)
+            except (OSError, ValueError):
+                return kind.from_pretrained(self.name)
+        except (OSError, ValueError, RuntimeError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise Unavailable(
+                f"Cannot load the verifier {self.name} ({cause}). "
+                "Name a natural language inference model on the Hugging Face Hub, or its folder."
+            ) from error

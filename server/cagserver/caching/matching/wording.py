@@ -1,0 +1,172 @@
+"""A question as the judge reads it: courtesies gone, abbreviations spelt out, split into words."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import Stemmer
+
+from cagserver.caching.matching import english
+from cagserver.caching.matching.glossary import Glossary, spelling
+
+# Whether the verifier's vocabulary holds a word whole.
+Knows = Callable[[str], bool]
+
+# Longer texts are documents or templates, in which one changed word goes unnoticed.
+MAX_WORDS = 64
+MAX_CHARACTERS = 1000
+
+_QUOTES = str.maketrans("‘’“”", "''\"\"")
+_TOKEN = re.compile(
+    r"""(?P<literal>`[^`]+` | "[^"]+" | (?<!\w)'[^']+'(?!\w)  # quoted
+        | (?<![\w-])--?\w[\w-]*                  # a flag or a negative number
+        | (?<![\w.?!])\.\w+                      # a dotfile or a fraction
+        | \b[A-Za-z]+-\d[\w-]*                   # a code
+        | \d+(?:[.,:/-]\d+)+ | \d+(?=[A-Za-z]{2,}\b)(?!st|nd|rd|th)
+        | \w+(?:[.@\\=]\w+)+ | \w*[\d_]\w*       # an address, a number or an identifier
+        | (?<=\d)! | !(?=[=\w]) | (?<=\d\ )-(?=\ \d) | [^\w\s.,;:?!'"()–—…-])
+      | (?P<word>\w+)(?:'s\b)?
+      | [.,;:?!]""",
+    re.VERBOSE,
+)
+_SAYS_WHO = re.compile(r"\b(?:my name is|call me|named|on behalf of|signed,?) (\w+)", re.IGNORECASE)
+_ASKS_MEANING = re.compile(
+    r"^(?:(?:can|could) you (?:please )?)?(?:explain|define|describe|tell me about) (?!how|wh)",
+    re.IGNORECASE,
+)
+
+
+def stem(word: str) -> str:
+    # A stemmer may not be shared between threads, and costs nothing without its cache.
+    return str(Stemmer.Stemmer("english", 0).stemWord(word.lower()))
+
+
+_LIGHT_STEMS = frozenset(map(stem, english.LIGHT_WORDS))
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    key: str  # equal for words that count as the same
+    literal: bool  # a number, code, symbol or quotation
+    named: bool  # a name or rare term, whose meaning no small model knows
+    content: bool
+
+
+@dataclass(frozen=True)
+class Wording:
+    text: str
+    words: tuple[Word, ...]
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        return frozenset(word.key for word in self.words)
+
+    @cached_property
+    def content(self) -> list[Word]:
+        return list({word.key: word for word in self.words if word.content}.values())
+
+    @cached_property
+    def asks(self) -> frozenset[str]:
+        return frozenset(str(ask.lastgroup) for ask in english.ASKS.finditer(self.text.lower()))
+
+    def beyond(self, other: "Wording") -> list[Word]:
+        """The content words that `other` lacks."""
+        return [word for word in self.content if word.key not in other.keys]
+
+
+def read(question: str, glossary: Glossary, knows: Knows) -> Wording | None:
+    """None for what cannot be judged: too long, laid out as code, not English, or empty."""
+    if len(question) > MAX_CHARACTERS or re.search(r"```|\n[ \t]+\S", question):
+        return None
+    text = unicodedata.normalize("NFC", question).translate(_QUOTES)
+    text = re.sub(r"""(`[^`]*`|"[^"]*")|\s+""", lambda match: match[1] or " ", text).strip()
+    if not _is_english(text, knows):
+        return None
+    wording = _split(_outside_quotes(text, lambda part: _plain(glossary.expand(part))), knows)
+    return wording if wording.content and len(wording.words) <= MAX_WORDS else None
+
+
+def reconcile(wording: Wording, other: Wording, knows: Knows) -> Wording:
+    """Respell `wording` where it only mistypes, splits or abbreviates the words of `other`."""
+    theirs = [word.text for word in other.words if word.text.isalpha()]
+    text = wording.text
+    for word in wording.beyond(other):
+        if not word.literal and (spelt := _respelling(word, theirs, knows)):
+            text = re.sub(rf"\b{re.escape(word.text)}\b", spelt, text)
+    return wording if text == wording.text else _split(text, knows)
+
+
+def _respelling(word: Word, theirs: list[str], knows: Knows) -> str | None:
+    short = word.text.removesuffix("s")
+    for start, their in enumerate(theirs):
+        if len(short) > 2 and short.isupper() and (count := spelling(short, theirs[start:])):
+            return " ".join(theirs[start : start + count])
+        if word.text.lower() == "".join(theirs[start : start + 2]).lower():
+            return " ".join(theirs[start : start + 2])
+    if word.text.islower() and not knows(word.text):
+        return next((w for w in theirs if knows(w) and _is_typo(word.text, w.lower())), None)
+    return None
+
+
+def _is_typo(typed: str, meant: str) -> bool:
+    """Whether one letter after the first was dropped, added, changed or swapped with the next."""
+    if typed[0] != meant[0] or len(meant) < 5:
+        return False
+    while typed and meant and typed[0] == meant[0]:
+        typed, meant = typed[1:], meant[1:]
+    swapped = typed[:2][::-1] + typed[2:]
+    return meant in (typed[1:], swapped) or meant[1:] in (typed, typed[1:])
+
+
+def _is_english(text: str, knows: Knows) -> bool:
+    if any(c.isalpha() and not unicodedata.name(c, "").startswith("LATIN") for c in text):
+        return False
+    words = re.findall(r"\b[^\W\d_]+\b", text)
+    plain = [word.lower() for word in words if not word.isupper() or text.isupper()]
+    native = sum(word in english.ENGLISH_MARKS for word in plain)
+    foreign = sum(word in english.FOREIGN_MARKS for word in plain)
+    if native or foreign:
+        return native > foreign
+    return 4 * sum(not knows(word) for word in plain) < len(words)
+
+
+def _outside_quotes(text: str, rewrite: Callable[[str], str]) -> str:
+    parts = re.split(r"""(`[^`]*`|"[^"]*")""", text)
+    parts[::2] = map(rewrite, parts[::2])
+    text = english.OPENING.sub("", "".join(parts))
+    while (shorter := english.CLOSING.sub("", text)) != text:
+        text = shorter
+    return _ASKS_MEANING.sub("What is ", text)
+
+
+def _plain(text: str) -> str:
+    for contraction, full in english.CONTRACTIONS:
+        text = contraction.sub(full, text)
+    return text
+
+
+def _split(text: str, knows: Knows) -> Wording:
+    people = {name.lower() for name in _SAYS_WHO.findall(text)}
+    words: list[Word] = []
+    for token in _TOKEN.finditer(text):
+        spelt = token["word"] or token[0]
+        lower = spelt.lower()
+        if token["literal"] or (lower in english.NUMBERS and lower != "one"):
+            key = english.NUMBERS.get(lower, spelt)
+            words.append(Word(spelt, key, literal=True, named=False, content=True))
+        elif not token["word"]:
+            words.append(Word(spelt, spelt, literal=False, named=False, content=False))
+        else:
+            opens = not words or words[-1].text in ".?!:"
+            # Case tells US from us, MB from Mb and plan A from plan a; "Pin" and "PIN" are one.
+            cased = len(spelt) <= 2 and spelt != "I" and not (spelt[opens:] or "a").islower()
+            grammar = lower in english.FUNCTION_WORDS and not cased
+            capital = spelt[opens:] != lower[opens:]
+            named = not grammar and (capital or lower in people or not knows(lower))
+            key = spelt if cased else lower if grammar else stem(lower)
+            content = not grammar and (named or key not in _LIGHT_STEMS)
+            words.append(Word(spelt, key, literal=False, named=named, content=content))
+    return Wording(text, tuple(words))
