@@ -1,0 +1,36 @@
+"""How much memory the KV cache takes by default, and how much of it prefixes may fill."""
+
+import os
+from pathlib import Path
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_LEAST_BYTES = 512 << 20
+_GPU_WORKSPACE_BYTES = 2 << 30
+_LIVE_TOKENS = 4096
+
+
+def kv_budget_bytes(device: str, weight_bytes: int, *, memory_bytes: int | None = None) -> int:
+    """The default KV budget, when weights of this size have yet to be loaded.
+
+    `memory_bytes` stands in for the device's memory. Only measuring a GPU imports torch.
+    """
+    if device.startswith("cuda"):
+        if memory_bytes is None:
+            import torch
+
+            memory_bytes = torch.cuda.mem_get_info(device)[0]
+        return max(0, int(0.9 * memory_bytes) - weight_bytes - _GPU_WORKSPACE_BYTES)
+    # Main memory is shared with everything else, so the budget follows the model's size.
+    spare = (memory_bytes or _main_memory_bytes()) - weight_bytes
+    return max(0, min(max(_LEAST_BYTES, 3 * weight_bytes // 2), spare // 2))
+
+
+def prefix_room(capacity: int) -> int:
+    """The tokens that all prefixes together may take. The rest is kept for live requests."""
+    return capacity - min(_LIVE_TOKENS, capacity // 4)
+
+
+def _main_memory_bytes() -> int:
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
+    return min(installed, int(limit)) if limit.isdigit() else installed

@@ -1,0 +1,198 @@
+"""The embedded engine as the event loop sees it."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import transformers
+from tokenizers import Tokenizer
+
+from cagserver.engines.embedded.budget import kv_budget_bytes
+from cagserver.engines.embedded.grammar import GrammarCompiler
+from cagserver.engines.embedded.kv import KvShape
+from cagserver.engines.embedded.loading import build_network, read_model
+from cagserver.engines.embedded.loop import StepLoop
+from cagserver.engines.embedded.mail import Mail
+from cagserver.engines.embedded.request import Request
+from cagserver.engines.embedded.sampling import Sampler
+from cagserver.engines.embedded.scheduler import Limits
+from cagserver.engines.embedded.snapshots import Snapshots
+from cagserver.engines.embedded.text import TextStream
+from cagserver.engines.protocol import Finish, Prefix, PrefixHealth, Progress, Sampling, Warmth
+from cagserver.errors import BadRequest, CagError, ContextTooLong
+
+_LEAST_CAPACITY = 128
+
+
+class EmbeddedEngine:
+    name = "embedded"
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Tokenizer,
+        end_tokens: Collection[int] = (),
+        *,
+        kv_bytes: int | None = None,
+        max_queue: int = 256,
+        drafts: bool = True,
+        snapshot_folder: Path | None = None,
+        snapshot_bytes: int = 8 << 30,
+        weights_id: str = "",
+    ) -> None:
+        """Serve a transformers model, on its device and in its dtype. The model is used up."""
+        if snapshot_folder and not weights_id:
+            raise ValueError("Snapshots need a weights_id, or other weights could restore them.")
+        weight_bytes = sum(weight.nbytes for weight in model.parameters())
+        with torch.no_grad():
+            network = build_network(model)
+        shape = network.shape
+        self.capacity = _capacity(shape, kv_bytes, weight_bytes)
+        self.window: int = min(model.config.max_position_embeddings, self.capacity)
+        self.identity = (
+            f"embedded {shape.dtype} {shape.device.type} "
+            f"torch {torch.__version__} transformers {transformers.__version__}"
+        )
+        snapshots = None
+        if snapshot_folder:
+            snapshots = Snapshots(snapshot_folder, snapshot_bytes, f"{weights_id} {self.identity}")
+        self._tokenizer = tokenizer
+        self._end_tokens = frozenset(end_tokens)
+        self._vocabulary = network.vocabulary
+        self._grammars = GrammarCompiler(tokenizer, network.vocabulary, end_tokens)
+        self._mail = Mail()
+        limits = _limits(shape.device, max_queue, drafts)
+        self.loop = StepLoop(network, self.capacity, limits, snapshots, self._mail)
+
+    @classmethod
+    def load(
+        cls,
+        model_folder: Path,
+        *,
+        dtype: str = "auto",
+        device: str = "auto",
+        kv_bytes: int | None = None,
+        max_queue: int = 256,
+        drafts: bool = True,
+        snapshot_folder: Path | None = None,
+        snapshot_bytes: int = 8 << 30,
+        weights_id: str = "",
+    ) -> Self:
+        """Blocks. `weights_id` must change whenever the model's files do."""
+
+        def build() -> Self:
+            return cls(
+                *read_model(model_folder, dtype, device),
+                kv_bytes=kv_bytes,
+                max_queue=max_queue,
+                drafts=drafts,
+                snapshot_folder=snapshot_folder,
+                snapshot_bytes=snapshot_bytes,
+                weights_id=weights_id,
+            )
+
+        # A thread that has run torch keeps its OpenMP workers for life, and with more workers
+        # than cores all of them sleep between operations. This thread takes its own with it.
+        with ThreadPoolExecutor(1, "cag-load") as thread:
+            return thread.submit(build).result()
+
+    @property
+    def fault(self) -> str | None:
+        return self.loop.fault
+
+    def health(self, prefix: Prefix) -> PrefixHealth:
+        return self.loop.prefixes.health(prefix) if prefix.token_ids else PrefixHealth(1.0)
+
+    async def warm(
+        self, prefix: Prefix, progress: Progress | None = None, *, fresh: bool = False
+    ) -> Warmth:
+        if not prefix.token_ids:
+            return Warmth(0)
+        self._check_length(len(prefix.token_ids))
+        self._check_tokens(prefix.token_ids)
+        with self._mail.inbox() as inbox:
+            self.loop.call(lambda: self.loop.prefixes.warm(prefix, fresh, inbox.post))
+            try:
+                while not isinstance(event := await inbox.events.get(), Warmth):
+                    if isinstance(event, CagError):
+                        raise event
+                    if progress:
+                        progress(event, len(prefix.token_ids))
+                return event
+            finally:
+                self.loop.call(lambda: self.loop.prefixes.unwatch(inbox.post))
+
+    def release(self, prefix: Prefix) -> None:
+        self.loop.call(lambda: self.loop.scheduler.release(prefix))
+
+    async def generate(
+        self, prefix: Prefix, suffix: list[int], sampling: Sampling
+    ) -> AsyncGenerator[str | Finish, None]:
+        self._check_request(prefix, suffix, sampling)
+        grammar = None
+        if sampling.json_schema is not None:
+            grammar = await asyncio.to_thread(self._grammars.compile, sampling.json_schema)
+        sampler, text = Sampler(sampling, grammar), TextStream(self._tokenizer, sampling.stop)
+        with self._mail.inbox() as inbox:
+            request = Request(
+                prefix, suffix, sampling.max_tokens, sampler, text, self._end_tokens, inbox.post
+            )
+            self.loop.call(lambda: self.loop.scheduler.submit(request))
+            try:
+                while isinstance(event := await inbox.events.get(), str):
+                    yield event
+            finally:
+                self.loop.call(lambda: self.loop.scheduler.end(request))
+        if isinstance(event, CagError):
+            raise event
+        yield event
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self.loop.stop)
+
+    def _check_request(self, prefix: Prefix, suffix: list[int], sampling: Sampling) -> None:
+        if not prefix.token_ids and not suffix:
+            raise BadRequest("The prompt is empty. Send a message.")
+        if sampling.max_tokens < 1:
+            raise BadRequest("max_tokens must be at least 1.", param="max_tokens")
+        self._check_length(len(prefix.token_ids) + len(suffix) + sampling.max_tokens)
+        self._check_tokens(suffix)
+        self._check_tokens([token for token, _ in sampling.logit_bias], "logit_bias")
+        if self.health(prefix).cold_reason:
+            self._check_tokens(prefix.token_ids)
+
+    def _check_length(self, tokens: int) -> None:
+        if tokens > self.window:
+            raise ContextTooLong(
+                f"{tokens:,} tokens do not fit the window of {self.window:,}. Send fewer."
+            )
+
+    def _check_tokens(self, tokens: Sequence[int], param: str | None = None) -> None:
+        # On a GPU, an index out of range would take the whole device down.
+        if tokens and not 0 <= min(tokens) <= max(tokens) < self._vocabulary:
+            raise BadRequest(f"Token ids must be from 0 to {self._vocabulary - 1}.", param=param)
+
+
+def _capacity(shape: KvShape, kv_bytes: int | None, weight_bytes: int) -> int:
+    if kv_bytes is None:
+        before_weights = None
+        if shape.device.type == "cuda":
+            torch.cuda.empty_cache()
+            before_weights = torch.cuda.mem_get_info(shape.device)[0] + weight_bytes
+        kv_bytes = kv_budget_bytes(str(shape.device), weight_bytes, memory_bytes=before_weights)
+    capacity = kv_bytes // shape.token_bytes
+    if capacity < _LEAST_CAPACITY:
+        raise CagError(
+            f"A KV budget of {kv_bytes:,} bytes holds only {capacity} tokens of this model. "
+            "Raise it, or choose a smaller model."
+        )
+    return capacity
+
+
+def _limits(device: torch.device, queue: int, drafts: bool) -> Limits:
+    if device.type == "cpu":
+        return Limits(64, queue, prompt_rows=256, warming_rows=128, fixed_rows=14, drafts=drafts)
+    return Limits(256, queue, prompt_rows=2048, warming_rows=512, fixed_rows=96, drafts=drafts)

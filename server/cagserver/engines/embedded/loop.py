@@ -1,0 +1,140 @@
+"""The step loop: on a thread of its own, it takes commands, schedules, runs and records."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+import torch
+from torch import Tensor
+
+from cagserver.engines.embedded.attention import PortableAttention
+from cagserver.engines.embedded.kv import SlotPool
+from cagserver.engines.embedded.mail import Mail
+from cagserver.engines.embedded.prefixes import Prefixes, Resident
+from cagserver.engines.embedded.request import Request
+from cagserver.engines.embedded.sampling import best_tokens
+from cagserver.engines.embedded.scheduler import Limits, Scheduler, Work
+from cagserver.engines.embedded.snapshots import Snapshots
+from cagserver.engines.embedded.step import Network, Span, Step
+from cagserver.errors import CagError, Unavailable
+
+_log = logging.getLogger(__name__)
+
+
+class StepLoop:
+    """All state is this thread's. Other threads reach it through `call`."""
+
+    def __init__(
+        self,
+        network: Network,
+        capacity: int,
+        limits: Limits,
+        snapshots: Snapshots | None,
+        mail: Mail,
+    ) -> None:
+        self.network = network
+        self.pool = SlotPool(network.shape, capacity)
+        self.prefixes = Prefixes(
+            network.shape, capacity, snapshots, lambda: self.call(lambda: None)
+        )
+        self.scheduler = Scheduler(self.pool, self.prefixes, limits)
+        self.fault: str | None = None
+        self._attention = PortableAttention(network.shape, self.pool)
+        self._mail = mail
+        self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="cag-engine", daemon=True)
+        self._thread.start()
+
+    def call(self, command: Callable[[], None]) -> None:
+        """Run a command between two steps."""
+        self._commands.put(command)
+
+    def stop(self) -> None:
+        """Blocks until the step in hand has ended and the snapshots are written."""
+        self.call(lambda: setattr(self, "fault", "The engine has stopped. Start the server again."))
+        self._thread.join()
+
+    def forward(self, spans: Sequence[Span]) -> Tensor:
+        return self.network(Step.of(spans, self._attention.plan(spans), self.network.shape.device))
+
+    def _run(self) -> None:
+        try:
+            with torch.inference_mode():
+                busy = False
+                while self._obey(wait=not busy):
+                    busy = self._step()
+                    self._mail.deliver()
+        except Exception as error:
+            _log.exception("The engine failed")
+            self.fault = f"The engine failed ({type(error).__name__}). Start the server again."
+        finally:
+            self._mail.close(self.fault or "The engine has stopped.")
+            self.prefixes.close()
+
+    def _obey(self, *, wait: bool) -> bool:
+        with suppress(Empty):
+            while self.fault is None:
+                self._commands.get(block=wait)()
+                wait = False
+        return self.fault is None
+
+    def _step(self) -> bool:
+        work = self.scheduler.schedule()
+        if work:
+            self._compute(work)
+        return bool(work)
+
+    def _compute(self, work: list[Work]) -> None:
+        try:
+            chosen = self._choose(work, self.forward([span for _, span in work]))
+        except Exception as error:
+            if len(work) == 1:
+                self._fail(work[0][0], error)
+                return
+        else:
+            self._record(work, chosen)
+            return
+        # Nothing was recorded, so each can be run again alone, and only the culprit fails.
+        for item in work:
+            self._compute([item])
+
+    def _choose(self, work: list[Work], logits: Tensor) -> list[int]:
+        logits = logits.float()
+        row = 0
+        for request, span in work:
+            if isinstance(request, Request) and not request.sampler.plain:
+                drafts = span.drafts
+                for at in range(span.wanted):
+                    request.sampler.adjust(logits[row + at], request.answer + drafts[:at])
+            row += span.wanted
+        chosen = best_tokens(logits)
+        if -1 in chosen:
+            raise CagError("The model's numbers overflowed. Serve it in bfloat16 or float32.")
+        return chosen
+
+    def _record(self, work: list[Work], chosen: list[int]) -> None:
+        row = 0
+        for job, span in work:
+            if isinstance(job, Resident):
+                self.prefixes.record(job, len(span.tokens))
+                continue
+            try:
+                self.scheduler.record(job, span, chosen[row : row + span.wanted])
+            except Exception as error:
+                self._fail(job, error)
+            row += span.wanted
+
+    def _fail(self, job: Request | Resident, error: Exception) -> None:
+        if isinstance(error, torch.OutOfMemoryError):
+            error = Unavailable("The device ran out of memory. Lower the KV budget.")
+        elif not isinstance(error, CagError):
+            _log.error("A step failed", exc_info=error)
+            error = CagError(f"The model failed ({type(error).__name__}). See the server's log.")
+        # A traceback would keep the step's tensors alive.
+        error = error.with_traceback(None)
+        if isinstance(job, Resident):
+            self.prefixes.fail(job, error)
+        else:
+            self.scheduler.fail(job, error)
