@@ -1,0 +1,38 @@
+"""The outcome of converting one file."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+
+class Unreadable(Exception):
+    """A file that cannot be loaded. The message names the cause and the fix."""
+
+
+@dataclass(frozen=True)
+class Conversion:
+    text: str = ""
+    page_starts: Sequence[int] = ()
+    reason: str | None = None
+    """What was lost: part of the file or, if there is no text, all of it."""
+
+    @classmethod
+    def of(cls, blocks: Iterable[str], losses: Iterable[str] = ()) -> "Conversion":
+        return cls("\n\n".join(filter(None, blocks)), (), "; ".join(losses) or None)
+
+    @classmethod
+    def of_pages(cls, pages: Iterable[str], losses: Iterable[str] = ()) -> "Conversion":
+        """An empty page starts where the next does, so that later pages keep their numbers."""
+        pages = [page.strip() for page in pages]
+        joined = cls.of(pages, losses)
+        starts, offset = [], 0
+        for page in pages:
+            starts.append(min(offset, len(joined.text)))
+            offset += len(page) + 2 if page else 0
+        return cls(joined.text, tuple(starts), joined.reason)
+
+
+def listed(noun: str, names: Sequence[object]) -> str:
+    """As in "page 2" or "pages 2, 5", and short however many there are."""
+    shown = ", ".join(map(str, names[:20]))
+    more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+    return f"{noun}{'s' if len(names) > 1 else ''} {shown}{more}"

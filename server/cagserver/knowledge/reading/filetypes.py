@@ -1,0 +1,73 @@
+"""What a file's name says about it."""
+
+from pathlib import PurePosixPath
+from typing import Literal
+
+Verdict = tuple[Literal["ignored", "failed"], str]
+
+
+def _suffixes(names: str) -> frozenset[str]:
+    return frozenset(f".{name}" for name in names.split())
+
+
+MARKDOWN = _suffixes("md markdown mdx mdown mkd qmd rmd")
+TABLES = _suffixes("csv tsv")
+JSON = _suffixes("json jsonl ndjson")
+HTML = _suffixes("html htm xhtml")
+MAIL = _suffixes("eml mht mhtml")
+BINARY = _suffixes(
+    "pdf rtf epub docx docm dotx pptx pptm ppsx potx xlsx xlsm xltx xls odt ott ods ots odp otp"
+)
+_TEXT = _suffixes("txt text rst adoc asciidoc org tex wiki yaml yml toml xml srt vtt ics")
+_READABLE = MARKDOWN | TABLES | JSON | HTML | MAIL | BINARY | _TEXT | {""}
+_PICTURES = _suffixes("png jpg jpeg gif webp svg bmp heic avif ico")
+
+# People expect these to be read, so they fail loudly where other types are only ignored.
+_FIXES = {
+    _suffixes("doc dot pages wpd wps hwp hwpx fodt"): "save it as .docx",
+    _suffixes("ppt pps key fodp"): "save it as .pptx",
+    _suffixes("xlsb numbers fods"): "save it as .xlsx",
+    _suffixes("msg mbox pst emlx"): "save each message as .eml",
+    _suffixes("zip 7z rar tar gz tgz bz2 xz"): "unpack it",
+    _suffixes("one vsd vsdx odg pub xps oxps djvu mobi azw3 chm ps"): "export it as PDF",
+    _suffixes("tif tiff"): "run OCR on it and save it as PDF",
+    _suffixes("gdoc gsheet gslides"): "it is only a link, so download the document",
+    _suffixes("ipynb"): "export it as Markdown",
+}
+
+_LITTER_NAMES = {"thumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir", "$recycle.bin"}
+_LITTER_NAMES |= {"lost+found", "node_modules", "__pycache__", "4913"}  # Vim's write probe
+_LITTER_ENDS = ("~", ".tmp", ".bak", ".swp", ".orig", ".part", ".crdownload")
+
+
+def suffix_of(name: str) -> str:
+    return PurePosixPath(name).suffix.lower()
+
+
+def is_litter(name: str) -> bool:
+    """Hidden, or left behind by an editor, a download or a file manager."""
+    name = name.lower()
+    return (
+        name.startswith((".", "~$"))
+        or name.endswith(_LITTER_ENDS)
+        or name in _LITTER_NAMES
+        or name[:1] == name[-1:] == "#"
+    )
+
+
+def refusal(suffix: str) -> Verdict | None:
+    """Why files with this suffix are not read, or None if they are."""
+    if suffix in _READABLE:
+        return None
+    if suffix in _PICTURES:
+        return "ignored", "pictures are not read"
+    for suffixes, fix in _FIXES.items():
+        if suffix in suffixes:
+            return "failed", f"{suffix} files are not supported; {fix}"
+    return "ignored", f"not a document type; if it is text, add *{suffix} to include"
+
+
+def needs_converter(data: bytes, suffix: str) -> bool:
+    return suffix in BINARY | HTML | MAIL or data.startswith(
+        (b"%PDF-", b"PK\x03\x04", b"{\\rtf", b"\xd0\xcf\x11\xe0")
+    )

@@ -1,0 +1,64 @@
+"""The one call into xberg: bytes in, Markdown out, with no OCR, network or cache."""
+
+import asyncio
+import re
+from typing import Any
+
+import xberg
+
+_UNLIMITED = 2**31 - 1  # the process has a deadline and a memory cap, and we count unpacked bytes
+_CONFIG = xberg.ExtractionConfig(
+    mime_detection_policy="prefer_content",
+    use_cache=False,
+    disable_ocr=True,
+    enable_quality_processing=False,
+    output_format="markdown",
+    extraction_timeout_secs=_UNLIMITED,
+    max_archive_depth=0,
+    pages=xberg.PageConfig(extract_pages=True),
+    content_filter=xberg.ContentFilterConfig(
+        include_headers=True,
+        include_footers=True,
+        include_footnotes=True,
+        strip_repeating_text=False,
+    ),
+    pdf_options=xberg.PdfConfig(top_margin_fraction=0.0, bottom_margin_fraction=0.0),
+    html_options=xberg.ConversionOptions(
+        extract_metadata=False,
+        compact_tables=True,
+        preprocessing=xberg.PreprocessingOptions(enabled=False),
+    ),
+    security_limits=xberg.SecurityLimits(
+        max_archive_size=_UNLIMITED,
+        max_content_size=_UNLIMITED,
+        max_iterations=_UNLIMITED,
+        max_table_cells=_UNLIMITED,
+        max_entity_length=_UNLIMITED,
+    ),
+)
+_CODE = r"(?P<code>^ *```.*?^ *```|(?<!\\)`[^`\n]+`)"
+_PICTURE = r"!\[(?P<alt>(?:\\.|[^\]\\])*)\]\([^)\n]*\)"
+# Escapes cost tokens and split words for search. Those that keep tables and headings apart stay.
+_ESCAPE = r"(?:(?<!^)|(?!\\[#>-]))\\(?P<escaped>[!-/:-@\[-`{}~])"
+_CLUTTER = re.compile(f"{_CODE}|{_PICTURE}|{_ESCAPE}", re.S | re.M)
+
+
+def extract(data: bytes, suffix: str) -> Any:
+    source = xberg.ExtractInput(kind="bytes", bytes=data, filename=f"document{suffix}")
+    result = asyncio.run(xberg.extract(source, _CONFIG))
+    if not result.results:
+        raise RuntimeError(result.errors[0].message)
+    return result.results[0]
+
+
+def tidy(markdown: str) -> str:
+    """Without escapes, and with each picture's description in its place."""
+
+    def plain(match: re.Match[str]) -> str:
+        return match["code"] or match["escaped"] or tidy(match["alt"])
+
+    return re.sub(r"\n{3,}", "\n\n", _CLUTTER.sub(plain, markdown)).strip()
+
+
+def to_markdown(data: bytes, suffix: str) -> str:
+    return tidy(extract(data, suffix).content)

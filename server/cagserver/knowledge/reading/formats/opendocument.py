@@ -1,0 +1,150 @@
+"""OpenDocument text, presentations and spreadsheets."""
+
+from collections.abc import Iterator
+
+from lxml import etree
+
+from cagserver.knowledge.reading.conversion import Conversion, Unreadable, listed
+from cagserver.knowledge.reading.formats.markdown import sparse_table
+from cagserver.knowledge.reading.formats.package import Element, Package, attribute, remove, tag_of
+
+_COLLAPSED = ("collapse", "filter")
+
+
+def convert_opendocument(package: Package) -> Conversion:
+    manifest = "META-INF/manifest.xml"
+    if manifest in package.names and b"encryption-data" in package.read(manifest):
+        raise Unreadable("encrypted; save a copy without the password")
+    parts = [package.xml(name) for name in ("styles.xml", "content.xml") if name in package.names]
+    body = package.xml("content.xml").find("{*}body")[0]
+    writer = _Writer(parts)
+    remove(body, writer.unseen(body))
+    objects = sum(1 for _ in body.iter("{*}object", "{*}object-ole"))
+    losses = [f"{objects} embedded chart(s) or object(s) not read"] if objects else []
+    if tag_of(body) == "spreadsheet":
+        sheets = ((attribute(s, "name"), writer.table(s)) for s in body.iterfind("{*}table"))
+        return Conversion.of(f"## {name}\n\n{text}" for name, text in sheets if text)
+    if tag_of(body) == "text":
+        margins = (m for part in parts for m in part.iter("{*}header", "{*}footer"))
+        return Conversion.of([writer.text(body), *dict.fromkeys(map(writer.text, margins))], losses)
+    slides = body.findall("{*}page")
+    pages = [writer.text(slide) for slide in slides]
+    pictures = [
+        number
+        for number, (slide, text) in enumerate(zip(slides, pages, strict=True), 1)
+        if not text and slide.find(".//{*}image") is not None
+    ]
+    if pictures:
+        losses.append(f"no text, only pictures, on {listed('slide', pictures)}")
+    return Conversion.of_pages(pages, losses)
+
+
+def _repeats(element: Element, axis: str) -> int:
+    return int(attribute(element, f"number-{axis}-repeated", "1"))
+
+
+def _own(table: Element, tag: str) -> Iterator[Element]:
+    """A table's rows or columns, in groups or not, without those of the tables inside it."""
+    return (e for e in table.iter(f"{{*}}{tag}") if next(e.iterancestors("{*}table")) is table)
+
+
+class _Writer:
+    """The files hold each value as it is displayed, so writing them out takes only a tree walk.
+
+    xberg reads raw values instead, drops spaces, and repeats text boxes.
+    """
+
+    def __init__(self, parts: list[Element]) -> None:
+        styles = [style for part in parts for style in part.iter("{*}style")]
+        self._hidden = {
+            attribute(style, "name")
+            for style in styles
+            for properties in style
+            if attribute(properties, "display") in ("none", "false")
+            or attribute(properties, "visibility") == "hidden"
+        }
+        self._numbered = {
+            (attribute(level.getparent(), "name"), int(attribute(level, "level", "1")))
+            for part in parts
+            for level in part.iter("{*}list-level-style-number")
+        }
+
+    def unseen(self, body: Element) -> Iterator[Element]:
+        yield from body.iter("{*}annotation", "{*}tracked-changes", "{*}note-citation")
+        for element in list(body.iter(etree.Element)):
+            if attribute(element, "style-name") in self._hidden or (
+                attribute(element, "display") == "none" or attribute(element, "is-hidden") == "true"
+            ):
+                if tag_of(element) in ("page", "table-cell"):  # those after it keep their places
+                    del element[:]
+                else:
+                    yield element
+
+    def text(self, element: Element) -> str:
+        return "\n\n".join(filter(None, (self._block(child) for child in element)))
+
+    def _block(self, element: Element) -> str:
+        match tag_of(element):
+            case "p":
+                return self._inline(element).strip()
+            case "h":
+                level = min(int(attribute(element, "outline-level", "1")), 6)
+                title = self._inline(element).strip()
+                return title and f"{'#' * level} {title}"
+            case "list":
+                return self._list(element)
+            case "table":
+                return self.table(element)
+            case "frame" if attribute(element, "class") == "title":
+                title = " ".join(self.text(element).split())
+                return title and f"## {title}"
+            case "notes":
+                notes = self.text(element)
+                return notes and f"Notes: {notes}"
+        return self.text(element)
+
+    def _inline(self, element: Element) -> str:
+        pieces = [element.text or ""]
+        for child in element:
+            match tag_of(child):
+                case "s" | "tab":
+                    pieces.append(" ")
+                case "line-break":
+                    pieces.append("\n")
+                case "note":
+                    pieces.append(f" ({self.text(child)})")
+                case "a" if "://" in attribute(child, "href"):
+                    pieces.append(f"[{self._inline(child)}]({attribute(child, 'href')})")
+                case "frame" | "custom-shape" | "g":
+                    pieces.append(f"\n{self.text(child)}\n")
+                case _:
+                    pieces.append(self._inline(child))
+            pieces.append(child.tail or "")
+        return "".join(pieces)
+
+    def _list(self, element: Element) -> str:
+        lists = [element, *element.iterancestors("{*}list")]
+        numbered = (attribute(lists[-1], "style-name"), len(lists)) in self._numbered
+        items = []
+        for number, text in enumerate(filter(None, map(self.text, element)), 1):
+            marker = f"{number}. " if numbered else "- "
+            indented = marker + text.replace("\n\n", "\n").replace("\n", "\n" + " " * len(marker))
+            items.append(text if text.startswith("#") else indented)
+        return "\n".join(items)
+
+    def table(self, table: Element) -> str:
+        hidden_columns: set[int] = set()
+        x = y = 0
+        for column in _own(table, "table-column"):
+            start, x = x, x + _repeats(column, "columns")
+            if attribute(column, "visibility") in _COLLAPSED:
+                hidden_columns.update(range(start, x))
+        cells: dict[tuple[int, int], str] = {}
+        for row in _own(table, "table-row"):
+            top, y, x = y, y + _repeats(row, "rows"), 0
+            for cell in () if attribute(row, "visibility") in _COLLAPSED else row:
+                left, x = x, x + _repeats(cell, "columns")
+                if tag_of(cell) == "table-cell" and (text := self.text(cell)):
+                    columns = set(range(left, x)) - hidden_columns
+                    cells |= {(r, c): text for r in range(top, y) for c in columns}
+        return sparse_table(cells)

@@ -1,0 +1,108 @@
+"""Excel workbooks as they are displayed. xberg gives raw values, and hidden cells with them."""
+
+import datetime
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import openpyxl
+import xlrd
+from openpyxl.utils.datetime import to_excel
+
+from cagserver.knowledge.reading.conversion import Conversion, listed
+from cagserver.knowledge.reading.formats.drawings import body_text
+from cagserver.knowledge.reading.formats.markdown import sparse_table
+from cagserver.knowledge.reading.formats.number_format import displayed
+from cagserver.knowledge.reading.formats.package import Package, attribute
+
+Cells = dict[tuple[int, int], str]
+
+# Excel shows these two built-in formats by the viewer's region, so the file fixes no order.
+_REGIONAL = {14: "yyyy-mm-dd", 22: "yyyy-mm-dd hh:mm"}
+_DAYS_FROM_1900_TO_1904 = 1462
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
+
+
+def convert_workbook(package: Package, main: str, data: bytes) -> Conversion:
+    book = openpyxl.load_workbook(io.BytesIO(data), data_only=True, keep_links=False)
+    sheet_parts = package.related(main)
+    parts = {
+        sheet.get("name"): sheet_parts.get(attribute(sheet, "id"), "")
+        for sheet in package.xml(main).iter("{*}sheet")
+    }
+    blocks, uncalculated = [], []
+    for sheet in book.worksheets:
+        if sheet.sheet_state != "visible":
+            continue
+        cells, part = {}, parts[sheet.title]
+        formulas = dict(_uncalculated(package, part))
+        for cell in _visible_cells(sheet):
+            if cell.value is not None:
+                cells[cell.row, cell.column] = _cell_text(cell)
+            elif formulas and cell.coordinate in formulas:
+                cells[cell.row, cell.column] = formulas[cell.coordinate]
+                uncalculated.append(f"{sheet.title}!{cell.coordinate}")
+        drawings = package.related(part, "/drawing").values()
+        boxes = [body_text(package.xml(drawing), "\n") for drawing in drawings]
+        blocks.append(_section(sheet.title, cells, *boxes))
+    loss = f"no saved result for the formula in {listed('cell', uncalculated)}"
+    return Conversion.of(blocks, [f"{loss}; open the workbook and save it"] if uncalculated else [])
+
+
+def _section(name: str, cells: Cells, *boxes: str) -> str:
+    text = "\n\n".join(filter(None, [sparse_table(cells), *boxes]))
+    return text and f"## {name}\n\n{text}"
+
+
+def _uncalculated(package: Package, part: str) -> Iterator[tuple[str, str]]:
+    """Formulas as libraries write them, without the result that a spreadsheet program saves."""
+    for cell in package.stream(part, "{*}c"):
+        formula = cell.findtext("{*}f")
+        if formula is not None and not cell.findtext("{*}v") and cell.get("t") != "str":
+            yield cell.get("r"), f"={formula}"
+
+
+def _visible_cells(sheet: Any) -> Iterator[Any]:
+    rows = {number for number, row in sheet.row_dimensions.items() if row.hidden}
+    columns = {
+        number
+        for span in sheet.column_dimensions.values()
+        if span.hidden
+        for number in range(span.min, span.max + 1)
+    }
+    # The public iterators create every cell up to the last, which may be 17 billion cells away.
+    return (c for c in sheet._cells.values() if c.row not in rows and c.column not in columns)
+
+
+def _cell_text(cell: Any) -> str:
+    value = to_excel(cell.value) if isinstance(cell.value, _TIMES) else cell.value
+    built_in = cell._style.numFmtId if cell.has_style else 0
+    return displayed(value, _REGIONAL.get(built_in, cell.number_format))
+
+
+def convert_old_workbook(data: bytes) -> Conversion:
+    book = xlrd.open_workbook(file_contents=data, formatting_info=True, ragged_rows=True)
+    return Conversion.of(
+        _section(sheet.name, dict(_old_cells(book, sheet)))
+        for sheet in book.sheets()
+        if not sheet.visibility
+    )
+
+
+def _old_cells(book: Any, sheet: Any) -> Iterator[tuple[tuple[int, int], str]]:
+    rows = {y for y, row in sheet.rowinfo_map.items() if row.hidden}
+    columns = {x for x, column in sheet.colinfo_map.items() if column.hidden}
+    for y in set(range(sheet.nrows)) - rows:
+        for x, cell in enumerate(sheet.row(y)):
+            if x in columns or cell.value == "":
+                continue
+            value = cell.value
+            if cell.ctype == xlrd.XL_CELL_BOOLEAN:
+                value = bool(value)
+            elif cell.ctype == xlrd.XL_CELL_ERROR:
+                value = xlrd.error_text_from_code[value]
+            elif cell.ctype == xlrd.XL_CELL_DATE and book.datemode and value >= 1:
+                value += _DAYS_FROM_1900_TO_1904
+            key = book.xf_list[cell.xf_index].format_key
+            code = _REGIONAL.get(key) or book.format_map[key].format_str or "General"
+            yield (y, x), displayed(value, code)

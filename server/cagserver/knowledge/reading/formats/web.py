@@ -1,0 +1,91 @@
+"""HTML and EPUB, less what a browser would not show."""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from urllib.parse import unquote
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
+
+from cagserver.knowledge.reading.conversion import Conversion, Unreadable
+from cagserver.knowledge.reading.formats import native
+from cagserver.knowledge.reading.formats.package import Package, resolve
+from cagserver.knowledge.reading.formats.text import decode
+
+_NEVER_SHOWN = (
+    "head, script, style, template, noscript, svg, iframe, input[type=hidden], "
+    "[hidden]:not([hidden=until-found])"
+)
+_HIDES = re.compile(r"(?<![\w-])(display\s*:\s*none|visibility\s*:\s*hidden)", re.I)
+_SHOWS = re.compile(r"(?<![\w-])(display\s*:\s*(?!none)\w|visibility\s*:\s*visible)", re.I)
+
+
+def convert_html(html: str, stylesheet: Callable[[str], str] = lambda _: "") -> str:
+    page = LexborHTMLParser(html)
+    title = page.css_first("head > title")
+    heading = "" if title is None or page.css_first("h1") else " ".join(title.text().split())
+    styles = [
+        stylesheet(node.attributes.get("href") or "") if node.tag == "link" else node.text()
+        for node in page.css("style:not([media=print]), link[rel=stylesheet]:not([media=print])")
+    ]
+    unseen = [*page.css(_NEVER_SHOWN), *_styled_away(page, "\n".join(styles))]
+    for node in {node.mem_id: node for node in unseen}.values():
+        if node.tag not in ("html", "body"):  # hidden only until a script has run
+            node.decompose(recursive=False)
+    for picture in page.css("img"):
+        picture.replace_with(f" {picture.attributes.get('alt') or ''} ")
+    for link in page.css("a[href^='data:'], a[href^='javascript:'], a[href^='#']"):
+        link.unwrap()
+    if page.body is None or not page.body.text().strip():
+        return ""
+    source = f"<!doctype html><html>{page.body.html}</html>".encode()
+    text = native.extract(source, ".html").content.strip()
+    return f"# {heading}\n\n{text}" if heading else str(text)
+
+
+def _styled_away(page: LexborHTMLParser, css: str) -> Iterable[LexborNode]:
+    """What a rule hides on every screen and no rule shows. In doubt, text stays."""
+    hidden = [node for node in page.css("[style]") if _HIDES.search(node.attrs["style"] or "")]
+    shown = {
+        node.mem_id for node in page.css("[style]") if _SHOWS.search(node.attrs["style"] or "")
+    }
+    by_rule: list[LexborNode] = []
+    open_blocks: list[str] = []
+    for text, brace in re.findall(r"([^{}]*)([{}]|\Z)", re.sub(r"/\*.*?\*/", "", css, flags=re.S)):
+        if brace == "{":
+            open_blocks.append(text.rpartition(";")[2].strip())
+        elif open_blocks:
+            selector = open_blocks.pop()
+            with suppress(SelectolaxError):
+                if _SHOWS.search(text):
+                    shown.update(node.mem_id for node in page.css(selector))
+                elif _HIDES.search(text) and not open_blocks:
+                    by_rule += page.css(selector)
+    return hidden + [node for node in by_rule if node.mem_id not in shown]
+
+
+def convert_epub(package: Package) -> Conversion:
+    index = package.xml("META-INF/container.xml").find(".//{*}rootfile").get("full-path")
+    book = package.xml(index)
+    files = {
+        item.get("id"): resolve(index, unquote(item.get("href"))) for item in book.iter("{*}item")
+    }
+    chapters = dict.fromkeys(files[entry.get("idref")] for entry in book.iter("{*}itemref"))
+    if "META-INF/encryption.xml" in package.names:
+        locked = package.xml("META-INF/encryption.xml").iter("{*}CipherReference")
+        if any(unquote(entry.get("URI")) in chapters for entry in locked):
+            raise Unreadable("encrypted; use a copy without DRM")
+    return Conversion.of(_chapter(package, name) for name in chapters)
+
+
+def _chapter(package: Package, name: str) -> str:
+    def stylesheet(link: str) -> str:
+        part = resolve(name, unquote(link))
+        return package.read(part).decode(errors="replace") if part in package.names else ""
+
+    return convert_html(from_xhtml(decode(package.read(name))), stylesheet)
+
+
+def from_xhtml(markup: str) -> str:
+    """An HTML parser takes `<script/>` for a start tag, and all that follows for its content."""
+    return re.sub(r"<(?!br\b)(\w+)(\s[^<>]*)?/>", r"<\1\2></\1>", markup)

@@ -1,0 +1,73 @@
+"""Word documents and RTF, as they read with every tracked change accepted."""
+
+import re
+from collections.abc import Iterator
+
+from cagserver.knowledge.reading.conversion import Conversion
+from cagserver.knowledge.reading.formats import drawings, native
+from cagserver.knowledge.reading.formats.package import Element, Package, attribute, remove, tag_of
+
+
+def convert_word(package: Package, main: str) -> Conversion:
+    def parts(*kinds: str) -> list[str]:
+        found = (part for kind in kinds for part in package.related(main, f"/{kind}").values())
+        return [part for part in found if part in package.names]
+
+    def margins(kind: str) -> list[str]:
+        """Once each, though sections repeat them. xberg leaves them out."""
+        texts = (drawings.body_text(package.xml(part), "\n") for part in parts(kind))
+        return [text for text in dict.fromkeys(texts) if not text.isdigit()]
+
+    hidden_styles = {
+        attribute(style, "styleId")
+        for part in parts("styles")
+        for style in package.xml(part).iter("{*}style")
+        if _is_on(style.find("{*}rPr/{*}vanish"))
+    }
+    for part in [main, *parts("header", "footer", "footnotes", "endnotes")]:
+        remove(package.xml(part), _unseen(package.xml(part), hidden_styles))
+    for part in parts("comments"):
+        package.xml(part).clear()
+    figures = [drawings.figure_text(package, part) for part in parts("chart", "diagramData")]
+    for part in parts("chart", "diagramData"):
+        package.xml(part).clear()
+    objects = len(parts("oleObject", "package", "aFChunk"))
+    return Conversion.of(
+        [
+            *margins("header"),
+            native.to_markdown(package.repacked(), ".docx"),
+            *figures,
+            *margins("footer"),
+        ],
+        [f"{objects} embedded file(s) not read; save each beside the document"] if objects else [],
+    )
+
+
+def _is_on(switch: Element | None) -> bool:
+    return switch is not None and attribute(switch, "val") not in ("0", "false", "off")
+
+
+def _unseen(root: Element, hidden_styles: set[str]) -> Iterator[Element]:
+    yield from root.iter("{*}commentReference", "{*}rPrChange", "{*}pPrChange")
+    for fallback in root.iter("{*}Fallback"):
+        if fallback.getparent().find("{*}Choice//{*}txbxContent") is not None:
+            yield fallback
+    for change in root.iter("{*}del", "{*}moveFrom", "{*}cellDel"):
+        owner = change.getparent()
+        yield owner.getparent() if tag_of(owner) in ("trPr", "tcPr") else change
+    for run in root.iter("{*}r"):
+        switch = run.find("{*}rPr/{*}vanish")
+        if switch is not None:
+            if _is_on(switch):
+                yield run
+        elif hidden_styles:
+            styles = [run.find("{*}rPr/{*}rStyle")]
+            styles += [p.find("{*}pPr/{*}pStyle") for p in run.iterancestors("{*}p")]
+            if hidden_styles & {attribute(style, "val") for style in styles if style is not None}:
+                yield run
+
+
+def convert_rtf(data: bytes) -> Conversion:
+    # xberg keeps deleted text but drops hidden text, so one is passed off as the other.
+    data = re.sub(rb"\\\\|\\deleted(?![a-z])", lambda word: word[0].replace(b"deleted", b"v"), data)
+    return Conversion(native.to_markdown(data, ".rtf"))
