@@ -1,0 +1,204 @@
+"""vLLM's HTTP API, as far as we use it."""
+
+import asyncio
+import contextlib
+import io
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import aiohttp
+from pydantic_core import from_json, to_json
+from yarl import URL
+
+from cagserver.engines.protocol import Finish, Prefix, Sampling
+from cagserver.errors import BadRequest, CagError, ContextTooLong, Overloaded, Unavailable
+
+_SILENCE_SECONDS = 900
+"""Longer than any prefill. A vLLM that says nothing for this long is stuck."""
+_PATIENT = aiohttp.ClientTimeout(sock_connect=10, sock_read=_SILENCE_SECONDS)
+_BRISK = aiohttp.ClientTimeout(total=30)
+
+
+class VllmClient:
+    def __init__(self, address: URL | Path, api_key: str | None = None) -> None:
+        # vLLM closes a connection that has been idle for 5 s. Reusing one just then would fail.
+        pool: dict[str, Any] = {"limit": 0, "keepalive_timeout": 2}
+        if isinstance(address, Path):
+            self.name, self._base = "vLLM", "http://localhost"
+            connector: aiohttp.BaseConnector = aiohttp.UnixConnector(str(address), **pool)
+        else:
+            self._base = str(address).rstrip("/").removesuffix("/v1")
+            self.name = f"vLLM at {URL(self._base).with_user(None)}"
+            connector = aiohttp.TCPConnector(**pool)
+        headers = {"Content-Type": "application/json"}
+        if api_key:
+            headers["Authorization"] = f"Bearer {api_key}"
+        self._session = aiohttp.ClientSession(connector=connector, headers=headers)
+        self._serialised: WeakKeyDictionary[Prefix, bytes] = WeakKeyDictionary()
+        self._unanswered: set[asyncio.Timeout] = set()
+        self._streams: set[aiohttp.ClientResponse] = set()
+        self.fixed_fields: dict[str, object] = {}
+        """Sent with every completion."""
+        self.stuck = False
+        self.reports_cached_tokens = False
+
+    async def get(self, path: str) -> str:
+        async with self._request("GET", path, timeout=_BRISK) as response:
+            return await response.text()
+
+    async def post(self, path: str, body: dict[str, object]) -> Any:
+        async with self._request("POST", path, data=to_json(body), timeout=_PATIENT) as response:
+            return await response.json()
+
+    async def complete(
+        self,
+        prefix: Prefix,
+        suffix: Sequence[int],
+        sampling: Sampling,
+        rank: int,
+        extra: dict[str, object],
+    ) -> AsyncGenerator[str | Finish, None]:
+        """Closing the generator closes the connection, upon which vLLM stops the work."""
+        fields = {**_sampling_fields(sampling), **self.fixed_fields, **extra}
+        salt = str(extra["cache_salt"])
+        body = io.BytesIO(self._body(prefix, suffix, fields))
+        headers = {"X-data-parallel-rank": str(rank)}
+        reason = usage = None
+        async with self._request(
+            "POST", "/v1/completions", salt, data=body, headers=headers, timeout=_PATIENT
+        ) as response:
+            async for events in _event_batches(response):
+                text, failure = "", None
+                for event in events:
+                    failure = failure or event.get("error")
+                    usage = event.get("usage") or usage
+                    for choice in event.get("choices", ()):
+                        text += choice["text"]
+                        reason = choice.get("finish_reason") or reason
+                if text:
+                    yield text
+                if failure:
+                    raise self._error(failure.get("code"), failure, salt)
+        yield self._finish(reason, usage, len(prefix.token_ids) + len(suffix))
+
+    def hang_up(self) -> None:
+        """Fail the requests that wait on a vLLM which is lost."""
+        while self._unanswered:
+            self._unanswered.pop().reschedule(0)
+        for response in self._streams:
+            response.content.set_exception(aiohttp.ClientConnectionError())
+
+    async def close(self) -> None:
+        self.hang_up()
+        await self._session.close()
+
+    def _body(self, prefix: Prefix, suffix: Sequence[int], fields: dict[str, object]) -> bytes:
+        if (leading := self._serialised.get(prefix)) is None:
+            leading = self._serialised[prefix] = to_json(prefix.token_ids)[1:-1]
+        comma = b"," if leading and suffix else b""
+        rest = (to_json(suffix)[1:], b",", to_json(fields)[1:])
+        return b"".join((b'{"prompt":[', leading, comma, *rest))
+
+    def _finish(self, reason: str | None, usage: Any, sent_tokens: int) -> Finish:
+        if reason not in ("stop", "length") or usage is None:
+            raise Unavailable(f"{self.name} broke off the answer. Try again.")
+        if usage["prompt_tokens"] != sent_tokens:
+            raise CagError(
+                f"{self.name} read {usage['prompt_tokens']} of the {sent_tokens} tokens sent. "
+                "Remove whatever rewrites prompts on the way to it."
+            )
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        self.reports_cached_tokens |= cached is not None
+        return Finish(
+            "stop" if reason == "stop" else "length",
+            sent_tokens,
+            cached or 0,
+            usage["completion_tokens"],
+        )
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self, method: str, path: str, secret: str = "", **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        if self._session.closed:
+            raise Unavailable("The server is shutting down.")
+        try:
+            async with await self._send(method, path, options) as response:
+                if response.status != 200:
+                    details = _details(await response.read()) or {"message": f"{path} failed"}
+                    raise self._error(response.status, details, secret)
+                self._streams.add(response)
+                try:
+                    yield response
+                finally:
+                    self._streams.discard(response)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self.stuck |= isinstance(error, aiohttp.SocketTimeoutError)
+            raise Unavailable(f"{self.name} does not answer ({type(error).__name__}).") from error
+
+    async def _send(
+        self, method: str, path: str, options: dict[str, Any]
+    ) -> aiohttp.ClientResponse:
+        async with asyncio.timeout(None) as patience:
+            self._unanswered.add(patience)
+            try:
+                url = self._base + path
+                return await self._session.request(method, url, allow_redirects=False, **options)
+            finally:
+                self._unanswered.discard(patience)
+
+    def _error(self, status: int | None, details: dict[str, Any], secret: str) -> CagError:
+        # A validation error quotes the request after its first line, and clients see our errors.
+        message = str(details.get("message")).partition("\n")[0]
+        message = (message.replace(secret, "...") if secret else message)[:300]
+        if status in (401, 403):
+            return CagError(f"{self.name} refused our API key. Set the key that it was given.")
+        if status in (400, 422):
+            too_long = details.get("param") == "input_tokens" or "maximum context" in message
+            return (ContextTooLong if too_long else BadRequest)(f"vLLM refused: {message}")
+        kind = Overloaded if status == 429 else Unavailable
+        return kind(f"{self.name} returned {status}: {message}")
+
+
+def _sampling_fields(sampling: Sampling) -> dict[str, object]:
+    fields: dict[str, object] = {
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "max_tokens": sampling.max_tokens,
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        "seed": sampling.seed,
+        "stop": sampling.stop,
+        "presence_penalty": sampling.presence_penalty,
+        "frequency_penalty": sampling.frequency_penalty,
+        # Left out, these would be the server's or the model's choice.
+        "top_k": 0,
+        "min_p": 0.0,
+        "repetition_penalty": 1.0,
+    }
+    if sampling.logit_bias:
+        fields["logit_bias"] = dict(sampling.logit_bias)
+    if sampling.json_schema is not None:
+        fields["structured_outputs"] = {"json": sampling.json_schema}
+    return fields
+
+
+async def _event_batches(response: aiohttp.ClientResponse) -> AsyncIterator[list[Any]]:
+    """The events that arrived together, so that a busy server relays them as one piece."""
+    unfinished = b""
+    async for data in response.content.iter_any():
+        *lines, unfinished = (unfinished + data).split(b"\n")
+        try:
+            events = [from_json(line[5:]) for line in lines if line.startswith(b"data: {")]
+        except ValueError as error:
+            raise aiohttp.ClientPayloadError from error
+        yield events
+
+
+def _details(body: bytes) -> dict[str, Any] | None:
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        return dict(json.loads(body)["error"])
+    return None

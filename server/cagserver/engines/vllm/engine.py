@@ -1,0 +1,339 @@
+"""The engine protocol, on top of a supervised vLLM and its ranks."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import secrets
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from yarl import URL
+
+from cagserver.engines.protocol import (
+    Finish,
+    OutOfRoom,
+    Prefix,
+    PrefixHealth,
+    Progress,
+    Sampling,
+    Warmth,
+)
+from cagserver.engines.vllm.client import VllmClient
+from cagserver.engines.vllm.handshake import Handshake
+from cagserver.engines.vllm.launch import VllmOptions
+from cagserver.engines.vllm.process import VllmProcess
+from cagserver.engines.vllm.rank import Rank
+from cagserver.engines.vllm.supervisor import Supervisor
+from cagserver.errors import CagError, ContextTooLong, Overloaded, Unavailable
+
+log = logging.getLogger(__name__)
+
+_SPARE_BLOCKS = 3
+"""One that vLLM never hands out, and two for our probes."""
+_DOWN = "The model server is down and we are reconnecting. `cag status` shows why."
+"""For clients. The fault itself may quote vLLM's log, which knows every tenant."""
+_MOST_RUNNING = 256
+"""Per rank, as in vLLM's own batch. Requests beyond these count as queued."""
+
+
+class VllmEngine:
+    name = "vllm"
+
+    def __init__(self, supervisor: Supervisor, options: VllmOptions) -> None:
+        self._supervisor = supervisor
+        self._client = supervisor.client
+        self._options = options
+        self._block = supervisor.facts.block
+        self._ranks = [
+            Rank(self._block, partial(self._probe, index), self._why_cold)
+            for index in range(supervisor.facts.ranks)
+        ]
+        self._prefixes: dict[str, Prefix] = {}
+        self._released: set[str] = set()
+        self._users: Counter[str] = Counter()
+        self._renewals: dict[str, str] = {}
+        self._queued = 0
+        self._sweep_at: float | None = None
+        self._share_out_room()
+        self._tasks = [
+            asyncio.create_task(supervisor.run(self._reconnected)),
+            asyncio.create_task(self._sweep_when_settled()),
+            *(asyncio.create_task(self._patrol(rank)) for rank in self._ranks),
+        ]
+
+    @classmethod
+    async def start(cls, model_folder: Path, options: VllmOptions | None = None) -> Self:
+        """Start `vllm serve` on a model, and keep it running until `close`."""
+        options = options or VllmOptions()
+        handshake = await asyncio.to_thread(Handshake, model_folder, None)
+        process = VllmProcess(model_folder, options)
+        return await cls._connect(VllmClient(process.socket), handshake, process, options)
+
+    @classmethod
+    async def attach(
+        cls,
+        url: str,
+        model_name: str,
+        model_folder: Path,
+        api_key: str | None = None,
+        options: VllmOptions | None = None,
+    ) -> Self:
+        """Use a running vLLM. Of the options, only `max_queue` and `probe_seconds` apply."""
+        address = _parse_url(url)
+        handshake = await asyncio.to_thread(Handshake, model_folder, model_name)
+        client = VllmClient(address, api_key)
+        return await cls._connect(client, handshake, None, options or VllmOptions())
+
+    @classmethod
+    async def _connect(
+        cls,
+        client: VllmClient,
+        handshake: Handshake,
+        process: VllmProcess | None,
+        options: VllmOptions,
+    ) -> Self:
+        supervisor = Supervisor(client, handshake, process, options.probe_seconds)
+        try:
+            await supervisor.connect()
+        except BaseException:
+            await supervisor.close()
+            raise
+        return cls(supervisor, options)
+
+    @property
+    def fault(self) -> str | None:
+        return self._supervisor.fault
+
+    def health(self, prefix: Prefix) -> PrefixHealth:
+        if prefix.key not in self._prefixes:
+            return PrefixHealth(0.0, "It is not resident.")
+        residents = [rank.residents[prefix.key] for rank in self._ranks]
+        cold_starts = dict(sum((each.cold_starts for each in residents), Counter[str]()))
+        if self.fault:
+            return PrefixHealth(0.0, self.fault, cold_starts)
+        return PrefixHealth(
+            sum(each.warm_share for each in residents) / len(residents),
+            next((each.cold_reason for each in residents if each.cold_reason), None),
+            cold_starts,
+        )
+
+    async def warm(
+        self, prefix: Prefix, progress: Progress | None = None, *, fresh: bool = False
+    ) -> Warmth:
+        """While vLLM is down this only notes the prefix, which is warmed once vLLM is back."""
+        is_new = prefix.key not in self._prefixes
+        if is_new:
+            self._add(prefix)
+        self._released.discard(prefix.key)
+        if fresh:
+            self._renew(prefix.owner)
+        report = progress or (lambda done, total: None)
+        report(0, len(prefix.token_ids))
+        try:
+            reused = min(await asyncio.gather(*(rank.warm(prefix.key) for rank in self._ranks)))
+        except (Unavailable, Overloaded) as error:
+            return Warmth(0, self.fault or str(error))
+        except BaseException:
+            if is_new:
+                self.release(prefix)
+            raise
+        finally:
+            self._sweep_soon()
+        report(len(prefix.token_ids), len(prefix.token_ids))
+        return Warmth(reused, self.health(prefix).cold_reason)
+
+    def release(self, prefix: Prefix) -> None:
+        if prefix.key not in self._prefixes:
+            return
+        if self._users[prefix.key]:
+            self._released.add(prefix.key)
+            return
+        self._released.discard(prefix.key)
+        del self._prefixes[prefix.key]
+        for rank in self._ranks:
+            rank.remove(prefix.key)
+        self._share_out_room()
+        self._sweep_soon()
+
+    async def generate(
+        self, prefix: Prefix, suffix: list[int], sampling: Sampling
+    ) -> AsyncGenerator[str | Finish, None]:
+        # Choosing the rank ourselves tells us whose cache this request fills and measures.
+        rank = min(self._ranks, key=lambda rank: rank.load)
+        self._refuse_if_unservable(rank, prefix, len(suffix))
+        async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(self._using(prefix, rank))
+            self._queued += 1
+            try:
+                admission = rank.admit(prefix, len(suffix) + sampling.max_tokens)
+                finished = await stack.enter_async_context(admission)
+            finally:
+                self._queued -= 1
+            events = self._complete(self._ranks.index(rank), prefix, suffix, sampling)
+            async for event in await stack.enter_async_context(contextlib.aclosing(events)):
+                if isinstance(event, Finish):
+                    finish = event
+                else:
+                    yield event
+            finished(finish)
+        yield finish
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._supervisor.close()
+        if self._sweep_at is not None and self._prefixes:
+            await self._sweep()
+
+    def _refuse_if_unservable(self, rank: Rank, prefix: Prefix, suffix_tokens: int) -> None:
+        if self.fault:
+            raise Unavailable(_DOWN)
+        if (needed := rank.cost(prefix, suffix_tokens + 1)) > rank.room:
+            raise ContextTooLong(
+                f"This request needs {needed:,} tokens of KV memory, and {max(rank.room, 0):,} "
+                "are left beside the documents. Shorten the conversation."
+            )
+        queue = self._options.max_queue
+        if self._queued >= max(queue, 1) or rank.load >= _MOST_RUNNING + queue:
+            raise Overloaded("Too many requests are waiting. Try again shortly.")
+
+    @contextlib.contextmanager
+    def _using(self, prefix: Prefix, rank: Rank) -> Iterator[None]:
+        self._users[prefix.key] += 1
+        rank.load += 1
+        try:
+            yield
+        finally:
+            rank.load -= 1
+            self._users[prefix.key] -= 1
+            if not self._users[prefix.key]:
+                del self._users[prefix.key]
+                if prefix.key in self._released:
+                    self.release(prefix)
+
+    def _complete(
+        self, rank: int, prefix: Prefix, suffix: list[int], sampling: Sampling
+    ) -> AsyncGenerator[str | Finish, None]:
+        if self.fault:  # a vLLM that failed verification must not be sent documents
+            raise Unavailable(_DOWN)
+        extra: dict[str, object] = {"cache_salt": self._salt(prefix.owner)}
+        if (process := self._supervisor.process) and process.offload:
+            # Only resident prefixes reach the disk, never a conversation.
+            stored = len(prefix.token_ids) if prefix.key in self._prefixes else 0
+            extra["kv_transfer_params"] = {"max_offload_tokens": stored}
+        return self._client.complete(prefix, suffix, sampling, rank, extra)
+
+    async def _probe(self, rank: int, prefix: Prefix, token_id: int) -> int:
+        if not self._supervisor.facts.caches_prefixes:
+            return 0
+        events = self._complete(rank, prefix, [token_id], Sampling(max_tokens=1))
+        *_, finish = [event async for event in events]
+        assert isinstance(finish, Finish)
+        return finish.cached_tokens
+
+    def _why_cold(self) -> str:
+        if not self._supervisor.facts.caches_prefixes:
+            return "vLLM's prefix cache is off: start it with --enable-prefix-caching."
+        if not self._client.reports_cached_tokens:
+            return "vLLM does not report cache hits: start it with --enable-prompt-tokens-details."
+        return (
+            "vLLM did not keep it after a prefill. Give vLLM more KV memory, keep other traffic "
+            "off it, or choose a model without recurrent or sliding-window layers."
+        )
+
+    def _salt(self, owner: str) -> str:
+        """Hashed, since vLLM limits a salt's length and alphabet."""
+        return hashlib.sha256(f"{self._renewals.get(owner, '')}:{owner}".encode()).hexdigest()
+
+    def _renew(self, owner: str) -> None:
+        """vLLM cannot drop one owner's blocks, but under a new salt it never finds them."""
+        self._renewals[owner] = secrets.token_hex(16)
+        for key, prefix in self._prefixes.items():
+            if prefix.owner == owner:
+                for rank in self._ranks:
+                    rank.forget(key, "fresh")
+
+    def _add(self, prefix: Prefix) -> None:
+        tokens = len(prefix.token_ids)
+        held = _held_tokens([*self._prefixes.values(), prefix], self._block)
+        # The least that a request needs is a token of its own, an answer, and a block for them.
+        if tokens + 2 > self.window or held + self._block > self.capacity:
+            raise OutOfRoom(
+                f"{tokens:,} tokens do not fit: vLLM has a window of {self.window:,} and KV "
+                f"memory for {self.capacity:,}, of which {self._ranks[0].room:,} are free. "
+                "Give it more memory, or use --mode retrieval."
+            )
+        self._prefixes[prefix.key] = prefix
+        for rank in self._ranks:
+            rank.add(prefix)
+        self._share_out_room()
+
+    def _share_out_room(self) -> None:
+        facts = self._supervisor.facts
+        self.identity = self._supervisor.identity
+        self.capacity = (facts.capacity // self._block - _SPARE_BLOCKS) * self._block
+        self.window = min(facts.window, self.capacity)
+        room = self.capacity - _held_tokens(self._prefixes.values(), self._block)
+        for rank in self._ranks:
+            rank.room = room
+
+    def _reconnected(self) -> None:
+        self._share_out_room()
+        for rank in self._ranks:
+            for key in self._prefixes:
+                rank.forget(key, "restart")
+
+    async def _patrol(self, rank: Rank) -> None:
+        while True:
+            await asyncio.sleep(self._options.probe_seconds / 10)
+            if not self.fault:
+                await rank.patrol(self._options.probe_seconds)
+
+    def _sweep_soon(self) -> None:
+        """Not at once: at start-up, the prefixes that come next still have blocks to restore."""
+        self._sweep_at = time.monotonic() + 3 * self._options.probe_seconds
+
+    async def _sweep_when_settled(self) -> None:
+        while True:
+            await asyncio.sleep(self._options.probe_seconds)
+            warming = any(each.cold_cause for each in self._ranks[0].residents.values())
+            if self._sweep_at is not None and time.monotonic() > self._sweep_at and not warming:
+                await self._sweep()
+
+    async def _sweep(self) -> None:
+        self._sweep_at = None
+        if (process := self._supervisor.process) and process.offload:
+            kept = [(self._salt(each.owner), each.token_ids) for each in self._prefixes.values()]
+            hashed_tokens = self._supervisor.facts.hashed_tokens
+            try:
+                await asyncio.to_thread(process.offload.sweep, kept, hashed_tokens)
+            except OSError as error:
+                log.warning("Could not delete unused KV from disk: %s", error)
+
+
+def _held_tokens(prefixes: Iterable[Prefix], block: int) -> int:
+    """The KV that these take. An owner's prefixes share the blocks that they begin with."""
+    held, previous = 0, Prefix("")
+    for prefix in sorted(prefixes, key=lambda each: (each.owner, each.token_ids)):
+        ours = prefix.token_ids
+        theirs = previous.token_ids if previous.owner == prefix.owner else ()
+        whole, shared = len(ours) // block * block, 0
+        while shared < whole and ours[shared : shared + block] == theirs[shared : shared + block]:
+            shared += block
+        held += whole - shared
+        previous = prefix
+    return held
+
+
+def _parse_url(url: str) -> URL:
+    with contextlib.suppress(ValueError):
+        address = URL(url)
+        if address.scheme in ("http", "https") and address.host:
+            return address
+    raise CagError("--vllm-url is not an HTTP address. Give one like http://gpu-box:8000.")

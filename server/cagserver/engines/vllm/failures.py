@@ -1,0 +1,52 @@
+"""Turns the log of a vLLM that exited into one line with the cause and the fix."""
+
+import re
+from collections.abc import Sequence
+
+_SMALLER = "Choose a smaller or quantised --model, or give vLLM more of the card."
+
+# In order: a cause is listed before the symptoms that it also prints.
+_KNOWN = {
+    r"error: (unrecognized arguments|argument )": "Correct the extra arguments for vLLM.",
+    r"GatedRepoError|gated repo|401 Client Error": (
+        "The model is gated: accept its licence on Hugging Face and set HF_TOKEN."
+    ),
+    r"driver on your system is too old|CUDA driver version is insufficient": (
+        "Update the NVIDIA driver."
+    ),
+    r"Failed to infer device type|Found no NVIDIA driver|No CUDA GPUs|ImportError: libcuda": (
+        "vLLM sees no GPU: install the NVIDIA driver (in Docker, pass --gpus all), "
+        "or use --engine embedded."
+    ),
+    r"less than desired \w+ memory utilization": (
+        "Too little memory is free: stop the other programs that hold it, "
+        "or lower vLLM's memory share."
+    ),
+    r"OutOfMemoryError|CUDA out of memory|No available memory for the cache|Cannot auto-fit": (
+        f"The model does not fit in memory. {_SMALLER}"
+    ),
+    r"larger than the available KV cache": f"The window does not fit in memory. {_SMALLER}",
+    r"Insufficient space in /dev/shm": "Enlarge /dev/shm (in Docker, with shm_size).",
+    r"Bfloat16 is only supported": "This card needs the dtype float16.",
+    r"are not supported for now": "This vLLM does not know the model: choose another --model.",
+    r"No space left on device": "Free some disk space.",
+}
+_EXCEPTION = re.compile(r"\b\w+(Error|Exception): .+")
+_LOG_TAGS = re.compile(r"^(\(.*?\) )?([A-Z]+ [\d-]+ [\d:]+ \[.*?\] )?\s*")
+
+
+def explain(log: Sequence[str]) -> str:
+    for pattern, fix in _KNOWN.items():
+        for line in reversed(log):
+            if re.search(pattern, line):
+                return f"{fix} It said: {_shorten(line)}"
+    if log and log[-1].endswith("status -9"):
+        return "It was killed, perhaps by the system for lack of memory."
+    # The outer exceptions only say that a subprocess failed, so the first one is the cause.
+    cause = next((found[0] for line in log if (found := _EXCEPTION.search(line))), None)
+    return f"It said: {_shorten(cause or (log[-1] if log else 'nothing'))}"
+
+
+def _shorten(line: str) -> str:
+    text = _LOG_TAGS.sub("", line)
+    return text if len(text) <= 240 else text[:240] + "..."

@@ -1,0 +1,101 @@
+"""The `vllm serve` process that we own."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections import deque
+from pathlib import Path
+
+from cagserver.engines.vllm import failures, guardian, launch
+from cagserver.engines.vllm.offload import Offload
+
+log = logging.getLogger(__name__)
+
+
+class VllmProcess:
+    def __init__(self, model_folder: Path, options: launch.VllmOptions) -> None:
+        self.options = options
+        self.offload: Offload | None = None
+        self.may_offload = options.offload_folder is not None and options.offload_bytes > 0
+        self.weights_stamp = ""
+        """Names the model's files as they were at the latest launch."""
+        self._model_folder = model_folder
+        self._executable = launch.executable(options)
+        self._folder = Path(tempfile.mkdtemp(prefix="cag-vllm-"))
+        self.socket = self._folder / "api"
+        self._guardian: asyncio.subprocess.Process | None = None
+        self._logging: asyncio.Task[None] | None = None
+        self._recent: deque[str] = deque(maxlen=1000)
+
+    @property
+    def running(self) -> bool:
+        return self._guardian is not None and self._guardian.returncode is None
+
+    async def launch(self) -> None:
+        environment = launch.environment(self.options)
+        card = await asyncio.to_thread(launch.first_card, environment)
+        arguments = launch.arguments(self._model_folder, self.socket, self.options, card)
+        self.weights_stamp = _stamp(sorted(self._model_folder.glob("[!.]*")))
+        self.offload = None
+        if card and self.may_offload and self.options.offload_folder:
+            # vLLM tells stored KV apart by the model's path, not by what lies there.
+            build = _stamp([Path(self._executable)])
+            maker = repr((self.weights_stamp, build, self.options.dtype, self.options.extra_args))
+            self.offload = Offload(self.options.offload_folder, maker, self.options.offload_bytes)
+            await asyncio.to_thread(self.offload.prepare)
+            arguments += self.offload.arguments()
+        self.socket.unlink(missing_ok=True)
+        self._recent.clear()
+        self._guardian = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-I", guardian.__file__, str(os.getpid()), self._folder),
+            *(self._executable, *arguments),
+            env=environment,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
+        )
+        assert self._guardian.stdout is not None
+        self._logging = asyncio.create_task(self._relay_log(self._guardian.stdout))
+
+    async def stop(self) -> None:
+        """End vLLM and its workers, and read their last words."""
+        if self._guardian is None or self._logging is None:
+            return
+        with contextlib.suppress(ProcessLookupError):
+            self._guardian.terminate()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._guardian.wait(), guardian.GRACE_SECONDS + 2)
+        with contextlib.suppress(ProcessLookupError):  # in case the guardian itself was killed
+            os.killpg(self._guardian.pid, signal.SIGKILL)
+        await asyncio.wait([self._logging], timeout=2)
+        self._logging.cancel()
+        self._guardian = None
+
+    def explain_exit(self) -> str:
+        return failures.explain(self._recent)
+
+    async def close(self) -> None:
+        await self.stop()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    async def _relay_log(self, output: asyncio.StreamReader) -> None:
+        while not output.at_eof():
+            try:
+                line = (await output.readline()).decode(errors="replace").rstrip()
+            except ValueError:  # an overlong line, which the reader has dropped
+                continue
+            if line:
+                self._recent.append(line)
+                log.info("%s", line)
+
+
+def _stamp(files: list[Path]) -> str:
+    facts = [(file.name, file.stat().st_size, file.stat().st_ctime_ns) for file in files]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()

@@ -1,0 +1,224 @@
+"""Keeps prefixes warm in one of vLLM's KV caches. Each data-parallel rank has its own.
+
+vLLM cannot pin a prefix: it evicts whichever idle blocks were used longest ago. A prefix is
+therefore safe while all that was written since its last use fits in the room beside the
+residents. We count what is written, hold back requests that would overfill the room, and use a
+prefix again, with a one-token probe, just before its turn to be evicted would come.
+"""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+
+from cagserver.engines.protocol import Finish, Prefix
+from cagserver.errors import CagError
+
+log = logging.getLogger(__name__)
+
+Probe = Callable[[Prefix, int], Awaitable[int]]
+"""Sends a prefix and one more token, and returns how many tokens were cached."""
+
+_BUSY_SHARE = 0.75
+"""Of the room, for running requests. With all of it taken, each would need a round of probes."""
+_WARMING_PROBES = 3
+"""Hybrid and sliding-window models keep a prefix only after seeing prompts part ways at its end."""
+_MOST_FAILURES = 3
+
+
+@dataclass(eq=False)
+class Resident:
+    prefix: Prefix
+    cacheable: int
+    """Its tokens that fill whole blocks."""
+    cold_cause: str | None = "new"
+    """Set while it is known to need a prefill."""
+    warm_share: float = 0.0
+    cold_reason: str | None = "It has not been prefilled yet."
+    cold_starts: Counter[str] = field(default_factory=Counter)
+    failures: int = 0
+    measured_at: float = -math.inf
+    written_at_last_use: int = 0
+    requests: int = 0
+    """Running on it now. vLLM does not evict what is in use."""
+    check: asyncio.Task[int] | None = None
+
+    @property
+    def unsure(self) -> bool:
+        """Whether a check is due or under way."""
+        return self.cold_cause is not None or (self.check is not None and not self.check.done())
+
+
+class Rank:
+    def __init__(self, block: int, probe: Probe, why_cold: Callable[[], str]) -> None:
+        self.residents: dict[str, Resident] = {}
+        self.room = 0
+        """Tokens of KV beside the residents."""
+        self.load = 0
+        """Requests that wait or run here."""
+        self._block = block
+        self._probe = probe
+        self._why_cold = why_cold
+        self._reserved = 0
+        self._written = 0
+        self._turnstile = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    def add(self, prefix: Prefix) -> None:
+        cacheable = len(prefix.token_ids) // self._block * self._block
+        self.residents[prefix.key] = Resident(prefix, cacheable)
+
+    def remove(self, key: str) -> None:
+        resident = self.residents.pop(key)
+        self._written += resident.cacheable  # its blocks stay behind, and outlast older ones
+        resident.cold_cause = "released"  # so that nothing starts another check
+        if resident.check:
+            resident.check.cancel()
+
+    def forget(self, key: str, cause: str) -> None:
+        """Note that the cache no longer holds this prefix."""
+        resident = self.residents[key]
+        self._written += resident.cacheable
+        resident.cold_cause, resident.failures, resident.warm_share = cause, 0, 0.0
+        resident.cold_reason = "It is being prefilled again."
+        resident.measured_at = -math.inf
+        if resident.check:
+            resident.check.cancel()
+            resident.check = None
+
+    def cost(self, prefix: Prefix, own_tokens: int) -> int:
+        """The KV that a request takes from the room."""
+        resident = self.residents.get(prefix.key)
+        tokens = len(prefix.token_ids) + own_tokens - (resident.cacheable if resident else 0)
+        return -(-tokens // self._block) * self._block
+
+    async def warm(self, key: str) -> int:
+        """Measure a prefix, and prefill it if need be. Returns the tokens that were cached."""
+        while resident := self.residents.get(key):
+            check = self._start_check(resident)
+            await asyncio.wait([check])  # the check goes on for the others if we are cancelled
+            if not check.cancelled():
+                return check.result()
+        return 0
+
+    @contextlib.asynccontextmanager
+    async def admit(
+        self, prefix: Prefix, own_tokens: int
+    ) -> AsyncIterator[Callable[[Finish], None]]:
+        """Wait for the prefix and for room. The caller reports how the request finished."""
+        resident = self.residents.get(prefix.key)
+        if resident and resident.unsure:
+            await self.warm(prefix.key)
+        cost = written = self.cost(prefix, own_tokens)
+        await self._reserve(cost, resident)
+        check = resident and resident.check
+
+        def finished(finish: Finish) -> None:
+            nonlocal written
+            own = finish.prompt_tokens - len(prefix.token_ids) + finish.completion_tokens
+            written = self.cost(prefix, own)
+            # A check that began after this request knows better than it does.
+            if resident and resident.check is check and not resident.unsure:
+                self._observe(resident, finish.cached_tokens)
+
+        try:
+            yield finished
+        finally:
+            self._written += written
+            self._release(cost, resident)
+
+    async def patrol(self, probe_seconds: float) -> None:
+        """Measure the prefixes that no reply has measured lately."""
+        for key, resident in list(self.residents.items()):
+            # Probing a prefix that will not stay warm costs a whole prefill, so we give up.
+            overdue = time.monotonic() - resident.measured_at > probe_seconds * 4**resident.failures
+            if overdue and resident.failures < _MOST_FAILURES:
+                try:
+                    await self.warm(key)
+                except CagError as error:
+                    resident.measured_at = time.monotonic()
+                    log.warning("Could not measure a corpus's warmth. %s", error)
+
+    async def _reserve(self, cost: int, user: Resident | None) -> None:
+        async with self._turnstile:
+            # A request whose answer could outgrow the room runs alone: few answers do.
+            while self._reserved and self._reserved + cost > self.room * _BUSY_SHARE:
+                self._freed.clear()
+                await self._freed.wait()
+            self._reserved += cost
+            if user:
+                user.requests += 1
+            try:
+                for resident in list(self.residents.values()):
+                    if self._at_risk(resident):
+                        await asyncio.wait([self._start_check(resident)])
+            except BaseException:
+                self._release(cost, user)
+                raise
+
+    def _release(self, cost: int, user: Resident | None) -> None:
+        self._reserved -= cost
+        if user:
+            user.requests -= 1
+        self._freed.set()
+
+    def _at_risk(self, resident: Resident) -> bool:
+        newer = self._written - resident.written_at_last_use + self._reserved
+        idle_and_warm = not (resident.requests or resident.unsure or resident.failures)
+        return newer > self.room and idle_and_warm and resident.cacheable > 0
+
+    def _start_check(self, resident: Resident) -> asyncio.Task[int]:
+        if resident.check is None or resident.check.done():
+            resident.check = asyncio.create_task(self._check(resident))
+            # Whoever waits for it hears of a failure, but nobody may be waiting.
+            resident.check.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return resident.check
+
+    async def _check(self, resident: Resident) -> int:
+        if not resident.cacheable:
+            resident.cold_cause = None
+            self._note_use(resident, 0)
+            return 0
+        if resident.cold_cause:
+            await self._reserve(0, None)  # a prefill must not push the other residents out
+        found = cached = await self._probe(resident.prefix, 0)
+        if not self._is_warm(resident, found) and not resident.failures:
+            self._note_cold_start(resident, resident.cold_cause or "evicted")
+        for token_id in range(1, 1 + _WARMING_PROBES):
+            if not self._is_warm(resident, cached):
+                cached = await self._probe(resident.prefix, token_id)
+        resident.cold_cause = None
+        self._note_use(resident, cached)
+        if resident.cold_reason:
+            resident.failures += 1
+            log.warning("A corpus does not stay warm. %s", resident.cold_reason)
+        return found
+
+    def _observe(self, resident: Resident, cached: int) -> None:
+        if self._is_warm(resident, cached) or resident.failures:
+            self._note_use(resident, cached)
+        else:
+            self._note_cold_start(resident, "evicted")
+            self._start_check(resident)
+
+    def _note_use(self, resident: Resident, cached: int) -> None:
+        resident.measured_at = time.monotonic()
+        resident.written_at_last_use = self._written
+        if self._is_warm(resident, cached):
+            resident.warm_share, resident.cold_reason, resident.failures = 1.0, None, 0
+        else:
+            resident.warm_share = cached / resident.cacheable
+            resident.cold_reason = self._why_cold()
+
+    def _note_cold_start(self, resident: Resident, cause: str) -> None:
+        resident.cold_starts[cause] += 1
+        if cause == "evicted":
+            log.warning("vLLM had dropped a corpus from its cache, and has prefilled it again.")
+
+    def _is_warm(self, resident: Resident, cached: int) -> bool:
+        # With a draft model, vLLM computes the last cached block again.
+        return cached >= max(resident.cacheable - self._block, min(resident.cacheable, 1))

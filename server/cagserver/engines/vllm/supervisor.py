@@ -1,0 +1,149 @@
+"""Keeps us connected to a verified vLLM, and restarts the one that we own."""
+
+import asyncio
+import hashlib
+import logging
+import secrets
+import time
+from collections.abc import Callable
+
+from cagserver.engines.vllm.client import VllmClient
+from cagserver.engines.vllm.handshake import Handshake, ServerFacts, read_start_time
+from cagserver.engines.vllm.process import VllmProcess
+from cagserver.errors import CagError, Unavailable
+
+log = logging.getLogger(__name__)
+
+_STEADY_SECONDS = 300
+"""A vLLM that ran this long is restarted at once. One that keeps dying waits ever longer."""
+
+
+class Supervisor:
+    facts: ServerFacts
+    identity: str
+
+    def __init__(
+        self,
+        client: VllmClient,
+        handshake: Handshake,
+        process: VllmProcess | None,
+        probe_seconds: float,
+    ) -> None:
+        self.client = client
+        self.process = process
+        self.fault: str | None = None
+        self._handshake = handshake
+        self._probe_seconds = probe_seconds
+        self._beat_seconds = min(1.0, probe_seconds)
+        self._first_weights: str | None = None
+
+    async def connect(self) -> None:
+        """The first connection, whose failure is the operator's to fix."""
+        try:
+            self._adopt(await self._bring_up())
+        except CagError as error:
+            if self.process is None and isinstance(error, Unavailable):
+                raise CagError(f"{error} Start it, or correct --vllm-url.") from error
+            if self.process is None or self.process.offload is None:
+                raise
+            log.warning("Trying again without keeping KV on disk. %s", error)
+            self.process.may_offload = False
+            await self.process.stop()
+            self._adopt(await self._bring_up())
+
+    async def run(self, reconnected: Callable[[], None]) -> None:
+        longest_pause = 60 if self.process else 5
+        pause = self._beat_seconds
+        while True:
+            since = time.monotonic()
+            self.fault = await self._watch()
+            self.client.hang_up()
+            if time.monotonic() - since > _STEADY_SECONDS:
+                pause = self._beat_seconds
+            while self.fault:
+                log.warning("%s", self.fault)
+                if self.process:
+                    await self.process.stop()
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, longest_pause)
+                self.fault = await self._reconnect()
+            log.warning("%s is back.", self.client.name)
+            reconnected()
+
+    async def close(self) -> None:
+        self.fault = "The server is shutting down."
+        await self.client.close()
+        if self.process:
+            await self.process.close()
+
+    async def _watch(self) -> str:
+        """Returns, with the reason, once vLLM is lost."""
+        compared = time.monotonic()
+        self.client.stuck = False
+        while not self.client.stuck:
+            await asyncio.sleep(self._beat_seconds)
+            try:
+                await self.client.get("/health")
+                if not self.process and time.monotonic() - compared > self._probe_seconds:
+                    compared = time.monotonic()
+                    if await read_start_time(self.client) != self.facts.started:
+                        return f"{self.client.name} was replaced, and is being verified."
+            except CagError as error:
+                if self.process is None:
+                    return f"{error} Waiting for it to return."
+                self.fault = "vLLM stopped, and is being restarted."
+                self.client.hang_up()
+                await self.process.stop()
+                return f"{self.fault} {self.process.explain_exit()}"
+        return f"{self.client.name} has stopped generating."
+
+    async def _reconnect(self) -> str | None:
+        try:
+            facts = await self._bring_up()
+        except (CagError, OSError) as error:
+            return str(error)
+        before = self.facts
+        narrower = self.process is None and facts.window < before.window
+        if narrower or (facts.ranks, facts.block) != (before.ranks, before.block):
+            return (
+                f"{self.client.name} came back with another window, block size or number of "
+                "ranks. Restore its settings, or restart `cag serve` to plan for the new ones."
+            )
+        self._adopt(facts)
+        return None
+
+    async def _bring_up(self) -> ServerFacts:
+        if self.process:
+            await self.process.launch()
+            await self._await_start(self.process)
+        return await self._handshake(self.client)
+
+    async def _await_start(self, process: VllmProcess) -> None:
+        deadline = time.monotonic() + process.options.start_seconds
+        while process.running and time.monotonic() < deadline:
+            try:
+                await self.client.get("/health")
+            except Unavailable:
+                await asyncio.sleep(self._beat_seconds / 4)
+            else:
+                return
+        if process.running:
+            raise CagError(
+                f"vLLM did not start within {process.options.start_seconds:g} s. "
+                "Its log shows where it waits."
+            )
+        await process.stop()
+        raise CagError(f"vLLM could not start. {process.explain_exit()}")
+
+    def _adopt(self, facts: ServerFacts) -> None:
+        if self.process:
+            # The caller hashed the weights once, but a restart loads what lies there by then.
+            stamp, options = self.process.weights_stamp, self.process.options
+            self._first_weights = self._first_weights or stamp
+            replaced = stamp if stamp != self._first_weights else None
+            source = repr((options.dtype, options.extra_args, replaced))
+        else:
+            # We cannot see its weights, but it takes a restart to load others.
+            source = repr((facts.model, facts.started or secrets.token_hex()))
+        self.facts = facts
+        self.identity = f"vllm-{facts.version}-{hashlib.sha256(source.encode()).hexdigest()[:16]}"

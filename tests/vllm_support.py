@@ -1,0 +1,40 @@
+"""How the tests run a real vLLM on the CPU. `.ci/install-vllm` installs it."""
+
+import os
+from pathlib import Path
+
+import pytest
+from huggingface_hub import snapshot_download
+
+from cagserver.engines.vllm import VllmOptions
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+KV_BYTES_PER_TOKEN = 30 * 2 * 3 * 64 * 2  # layers, K and V, KV heads, head size, bf16
+KV_BYTES = 12_288 * KV_BYTES_PER_TOKEN
+MEMORY_SHARE = 0.1
+EXTRA_ARGS = ("--enforce-eager",)
+ENVIRONMENT = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
+
+
+def executable():
+    """The path of `vllm`. Without one, the test is skipped."""
+    default = Path(__file__).parents[1] / ".venv-vllm/bin/vllm"
+    path = Path(os.environ.get("CAG_TEST_VLLM", default))
+    if not path.is_file():
+        pytest.skip(f"there is no vLLM at {path}: run .ci/install-vllm, or set CAG_TEST_VLLM")
+    return str(path)
+
+
+def model_folder():
+    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
+
+
+def options(*extra_args, **changes):
+    defaults = {
+        "command": executable(),
+        "memory_share": MEMORY_SHARE,
+        "kv_bytes": KV_BYTES,
+        "extra_args": (*EXTRA_ARGS, *extra_args),
+        "environment": ENVIRONMENT,
+    }
+    return VllmOptions(**defaults | changes)
