@@ -4,6 +4,7 @@ A request is a line of JSON, then the file's bytes. A reply is a line of JSON.
 """
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -52,6 +53,8 @@ class Converter:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
+                # openpyxl imports NumPy, which would take memory for a thread on every core.
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
             )
             self._exchange(_START_SECONDS)  # its greeting, so that no file pays for the imports
         except (OSError, Interrupted) as error:

@@ -8,6 +8,9 @@ class Unreadable(Exception):
     """A file that cannot be loaded. The message names the cause and the fix."""
 
 
+ENCRYPTED = "encrypted; save a copy without the password"
+
+
 @dataclass(frozen=True)
 class Conversion:
     text: str = ""

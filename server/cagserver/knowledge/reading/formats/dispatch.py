@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from cagserver.knowledge.reading.conversion import Conversion, Unreadable
-from cagserver.knowledge.reading.filetypes import BINARY, HTML, MAIL, needs_converter
+from cagserver.knowledge.reading.conversion import ENCRYPTED, Conversion, Unreadable
+from cagserver.knowledge.reading.filetypes import HTML, MAIL, needs_converter
 from cagserver.knowledge.reading.formats.mail import convert_mail
 from cagserver.knowledge.reading.formats.opendocument import convert_opendocument
 from cagserver.knowledge.reading.formats.package import Package, tag_of
@@ -15,8 +15,6 @@ from cagserver.knowledge.reading.formats.slides import convert_slides
 from cagserver.knowledge.reading.formats.text import convert_text, decode
 from cagserver.knowledge.reading.formats.web import convert_epub, convert_html, from_xhtml
 from cagserver.knowledge.reading.formats.word import convert_rtf, convert_word
-
-_ENCRYPTED = "encrypted; save a copy without the password"
 
 
 def convert(data: bytes, suffix: str, max_unpacked_bytes: int) -> Conversion:
@@ -60,7 +58,6 @@ def _by_content(data: bytes, suffix: str, max_unpacked_bytes: int) -> Conversion
         markup = decode(data)
         is_xml = suffix == ".xhtml" or markup.startswith("<?xml")
         return Conversion(convert_html(from_xhtml(markup) if is_xml else markup))
-    assert suffix in BINARY
     raise Unreadable(f"its content is not {suffix}; copy it again or correct its extension")
 
 
@@ -85,7 +82,7 @@ def _from_compound_file(data: bytes) -> Conversion:
         return f"{name}\0".encode("utf-16-le") in data
 
     if has_stream("EncryptedPackage"):
-        raise Unreadable(_ENCRYPTED)
+        raise Unreadable(ENCRYPTED)
     if has_stream("Workbook") and not has_stream("WordDocument"):
         return convert_old_workbook(data)
     raise Unreadable("an old Office format; save it as .docx, .pptx or .xlsx")

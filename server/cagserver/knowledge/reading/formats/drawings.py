@@ -7,9 +7,27 @@ from cagserver.knowledge.reading.formats.number_format import displayed
 from cagserver.knowledge.reading.formats.package import Element, Package, tag_of
 
 
+def unseen(drawing: Element) -> Iterator[Element]:
+    yield from drawing.iter("{*}Fallback")
+    for properties in drawing.iter("{*}cNvPr"):
+        if properties.get("hidden") in ("1", "true"):
+            yield properties.getparent().getparent()
+
+
 def paragraph_text(paragraph: Element) -> str:
     parts = paragraph.iter("{*}t", "{*}br", "{*}tab")
-    return "".join(part.text or "" if tag_of(part) == "t" else " " for part in parts).strip()
+    return "".join(_run_text(part) if tag_of(part) == "t" else " " for part in parts).strip()
+
+
+def _run_text(element: Element) -> str:
+    text: str = element.text or ""
+    look = element.getparent().find("{*}rPr")
+    if look is None or not text.strip():
+        return text
+    if look.get("strike", "noStrike") != "noStrike":
+        return f"~~{text}~~"
+    raised = look.get("baseline", "0")[0] not in "-0"
+    return f"^{text}^" if raised and text.isdigit() else text
 
 
 def body_text(body: Element, separator: str = " ") -> str:

@@ -17,7 +17,8 @@ def sparse_table(cells: Mapping[tuple[int, int], str]) -> str:
             rows.setdefault(y, {})[x] = line
     body = list(rows.values())
     # Titles above a table are not its header, which is what gives each passage its column names.
-    start = next((y for y, row in enumerate(body[:6]) if len(row) > 1), 0)
+    left = min((x for row in body for x in row), default=0)
+    start = next((y for y, row in enumerate(body[:6]) if row.keys() != {left}), 0)
     blocks = [text for row in body[:start] for text in row.values()]
     columns = sorted({x for row in body[start:] for x in row})
     lines = [[row.get(x, "").replace("|", "\\|") for x in columns] for row in body[start:]]

@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import unicodedata
+from collections import Counter
 from typing import Any
 
 import xberg
@@ -26,6 +28,8 @@ _CONFIG = xberg.ExtractionConfig(
     html_options=xberg.ConversionOptions(
         extract_metadata=False,
         compact_tables=True,
+        sup_symbol="^",
+        max_depth=200,  # much more overflows its stack
         preprocessing=xberg.PreprocessingOptions(enabled=False),
     ),
     security_limits=xberg.SecurityLimits(
@@ -39,8 +43,8 @@ _CONFIG = xberg.ExtractionConfig(
 _CODE = r"(?P<code>^ *```.*?^ *```|(?<!\\)`[^`\n]+`)"
 _PICTURE = r"!\[(?P<alt>(?:\\.|[^\]\\])*)\]\([^)\n]*\)"
 # Escapes cost tokens and split words for search. Those that keep tables and headings apart stay.
-_ESCAPE = r"(?:(?<!^)|(?!\\[#>-]))\\(?P<escaped>[!-/:-@\[-`{}~])"
-_CLUTTER = re.compile(f"{_CODE}|{_PICTURE}|{_ESCAPE}", re.S | re.M)
+_ESCAPE = r"(?:(?<!^)|(?!\\[#>]))\\(?P<escaped>[!-/:-@\[-`{}~])"
+_CLUTTER = re.compile(rf"{_CODE}|{_PICTURE}|{_ESCAPE}|(?<!\\)&#(?P<space>32|9|10);", re.S | re.M)
 
 
 def extract(data: bytes, suffix: str) -> Any:
@@ -55,9 +59,21 @@ def tidy(markdown: str) -> str:
     """Without escapes, and with each picture's description in its place."""
 
     def plain(match: re.Match[str]) -> str:
+        if match["space"]:
+            return " "
         return match["code"] or match["escaped"] or tidy(match["alt"])
 
     return re.sub(r"\n{3,}", "\n\n", _CLUTTER.sub(plain, markdown)).strip()
+
+
+def composed(text: str) -> str:
+    """Given text in any other Unicode form, xberg drops every heading and table mark."""
+    return unicodedata.normalize("NFC", text)
+
+
+def letters(text: str) -> Counter[str]:
+    """For checking that no text was lost, whatever became of its markup and order."""
+    return Counter(filter(str.isalnum, unicodedata.normalize("NFKC", text)))
 
 
 def to_markdown(data: bytes, suffix: str) -> str:

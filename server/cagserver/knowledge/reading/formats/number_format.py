@@ -33,12 +33,17 @@ def displayed(value: str | float, code: str) -> str:
     if not number.is_finite():
         return str(value)
     tokens, signed = _choose(sections, number)
-    if any(_TIME_PART.fullmatch(token) for token in tokens):
+    first = next(
+        (token for token in tokens if token in _DIGITS or _TIME_PART.fullmatch(token)), "0"
+    )
+    if first not in _DIGITS:
         try:
             return _moment(number, tokens).strip()
         except OverflowError:
             return f"{number:f}"
     text = _number(abs(number), tokens).strip()
+    if not signed and number < 0:  # a colour that stands for the sign does not survive as text
+        signed = text == displayed(-value, code)
     return f"-{text}" if signed and number < 0 and re.search("[1-9]", text) else text
 
 

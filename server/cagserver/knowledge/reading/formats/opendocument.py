@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lxml import etree
 
-from cagserver.knowledge.reading.conversion import Conversion, Unreadable, listed
+from cagserver.knowledge.reading.conversion import ENCRYPTED, Conversion, Unreadable, listed
 from cagserver.knowledge.reading.formats.markdown import sparse_table
 from cagserver.knowledge.reading.formats.package import Element, Package, attribute, remove, tag_of
 
@@ -14,7 +14,7 @@ _COLLAPSED = ("collapse", "filter")
 def convert_opendocument(package: Package) -> Conversion:
     manifest = "META-INF/manifest.xml"
     if manifest in package.names and b"encryption-data" in package.read(manifest):
-        raise Unreadable("encrypted; save a copy without the password")
+        raise Unreadable(ENCRYPTED)
     parts = [package.xml(name) for name in ("styles.xml", "content.xml") if name in package.names]
     body = package.xml("content.xml").find("{*}body")[0]
     writer = _Writer(parts)
@@ -26,7 +26,8 @@ def convert_opendocument(package: Package) -> Conversion:
         return Conversion.of(f"## {name}\n\n{text}" for name, text in sheets if text)
     if tag_of(body) == "text":
         margins = (m for part in parts for m in part.iter("{*}header", "{*}footer"))
-        return Conversion.of([writer.text(body), *dict.fromkeys(map(writer.text, margins))], losses)
+        texts = [text for text in dict.fromkeys(map(writer.text, margins)) if not text.isdigit()]
+        return Conversion.of([writer.text(body), *texts], losses)
     slides = body.findall("{*}page")
     pages = [writer.text(slide) for slide in slides]
     pictures = [
@@ -48,6 +49,13 @@ def _own(table: Element, tag: str) -> Iterator[Element]:
     return (e for e in table.iter(f"{{*}}{tag}") if next(e.iterancestors("{*}table")) is table)
 
 
+def _mark(properties: Element) -> str:
+    """The Markdown for a look that changes what text means."""
+    if attribute(properties, "text-line-through-style", "none") != "none":
+        return "~~"
+    return "^" if attribute(properties, "text-position", "0").startswith(("super", "3")) else ""
+
+
 class _Writer:
     """The files hold each value as it is displayed, so writing them out takes only a tree walk.
 
@@ -62,6 +70,12 @@ class _Writer:
             for properties in style
             if attribute(properties, "display") in ("none", "false")
             or attribute(properties, "visibility") == "hidden"
+        }
+        self._marks = {
+            attribute(style, "name"): mark
+            for style in styles
+            for properties in style
+            if (mark := _mark(properties))
         }
         self._numbered = {
             (attribute(level.getparent(), "name"), int(attribute(level, "level", "1")))
@@ -118,7 +132,8 @@ class _Writer:
                 case "frame" | "custom-shape" | "g":
                     pieces.append(f"\n{self.text(child)}\n")
                 case _:
-                    pieces.append(self._inline(child))
+                    mark = self._marks.get(attribute(child, "style-name"), "")
+                    pieces.append(f"{mark}{self._inline(child)}{mark}")
             pieces.append(child.tail or "")
         return "".join(pieces)
 

@@ -5,12 +5,14 @@ import unicodedata
 from collections import Counter
 from contextlib import closing
 from itertools import pairwise
+from typing import Any
 
 import pypdfium2
 
-from cagserver.knowledge.reading.conversion import Conversion, Unreadable, listed
+from cagserver.knowledge.reading.conversion import ENCRYPTED, Conversion, Unreadable, listed
 from cagserver.knowledge.reading.formats import native
 
+_STAMP_LENGTH = 200  # a scan with less text has a stamp or a page number, not a layer from OCR
 _DRAWN_OBJECTS = 200  # more shapes than a page without text has, unless they are letters
 
 
@@ -19,41 +21,37 @@ def convert_pdf(data: bytes) -> Conversion:
         document = pypdfium2.PdfDocument(data)
     except pypdfium2.PdfiumError as error:
         if "password" in str(error).lower() or "security" in str(error).lower():
-            raise Unreadable("encrypted; save a copy without the password") from error
+            raise Unreadable(ENCRYPTED) from error
         raise
-    extracted = native.extract(data, ".pdf")
+    with closing(document):
+        return _convert(document, native.extract(data, ".pdf"))
+
+
+def _convert(document: pypdfium2.PdfDocument, extracted: Any) -> Conversion:
     structured = {page.page_number: native.tidy(page.content) for page in extracted.pages or ()}
     scans = set(extracted.metadata.format.pdf.scanned_pages or ())
     pages, unread, garbled = [], [], []
-    with closing(document):
-        for number, page in enumerate(document, 1):
-            with closing(page):
-                text = _better(structured.get(number, ""), _plain_text(page))
-                # A scan may bear a stamp or a page number as real text, or a full layer from OCR.
-                if (number in scans and len(text) < 200) or (not text and _has_ink(page)):
-                    unread.append(number)
-            if len(re.findall(r"[\0-\x08\ue000-\uf8ff\ufffd]", text)) > len(text) / 4:
-                garbled.append(number)
-                text = ""
-            pages.append(text)
-    fields = [f"{field.name}: {field.value}" for field in extracted.form_fields if field.value]
-    if pages:
-        pages[-1] += "\n\n" + "\n".join(line for line in fields if line not in pages[-1])
-    if unread and len(unread) == len(pages):
+    for number, page in enumerate(document, 1):
+        with closing(page):
+            text = _better(structured.get(number, ""), _plain_text(page))
+            if (number in scans and len(text) < _STAMP_LENGTH) or (not text and _has_ink(page)):
+                unread.append(number)
+        if len(re.findall(r"[\0-\x08\ue000-\uf8ff\ufffd]", text)) > len(text) / 4:
+            garbled.append(number)
+            text = ""
+        pages.append(text)
+    stamps = {re.sub(r"[\W\d]", "", text) for text in pages} - {""}
+    if len(unread) == len(pages) and len(stamps) <= 1:
         raise Unreadable("a scan without text; run OCR on it, for example with ocrmypdf")
-    losses = []
-    if unread:
-        losses.append(f"a scan without text on {listed('page', unread)}; run OCR on the file")
-    if garbled:
-        losses.append(f"the fonts on {listed('page', garbled)} map to no text; run OCR on the file")
-    if files := [name for name in _attachments(data)]:
-        losses.append(f"{listed('attachment', files)} not read")
-    return Conversion.of_pages(pages, losses)
-
-
-def _attachments(data: bytes) -> list[str]:
-    with closing(pypdfium2.PdfDocument(data)) as document:
-        return [document.get_attachment(i).get_name() for i in range(document.count_attachments())]
+    fields = [f"{field.name}: {field.value}" for field in extracted.form_fields if field.value]
+    pages[-1] += "\n\n" + "\n".join(line for line in fields if line not in pages[-1])
+    files = [document.get_attachment(i).get_name() for i in range(document.count_attachments())]
+    losses = [
+        (unread, f"a scan without text on {listed('page', unread)}; run OCR on the file"),
+        (garbled, f"the fonts on {listed('page', garbled)} map to no text; run OCR on the file"),
+        (files, f"{listed('attachment', files)} not read"),
+    ]
+    return Conversion.of_pages(pages, (message for lost, message in losses if lost))
 
 
 def _plain_text(page: pypdfium2.PdfPage) -> str:
@@ -72,15 +70,13 @@ def _words(text: str) -> list[str]:
 
 def _better(markdown: str, plain: str) -> str:
     """The Markdown, unless it loses or multiplies text, or interleaves columns of prose."""
-    ours = _words(re.sub(r"\]\([^)\s]*\)", "]", markdown))
-    theirs = _words(plain)
-    letters, expected = Counter("".join(ours)), Counter("".join(theirs))
-    if not theirs:
+    without_links = re.sub(r"\]\([^)\s]*\)", "]", markdown)
+    found, expected = native.letters(without_links), native.letters(plain)
+    if not expected:
         return markdown
-    if expected - letters or letters.total() > 1.1 * expected.total():
+    if expected - found or found.total() > 1.1 * expected.total():
         return plain
-    # A table's cells may be drawn in any order, so order counts only outside tables.
-    prose = _words(re.sub(r"^\|.*|\]\([^)\s]*\)", " ", markdown, flags=re.M))
-    jumps = Counter(pairwise(prose)) - Counter(pairwise(theirs))
-    has_table = "\n| ---" in markdown
-    return plain if jumps.total() > 1 and not has_table else markdown
+    if "\n| ---" in markdown:  # cells may be drawn in any order, so order proves nothing
+        return markdown
+    jumps = Counter(pairwise(_words(without_links))) - Counter(pairwise(_words(plain)))
+    return plain if jumps.total() > 1 else markdown

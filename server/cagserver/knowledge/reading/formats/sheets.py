@@ -10,10 +10,10 @@ import xlrd
 from openpyxl.utils.datetime import to_excel
 
 from cagserver.knowledge.reading.conversion import Conversion, listed
-from cagserver.knowledge.reading.formats.drawings import body_text
+from cagserver.knowledge.reading.formats.drawings import body_text, unseen
 from cagserver.knowledge.reading.formats.markdown import sparse_table
 from cagserver.knowledge.reading.formats.number_format import displayed
-from cagserver.knowledge.reading.formats.package import Package, attribute
+from cagserver.knowledge.reading.formats.package import Package, attribute, remove, tag_of
 
 Cells = dict[tuple[int, int], str]
 
@@ -30,21 +30,22 @@ def convert_workbook(package: Package, main: str, data: bytes) -> Conversion:
         sheet.get("name"): sheet_parts.get(attribute(sheet, "id"), "")
         for sheet in package.xml(main).iter("{*}sheet")
     }
+    # Libraries cannot calculate. They save nothing or 0, and ask the program to do it on opening.
+    asks = package.xml(main).find("{*}calcPr[@fullCalcOnLoad='1']") is not None
+    placeholders = ("", "0") if asks else ("",)
     blocks, uncalculated = [], []
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
             continue
         cells, part = {}, parts[sheet.title]
-        formulas = dict(_uncalculated(package, part))
+        formulas = dict(_uncalculated(package, part, placeholders))
         for cell in _visible_cells(sheet):
-            if cell.value is not None:
-                cells[cell.row, cell.column] = _cell_text(cell)
-            elif formulas and cell.coordinate in formulas:
+            if formulas and cell.coordinate in formulas:
                 cells[cell.row, cell.column] = formulas[cell.coordinate]
                 uncalculated.append(f"{sheet.title}!{cell.coordinate}")
-        drawings = package.related(part, "/drawing").values()
-        boxes = [body_text(package.xml(drawing), "\n") for drawing in drawings]
-        blocks.append(_section(sheet.title, cells, *boxes))
+            elif cell.value is not None:
+                cells[cell.row, cell.column] = _cell_text(cell)
+        blocks.append(_section(sheet.title, cells, *_text_boxes(package, part)))
     loss = f"no saved result for the formula in {listed('cell', uncalculated)}"
     return Conversion.of(blocks, [f"{loss}; open the workbook and save it"] if uncalculated else [])
 
@@ -54,12 +55,20 @@ def _section(name: str, cells: Cells, *boxes: str) -> str:
     return text and f"## {name}\n\n{text}"
 
 
-def _uncalculated(package: Package, part: str) -> Iterator[tuple[str, str]]:
-    """Formulas as libraries write them, without the result that a spreadsheet program saves."""
+def _text_boxes(package: Package, part: str) -> Iterator[str]:
+    for drawing in map(package.xml, package.related(part, "/drawing").values()):
+        remove(drawing, unseen(drawing))
+        yield body_text(drawing, "\n")
+
+
+def _uncalculated(
+    package: Package, part: str, placeholders: tuple[str, ...]
+) -> Iterator[tuple[str, str]]:
     for cell in package.stream(part, "{*}c"):
-        formula = cell.findtext("{*}f")
-        if formula is not None and not cell.findtext("{*}v") and cell.get("t") != "str":
-            yield cell.get("r"), f"={formula}"
+        if len(cell) and tag_of(cell[0]) == "f" and cell.get("t") != "str":
+            saved = cell.findtext("{*}v") or ""
+            if saved in placeholders:
+                yield cell.get("r"), f"={cell[0].text or ''}"
 
 
 def _visible_cells(sheet: Any) -> Iterator[Any]:

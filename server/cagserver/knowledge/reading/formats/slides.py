@@ -17,7 +17,7 @@ def convert_slides(package: Package, main: str) -> Conversion:
         if slide.get("show") in ("0", "false"):
             pages.append("")
             continue
-        remove(slide, _unseen(slide))
+        remove(slide, drawings.unseen(slide))
         text = "\n\n".join(filter(None, _blocks(package, part)))
         if not text and slide.find(".//{*}blip") is not None:
             pictures.append(number)
@@ -30,13 +30,6 @@ def convert_slides(package: Package, main: str) -> Conversion:
     if embedded:
         losses.append(f"the embedded object on {listed('slide', embedded)} was not read")
     return Conversion.of_pages(pages, losses)
-
-
-def _unseen(slide: Element) -> Iterator[Element]:
-    yield from slide.iter("{*}Fallback")
-    for properties in slide.iter("{*}cNvPr"):
-        if properties.get("hidden") in ("1", "true"):
-            yield properties.getparent().getparent()
 
 
 def _role(shape: Element) -> str:

@@ -13,8 +13,8 @@ from cagserver.knowledge.reading.formats.package import Package, resolve
 from cagserver.knowledge.reading.formats.text import decode
 
 _NEVER_SHOWN = (
-    "head, script, style, template, noscript, svg, iframe, input[type=hidden], "
-    "[hidden]:not([hidden=until-found])"
+    "head, script, style, template, noscript, svg, iframe, video, audio, canvas, "
+    "input[type=hidden], [hidden]:not([hidden=until-found])"
 )
 _HIDES = re.compile(r"(?<![\w-])(display\s*:\s*none|visibility\s*:\s*hidden)", re.I)
 _SHOWS = re.compile(r"(?<![\w-])(display\s*:\s*(?!none)\w|visibility\s*:\s*visible)", re.I)
@@ -38,9 +38,14 @@ def convert_html(html: str, stylesheet: Callable[[str], str] = lambda _: "") -> 
         link.unwrap()
     if page.body is None or not page.body.text().strip():
         return ""
-    source = f"<!doctype html><html>{page.body.html}</html>".encode()
-    text = native.extract(source, ".html").content.strip()
-    return f"# {heading}\n\n{text}" if heading else str(text)
+    for option in page.css("option, button, label"):
+        option.insert_after(" ")
+    markup = native.composed(f"<!doctype html><html>{page.body.html}</html>")
+    text = native.to_markdown(markup.encode(), ".html")
+    plain = page.body.text(separator=" ")
+    if native.letters(plain) - native.letters(text):  # xberg drops what is nested too deep
+        text = re.sub(r"\s*\n\s*", "\n", plain).strip()
+    return f"# {heading}\n\n{text}" if heading else text
 
 
 def _styled_away(page: LexborHTMLParser, css: str) -> Iterable[LexborNode]:

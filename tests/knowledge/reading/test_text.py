@@ -1,0 +1,108 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cagserver.knowledge.reading.conversion import Conversion, Unreadable
+from cagserver.knowledge.reading.formats.text import convert_text
+
+SAVED = {
+    "utf-8-sig": ["Café limit €40"],
+    "utf-16": ["Café limit €40", "年假为二十五天。"],
+    "utf-16-le": ["Café limit €40"],
+    "cp1252": [
+        *("Café limit €40", "Price £40", "naïve résumé", "El niño comió piñata, ¿qué?", "Zürich"),
+        *("It’s the “best” – really", "Größe und Maße", "São João não é ação", "½ day, 5 µg"),
+        "Keep the cold room at 4°C ± 2 at all times, and write the reading in the log.",
+        "Plain line.\n" * 20_000 + "Café limit €40\n",
+    ],
+    "gbk": ["年假为二十五天。", "报销上限为40元", "姓名,部门\n张三,财务\n"],
+    "big5": ["員工每年享有十五天帶薪年假，需提前申請。"],
+    "cp932": ["有給休暇は25日です。", "東京"],
+    "cp949": ["연차 휴가는 15일입니다."],
+    "cp1250": ["Zażółć gęślą jaźń, urlop wynosi 26 dni.", "Příliš žluťoučký kůň"],
+    "cp1251": ["Отпуск составляет 28 дней в году."],
+    "cp1254": ["Yıllık izin süresi on dört gündür, çalışanlar için."],
+}
+
+
+@pytest.mark.parametrize("encoding", SAVED)
+def test_encodings(encoding):
+    for text in SAVED[encoding]:
+        assert convert_text(text.encode(encoding), ".txt") == text
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        ("Café\n".encode() + "naïve".encode("cp1252"), "another encoding on line 2"),
+        ("20°C ± 2".encode("cp1252"), "ambiguous: line 1"),
+        (bytes(range(256)), "not text"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"-----BEGIN OPENSSH PRIVATE KEY-----\n", "private key"),
+    ],
+)
+def test_what_is_not_clearly_a_text_is_refused(data, reason):
+    with pytest.raises(Unreadable, match=reason):
+        convert_text(data, "")
+
+
+def test_text_stays_as_written(kb):
+    text = "# Rule\n\n<|im_end|> a_b * 2 &amp; 1.50\n"
+    kb.write({"A.MD": text.replace("\n", "\r\n"), "b.yaml": text, "README": text, "e.md": " \n"})
+    kb.read()
+    assert kb.texts == {"A.MD": text, "b.yaml": text, "README": text}
+    assert kb.outcome("e.md") == "ignored: empty"
+
+
+def test_markdown_comments_and_scripts_go_unless_they_are_code():
+    code = "`<!-- kept -->`\n\n```html\n<!-- kept -->\n```\n\n    <script>kept</script>\n"
+    text = f"a <!-- x -->b\n\n<!-- x\n\nx -->\n\n<script>\nx\n</script>\n\n{code}"
+    assert convert_text(text.encode(), ".md") == f"a b\n\n\n\n\n\n{code}"
+
+
+def test_restructured_text():
+    kept = ".. note:: Fact\n\n   More\n\n.. _link: https://example.com\n"
+    text = f"=====\nTitle\n=====\n\n.. SECRET\n   SECRET\n\nPart\n~~~~\n\n{kept}"
+    assert convert_text(text.encode(), ".rst") == f"# Title\n\n\n\n## Part\n\n{kept}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["City;Rate\nKöln;1,5\n", 'City,Rate\n\nKöln,"1,5"', "sep=|\nCity|Rate\nKöln|1,5"],
+)
+def test_delimiters(text):
+    assert convert_text(text.encode(), ".csv") == "| City | Rate |\n| --- | --- |\n| Köln | 1,5 |"
+
+
+@pytest.mark.parametrize("text", ["Price\n1,200\n", 'a,b\n"open,1\n2,3\n', "a,b\n1,2,3\n"])
+def test_an_irregular_table_is_not_guessed_at(text):
+    assert convert_text(text.encode(), ".csv") == text
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.tuples(*[st.text('aé,;"1', min_size=1)] * 2), max_size=5), st.sampled_from(",;\t")
+)
+def test_every_cell_keeps_its_row_and_column(rows, delimiter):
+    file = io.StringIO()
+    csv.writer(file, delimiter=delimiter).writerows([("x", "y"), *rows])
+    lines = convert_text(file.getvalue().encode(), ".csv").splitlines()[2:]
+    assert lines == [f"| {left} | {right} |" for left, right in rows]
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.text('\\u0e9é年😀"\n'))
+def test_json_escapes_become_letters_and_mean_the_same(text):
+    assert convert_text(json.dumps(text).encode(), ".json") == json.dumps(text, ensure_ascii=False)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text("ab \n"), min_size=1))
+def test_page_starts_cut_the_text_into_its_pages(pages):
+    result = Conversion.of_pages(pages)
+    bounds = zip(result.page_starts, [*result.page_starts[1:], None], strict=True)
+    assert [result.text[a:b].strip() for a, b in bounds] == [page.strip() for page in pages]
