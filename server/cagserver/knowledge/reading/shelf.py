@@ -22,7 +22,7 @@ class Limits:
     max_file_bytes: int = 100 * 2**20
     max_unpacked_bytes: int = 500 * 2**20
     max_files: int = 50_000
-    convert_seconds: float = 120
+    convert_seconds: float = 60
 
 
 class FolderGone(Unavailable):
