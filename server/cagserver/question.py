@@ -6,6 +6,8 @@ from cagserver.engines.protocol import Sampling
 from cagserver.prompt import Message
 from cagserver.settings import Mode
 
+_GREEDY = Sampling(max_tokens=0)
+
 
 @dataclass(frozen=True)
 class CacheControl:
@@ -22,13 +24,12 @@ class Question:
     before: tuple[Message, ...] = ()
     after: tuple[Message, ...] = ()
     """Messages that follow the last user message, such as a late system message."""
-    sampling: Sampling = Sampling(max_tokens=0)
+    sampling: Sampling = _GREEDY
     """A `max_tokens` of 0 leaves the limit to the tenant's settings."""
     mode: Mode | None = None
     focus_tokens: int | None = None
-    headers: tuple[tuple[str, str], ...] = ()
-    other_fields: str = "{}"
-    """`user`, and every field that we do not act on, as JSON."""
+    context: str = ""
+    """A digest of `user`, the headers that the operator named and the fields we do not act on."""
 
     def messages(self, text: str | None = None) -> list[Message]:
         return [*self.before, Message("user", self.text if text is None else text), *self.after]

@@ -116,8 +116,10 @@ class Settings(BaseSettings, TenantOptions):
     )
     vllm_url: str | None = _setting(None, "Attach to this running vLLM instead of starting one.")
     vllm_api_key: SecretStr | None = _setting(None, "The attached vLLM's API key.")
-    vllm_command: Path | None = _setting(None, "The `vllm` program. Unset: the one installed.")
-    vllm_memory_share: float = _setting(0.9, "The share of the card that vLLM takes.", gt=0, le=1)
+    vllm_command: str | None = _setting(None, "The `vllm` program. Unset: the one installed.")
+    vllm_memory_share: float | None = _setting(
+        None, "The share of the card that vLLM takes. Unset: what is free, up to 0.9.", gt=0, le=1
+    )
     vllm_args: Many[str] = _setting((), "Further arguments for `vllm serve`. They win over ours.")
 
     watch: bool = _setting(True, "Reload when the documents or `cag.toml` change.")
@@ -153,8 +155,9 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
     given = EnvSettingsSource(Settings)() | {k: v for k, v in flags.items() if v is not None}
     path = Path(given.get("config") or CONFIG_NAME).absolute()
     from_file = _read_config(path) if "config" in given or path.exists() else {}
+    values: dict[str, Any] = {"state_dir": path.parent / ".cag"} | from_file | given
     try:
-        settings = Settings(**{"state_dir": path.parent / ".cag"} | from_file | given)
+        settings = Settings(**values)
     except ValidationError as error:
         raise CagError("; ".join(map(_explain, error.errors()))) from None
     for name, table in settings.tenants.items():
@@ -190,7 +193,7 @@ def _anchor_paths(section: dict[str, Any], folder: Path) -> None:
             return [anchor(item) for item in value]
         return folder / Path(value).expanduser() if isinstance(value, str) else value
 
-    for key in section.keys() & {"kb", "state_dir", "warm_file", "vllm_command"}:
+    for key in section.keys() & {"kb", "state_dir", "warm_file"}:
         section[key] = anchor(section[key])
 
 

@@ -1,0 +1,82 @@
+"""What the server has done since it started, in numbers. It holds no question or answer."""
+
+import re
+import time
+from collections import Counter, OrderedDict, defaultdict, deque
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry, Histogram
+
+from cagserver.caching.scope import Key, digest
+from cagserver.events import Answer, CacheResult, Start
+from cagserver.question import Question
+
+COUNTS = {
+    "generations": "Answers that the engine finished, background ones included.",
+    "generated_tokens": "Tokens in those answers.",
+    "saved_tokens": "Answer tokens that were served without being generated.",
+    "saved_seconds": "Generation time that clients were spared.",
+    "stale_rejections": "Repeated questions whose answer was too old, or from another corpus.",
+    "forced_misses": "Requests with Cache-Control: no-cache.",
+    "early_refreshes": "Answers renewed before they expired.",
+    "stamped_misses": "Misses caused only by the digits in a system message.",
+    "reloads": "Reloads that succeeded, the first load included.",
+    "failed_reloads": "Reloads that failed.",
+}
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+_DIGITS = re.compile(r"\d+")
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    at: float
+    tenant: str
+    cache: CacheResult
+    seconds: float
+
+
+class Activity:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self.counts: defaultdict[str, dict[str, float]] = defaultdict(
+            lambda: dict.fromkeys(COUNTS, 0)
+        )
+        self.requests: Counter[tuple[str, str, str]] = Counter()
+        """By tenant, cache result and mode."""
+        self.refusals: Counter[tuple[str, int]] = Counter()
+        """By tenant and HTTP status."""
+        self.recent: deque[Served] = deque(maxlen=300)
+        self._first_token, self._total = (
+            Histogram(name, meaning, ["tenant", "cache"], registry=self.registry, buckets=_BUCKETS)
+            for name, meaning in [
+                ("cag_first_token_seconds", "From a request's arrival to its first text."),
+                ("cag_request_seconds", "From a request's arrival to the end of its answer."),
+            ]
+        )
+        self._undated: OrderedDict[str, int] = OrderedDict()
+
+    def add(self, tenant: str, count: str, amount: float = 1) -> None:
+        self.counts[tenant][count] += amount
+
+    def answered(
+        self, tenant: str, start: Start, answer: Answer, first_token: float, seconds: float
+    ) -> None:
+        self.requests[tenant, start.cache, start.mode] += 1
+        self._first_token.labels(tenant, start.cache).observe(first_token)
+        self._total.labels(tenant, start.cache).observe(seconds)
+        self.recent.append(Served(time.time(), tenant, start.cache, seconds))
+        if start.cache not in ("miss", "bypass"):
+            self.add(tenant, "saved_tokens", answer.finish.completion_tokens)
+            self.add(tenant, "saved_seconds", max(0.0, answer.seconds - seconds))
+
+    def missed(self, key: Key, question: Question) -> None:
+        """Notice a miss that only the digits in a system message caused, as a clock's do."""
+        system = "\n".join(m.text[:8000] for m in question.messages() if m.role == "system")
+        if not system:
+            return
+        undated = digest(key.tenant, key.question, _DIGITS.sub("0", system))
+        if self._undated.pop(undated, hash(system)) != hash(system):
+            self.add(key.tenant, "stamped_misses")
+        self._undated[undated] = hash(system)
+        if len(self._undated) > 2000:
+            self._undated.popitem(last=False)

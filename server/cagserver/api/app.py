@@ -1,0 +1,86 @@
+"""The FastAPI application: its routes, its guards and its OpenAPI description."""
+
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic.json_schema import models_json_schema
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+
+from cagserver import __version__
+from cagserver.api import admin, chat, library, monitoring
+from cagserver.api.bodies import SCHEMAS, Body
+from cagserver.api.doorman import Doorman
+from cagserver.api.errors import ErrorBody, error_response
+from cagserver.errors import BadRequest, NotFound
+from cagserver.service import Service
+
+_BODIES: list[type[Body]] = [
+    chat.ChatRequest,
+    library.SearchRequest,
+    admin.ReloadRequest,
+    admin.PurgeRequest,
+    admin.WarmRequest,
+]
+_KEYLESS = ("/healthz", "/readyz")
+_EXPOSED = ["X-Cag-Cache", "X-Cag-Mode", "X-Cag-Corpus", "X-Request-Id", "Age", "Retry-After"]
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds what FastAPI cannot see: the bodies and keys that routes read for themselves."""
+        if self.openapi_schema is not None:
+            return self.openapi_schema
+        schema = super().openapi()
+        _, bodies = models_json_schema(
+            [(body, "validation") for body in _BODIES], ref_template=SCHEMAS + "{model}"
+        )
+        schema["components"]["schemas"] |= bodies["$defs"]
+        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for path, operations in schema["paths"].items():
+            for operation in operations.values():
+                operation["security"] = [] if path in _KEYLESS else [{"key": []}]
+        return schema
+
+
+def create_app(service: Service) -> FastAPI:
+    app = _App(
+        title="cagserver",
+        version=__version__,
+        docs_url=None,  # both viewers load their scripts from other hosts
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"default": {"model": ErrorBody, "description": "A refusal or a failure"}},
+        exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_parameter},
+    )
+    app.state.service = service
+    for routes in (chat, library, admin, monitoring):
+        app.include_router(routes.router)
+    app.add_middleware(Doorman, service=service)
+    if origins := service.settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=_EXPOSED,
+        )
+    return app
+
+
+async def _no_such_route(request: Request, refusal: HTTPException) -> Response:
+    error = NotFound(
+        f"{request.method} {request.scope['path'][:200]} is not served here. "
+        "Chat is at POST /v1/chat/completions, and /openapi.json lists every route."
+    )
+    error.status = refusal.status_code
+    response = error_response(error)
+    response.headers.update(refusal.headers or {})
+    return response
+
+
+async def _bad_parameter(request: Request, invalid: RequestValidationError) -> Response:
+    first = invalid.errors()[0]
+    param = str(first["loc"][-1])
+    return error_response(BadRequest(f"{param}: {first['msg']}.", param=param))

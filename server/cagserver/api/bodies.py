@@ -1,0 +1,70 @@
+"""Request bodies. Routes read them by hand, since FastAPI would do so before authentication."""
+
+import asyncio
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from starlette.requests import Request
+
+from cagserver.api.access import service_of
+from cagserver.errors import BadRequest, TooLarge
+
+SCHEMAS = "#/components/schemas/"
+_UPLOAD_SECONDS = 60
+_PARSED_ON_THE_LOOP = 64 << 10
+
+
+class Body(BaseModel):
+    """As in OpenAI's API, null stands for a field that was not sent."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, given: Any) -> Any:
+        if isinstance(given, dict) and None in given.values():
+            return {name: value for name, value in given.items() if value is not None}
+        return given
+
+
+B = TypeVar("B", bound=Body)
+
+
+def takes(model: type[Body]) -> dict[str, Any]:
+    """Describes a route's body for OpenAPI. The app adds the schemas that it refers to."""
+    required = any(field.is_required() for field in model.model_fields.values())
+    content = {"application/json": {"schema": {"$ref": SCHEMAS + model.__name__}}}
+    return {"requestBody": {"required": required, "content": content}}
+
+
+async def read_body(request: Request, model: type[B]) -> B:
+    limit = service_of(request).settings.max_body_bytes
+    body = bytearray()
+    too_large = int(request.headers.get("content-length", 0)) > limit
+    try:
+        async with asyncio.timeout(_UPLOAD_SECONDS):
+            chunks = request.stream()
+            while not too_large and (chunk := await anext(chunks, None)) is not None:
+                body += chunk
+                too_large = len(body) > limit
+    except TimeoutError:
+        raise BadRequest(f"The body did not arrive within {_UPLOAD_SECONDS} s.") from None
+    if too_large:
+        raise TooLarge(f"The body is over {limit:,} bytes. Shorten it, or raise max_body_bytes.")
+    text = body.removeprefix(b"\xef\xbb\xbf") or b"{}"
+    try:
+        if len(text) > _PARSED_ON_THE_LOOP:
+            return await asyncio.to_thread(model.model_validate_json, text)
+        return model.model_validate_json(text)
+    except ValidationError as invalid:
+        raise _refusal(invalid) from None
+
+
+def _refusal(invalid: ValidationError) -> BadRequest:
+    # Of a union's branches, the one that got furthest is the one that the client meant.
+    error = max(invalid.errors(include_input=False)[:20], key=lambda each: len(each["loc"]))
+    if not error["loc"]:
+        return BadRequest(f"The body must be one JSON object. {error['msg']}.")
+    place = [str(part)[:80] for part in error["loc"] if "[" not in str(part)]
+    param = ".".join(part for part in place if part != "str")
+    return BadRequest(f"{param}: {error['msg'].removeprefix('Value error, ')}.", param=param)

@@ -1,0 +1,124 @@
+"""What every request passes: a request id, the limits, the keyless guard, and one log line."""
+
+import ipaddress
+import logging
+import re
+import secrets
+import time
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cagserver.api.errors import error_response, explained
+from cagserver.errors import Forbidden, Unavailable
+from cagserver.events import Start
+from cagserver.service import Service
+
+log = logging.getLogger("cagserver.request")
+
+HUNG_UP = 499
+_REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d+)?")
+_POLLED = ("/healthz", "/readyz", "/metrics", "/admin/status")
+
+
+@dataclass
+class Visit:
+    """What the routes learn of a request, for its log line."""
+
+    id: str
+    began: float
+    status: int = 0
+    tenant: str | None = None
+    start: Start | None = None
+    tokens: int | None = None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower() == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+class Doorman:
+    """Plain ASGI, since Starlette's `BaseHTTPMiddleware` would hide a client's hang-up."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._service = service
+        self._in_progress = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        offered = headers.get("x-request-id", "")
+        request_id = offered if _REQUEST_ID.fullmatch(offered) else secrets.token_hex(8)
+        visit = scope["cag"] = Visit(request_id, time.perf_counter())
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                visit.status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+            await send(message)
+
+        self._in_progress += 1
+        try:
+            self._admit(scope, headers)
+            await self._app(scope, receive, send_with_id)
+        except ClientDisconnect:
+            visit.status = HUNG_UP
+        except Exception as error:
+            response = error_response(explained(error))
+            if not visit.status:
+                await response(scope, receive, send_with_id)
+        finally:
+            self._in_progress -= 1
+            self._record(scope, visit)
+
+    def _admit(self, scope: Scope, headers: Headers) -> None:
+        settings = self._service.settings
+        if self._in_progress > settings.max_connections:
+            raise Unavailable(
+                f"{settings.max_connections} requests are in progress. Try again shortly; "
+                "an operator can raise max_connections."
+            )
+        if not self._service.tenants.need_no_key:
+            return
+        # Any web page can make a browser call loopback, under its own name or from its own origin.
+        host, origin = headers.get("host", ""), headers.get("origin")
+        named = _HOST.fullmatch(host)
+        if not (named and is_loopback(named[1] or named[2]) and is_loopback(scope["client"][0])):
+            raise Forbidden(
+                "With no API key, this server answers only as localhost. "
+                "Set CAG_API_KEY to use it under another name."
+            )
+        if origin is not None and origin not in (f"http://{host}", *settings.cors_origins):
+            raise Forbidden(
+                "With no API key, this server refuses other sites' pages. "
+                "Add the site to cors_origins, or set CAG_API_KEY."
+            )
+
+    def _record(self, scope: Scope, visit: Visit) -> None:
+        if visit.tenant and visit.status >= 400:
+            self._service.activity.refusals[visit.tenant, visit.status] += 1
+        # The route's pattern, never the path: that is the client's text, and may hold anything.
+        route = getattr(scope.get("route"), "path", "-")
+        if route in _POLLED and visit.status != 401:
+            return
+        fields = {
+            "id": visit.id,
+            "method": scope["method"],
+            "route": route,
+            "status": visit.status,
+            "ms": round((time.perf_counter() - visit.began) * 1000, 1),
+            "tenant": visit.tenant,
+            "cache": visit.start and visit.start.cache,
+            "mode": visit.start and visit.start.mode,
+            "tokens": visit.tokens,
+        }
+        log.info("request", extra={"fields": {k: v for k, v in fields.items() if v is not None}})

@@ -1,0 +1,46 @@
+"""Every failure leaves in OpenAI's error shape."""
+
+import logging
+from typing import Any
+
+from pydantic import BaseModel
+from starlette.responses import JSONResponse
+
+from cagserver.errors import CagError
+
+log = logging.getLogger(__name__)
+
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class ErrorDetail(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class ErrorBody(BaseModel):
+    error: ErrorDetail
+
+
+def explained(error: Exception) -> CagError:
+    """An unforeseen failure goes to the log, as its text may not be this client's to see."""
+    if isinstance(error, CagError):
+        return error
+    log.error("A request failed.", exc_info=error)
+    return CagError("The server failed on this request. Its log has the cause.")
+
+
+def error_body(error: CagError) -> dict[str, Any]:
+    general = "server_error" if error.status >= 500 else "invalid_request_error"
+    kind = _TYPES.get(error.status, general)
+    message = str(error).encode(errors="replace").decode()
+    return {"error": {"message": message, "type": kind, "param": error.param, "code": error.code}}
+
+
+def error_response(error: CagError) -> JSONResponse:
+    headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
+    if error.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    return JSONResponse(error_body(error), error.status, headers)

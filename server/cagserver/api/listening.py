@@ -1,0 +1,57 @@
+"""The port and the HTTP server on it."""
+
+import contextlib
+import errno
+import math
+import socket
+from collections.abc import Iterator
+
+import uvicorn
+
+from cagserver.api.app import create_app
+from cagserver.api.doorman import is_loopback
+from cagserver.errors import CagError
+from cagserver.service import Service
+
+
+def listen(service: Service) -> socket.socket:
+    host, port = service.settings.host, service.settings.port
+    if service.tenants.need_no_key and not is_loopback(host):
+        raise CagError(
+            f"Listening on {host} needs an API key. Make one with `cag key new` and set "
+            "CAG_API_KEY, or leave --host at 127.0.0.1."
+        )
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise CagError(
+                f"Port {port} is already in use. Stop what holds it, or choose another with --port."
+            ) from None
+        raise CagError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port."
+        ) from None
+
+
+class HttpServer(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        super().__init__(
+            uvicorn.Config(
+                create_app(service),
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                # Longer than clients and proxies keep theirs, so that they never reuse a dying one.
+                timeout_keep_alive=95,
+                timeout_graceful_shutdown=math.ceil(service.settings.shutdown_seconds),
+            )
+        )
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The command handles them, as they must also stop a start that is under way."""
+        yield

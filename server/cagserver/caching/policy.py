@@ -1,0 +1,52 @@
+"""What may be read from the caches and what may enter them. No clocks and no I/O here."""
+
+from enum import Enum, auto
+
+from cagserver.events import Answer
+from cagserver.question import CacheControl, Question
+from cagserver.settings import TenantOptions
+
+_REFRESH_FROM = 0.8
+"""The share of its life after which an entry may be refreshed early."""
+_LONGEST_LOOP = 200
+
+
+class Use(Enum):
+    READ_AND_STORE = auto()
+    STORE_ONLY = auto()
+    BYPASS = auto()
+
+
+def decide_use(options: TenantOptions, question: Question, control: CacheControl) -> Use:
+    allowed = not options.cache_allow or any(p.search(question.text) for p in options.cache_allow)
+    # A barred word in an earlier turn can come back in the answer.
+    barred = any(p.search(m.text) for p in options.cache_never for m in question.messages())
+    if control.no_store or barred or not allowed or not options.cache_ttl:
+        return Use.BYPASS
+    return Use.STORE_ONLY if control.no_cache else Use.READ_AND_STORE
+
+
+def is_fresh(answer: Answer, age: float, ttl: float, max_age: float | None, final: bool) -> bool:
+    """`final` says that retrieval has its vectors, which outdates what was answered without."""
+    return age < (ttl if max_age is None else min(ttl, max_age)) and not (
+        answer.provisional and final
+    )
+
+
+def refreshes_early(age: float, ttl: float, roll: float) -> bool:
+    """The chance rises from 0 to 1 near the end, so the hotter an entry, the sooner it is due."""
+    lateness = (age / ttl - _REFRESH_FROM) / (1 - _REFRESH_FROM)
+    return lateness > 0 and roll < lateness**2
+
+
+def is_worth_storing(question: Question, answer: Answer) -> bool:
+    """An answer cut at the client's own limit is what it asked for; one cut at ours is not."""
+    finish = answer.finish
+    whole = finish.reason == "stop" or finish.completion_tokens == question.sampling.max_tokens
+    return whole and bool(answer.text.strip()) and not _ends_in_a_loop(answer.text)
+
+
+def _ends_in_a_loop(text: str) -> bool:
+    tail = text[len(text) // 3 :]
+    periods = range(1, min(len(tail) // 4, _LONGEST_LOOP) + 1)
+    return len(tail) >= 5 and any(tail[period:] == tail[:-period] for period in periods)

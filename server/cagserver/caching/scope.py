@@ -1,0 +1,54 @@
+"""The cache key. All that can change an answer is in this file."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cagserver.caching.normalising import normalise
+from cagserver.prompt.framing import FRAMING_VERSION
+from cagserver.question import Question
+from cagserver.settings import Mode, TenantOptions
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def question_digest(text: str) -> str:
+    return digest(normalise(text))
+
+
+def serving_digest(stack: Sequence[str], options: TenantOptions, mode: Mode) -> str:
+    """The server's part. `stack` names the weights, template, engine and embedder."""
+    budgets = (options.focus_tokens, options.retrieval_tokens, options.max_tokens)
+    return digest(stack, FRAMING_VERSION, options.instructions, mode, budgets)
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    tenant: str
+    corpus: str
+    serving: str
+    request: str
+    question: str
+
+    @classmethod
+    def of(cls, tenant: str, corpus: str, serving: str, question: Question) -> "Key":
+        # Taken from the fields themselves, so that one added later cannot be forgotten.
+        request = vars(question) | {"text": None, "sampling": vars(question.sampling)}
+        return cls(tenant, corpus, serving, digest(request), question_digest(question.text))
+
+    @property
+    def scope(self) -> str:
+        """Within a tenant, what two questions must share for one's answer to serve the other."""
+        return f"{self.corpus}:{self.serving}:{self.request}"
+
+    @property
+    def entry(self) -> str:
+        return f"{self.scope}:{self.question}"
+
+    @property
+    def asked(self) -> str:
+        """Names the request across corpus versions."""
+        return f"{self.request}:{self.question}"

@@ -1,0 +1,1 @@
+"""Where cached records live: SQLite for one server, Redis for several."""

@@ -1,0 +1,115 @@
+"""`cag ask`."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any
+
+import typer
+
+from cagserver.cli.client import Client, Refused
+from cagserver.cli.options import AsJson, Config, StateDir, Url
+from cagserver.cli.output import complain, inert, say, show_json
+from cagserver.errors import CagError
+
+
+@dataclass
+class Reply:
+    answer: str = ""
+    finish_reason: str = ""
+    first_token_seconds: float = 0.0
+    seconds: float = 0.0
+    usage: dict[str, Any] = field(default_factory=dict)
+    cag: dict[str, Any] = field(default_factory=dict)
+
+
+def fetch_reply(
+    client: Client,
+    body: dict[str, Any],
+    cache_control: str,
+    on_text: Callable[[str], object] = len,
+) -> Reply:
+    reply, began = Reply(), time.perf_counter()
+    for chunk in client.chat(body, cache_control):
+        reply.seconds = time.perf_counter() - began
+        reply.usage, reply.cag = chunk.get("usage", reply.usage), chunk.get("cag", reply.cag)
+        for choice in chunk["choices"]:
+            reply.finish_reason = choice["finish_reason"]
+            if text := choice["delta"].get("content"):
+                reply.first_token_seconds = reply.first_token_seconds or reply.seconds
+                reply.answer += text
+                on_text(text)
+    return reply
+
+
+def ask(
+    question: Annotated[
+        list[str] | None, typer.Argument(help="Without one, standard input or a conversation.")
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Do not take a cached answer.")] = False,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The answer's limit.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    config: Config = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Ask a running server. The key, if it needs one, is CAG_API_KEY.
+
+    The answer goes to standard output, and its sources to standard error. A "-" in the question
+    stands for standard input.
+    """
+    client = Client(url, config, state_dir)
+    history: list[dict[str, str]] = []
+
+    def turn(text: str) -> None:
+        messages = [*history, {"role": "user", "content": text}]
+        body, control = {"messages": messages, "max_tokens": max_tokens}, "no-cache" * fresh
+        if as_json:
+            reply = fetch_reply(client, body, control)
+            show_json(asdict(reply))
+        else:
+            reply = fetch_reply(client, body, control, lambda piece: say(piece, end=""))
+            say()
+            print(inert(_footer(reply)), file=sys.stderr)
+        history[:] = [*messages, {"role": "assistant", "content": reply.answer}]
+
+    if question or not sys.stdin.isatty():
+        text = " ".join(sys.stdin.read() if word == "-" else word for word in question or ["-"])
+        if not text.strip():
+            raise CagError("There is no question. Give one as an argument or on standard input.")
+        turn(text.strip())
+    else:
+        _converse(turn, history)
+
+
+def _converse(turn: Callable[[str], None], history: list[dict[str, str]]) -> None:
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401  (gives input() its line editing)
+    say("Ask about the documents. /new starts over, Ctrl-C stops an answer, Ctrl-D leaves.")
+    while True:
+        try:
+            text = input("\n> ").strip()
+        except (EOFError, KeyboardInterrupt):
+            return say()
+        try:
+            if text == "/new":
+                history.clear()
+            elif text:
+                turn(text)
+        except KeyboardInterrupt:
+            say("\n(stopped)")
+        except Refused as error:
+            complain(str(error))
+
+
+def _footer(reply: Reply) -> str:
+    places = [
+        ", ".join(filter(None, [s["path"], s["heading"], s["page"] and f"page {s['page']}"]))
+        for s in reply.cag["sources"]
+    ]
+    lines = [f"  Source: {place}" for place in dict.fromkeys(places)] or ["  No source found."]
+    cut = ", cut at the length limit" if reply.finish_reason == "length" else ""
+    lines.append(f"  {reply.cag['cache']}, {reply.cag['mode']} mode, {reply.seconds:.2f} s{cut}")
+    return "\n".join(lines)

@@ -1,0 +1,177 @@
+"""`cag cache`: see, empty and fill the answer caches."""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cagserver.cli.client import Client
+from cagserver.cli.operate import hit_share
+from cagserver.cli.options import AsJson, Config, Limit, StateDir, TenantName, Url
+from cagserver.cli.output import counted, say, show_json, show_table, tracked
+from cagserver.errors import CagError
+from cagserver.settings import load_settings
+
+app = typer.Typer(help="See, empty and fill the answer caches.", no_args_is_help=True)
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@app.command()
+def stats(
+    tenant: TenantName = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    config: Config = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Show the hit rate by layer, and what it has saved since the server started."""
+    tenants = Client(url, config, state_dir).admin("status")["tenants"]
+    shown = [each for each in tenants if tenant in (None, each["name"])]
+    if not shown:
+        raise CagError(f"There is no tenant {tenant!r}. `cag status` lists them.")
+    if as_json:
+        rows = [{"name": t["name"], "requests": t["requests"], **t["counts"]} for t in shown]
+        return show_json({"tenants": rows})
+    for each in shown:
+        requests, counts = each["requests"], each["counts"]
+        say(f"{each['name']}: {counted(sum(requests.values()), 'answer')}")
+        show_table(
+            ["Served", ">Answers", ">Share"],
+            [(layer, count, hit_share(requests, layer)) for layer, count in requests.items()],
+        )
+        say(f"Saved {counts['saved_tokens']:,.0f} tokens and {counts['saved_seconds']:,.1f} s")
+        say(
+            f"Stale rejections {counts['stale_rejections']:,.0f}, forced misses "
+            f"{counts['forced_misses']:,.0f}, early refreshes {counts['early_refreshes']:,.0f}\n"
+        )
+
+
+@app.command()
+def top(
+    tenant: TenantName = None,
+    limit: Limit = 20,
+    as_json: AsJson = False,
+    url: Url = None,
+    config: Config = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Show the most asked questions."""
+    found = Client(url, config, state_dir).admin("top", tenant=tenant, limit=limit)
+    if as_json:
+        show_json(found)
+    elif found:
+        rows = [(each["count"], each["tenant"], _brief(each["question"])) for each in found]
+        show_table([">Asked", "Tenant", "Question"], rows)
+    else:
+        say("No question is on record.")
+
+
+@app.command()
+def shadow(
+    tenant: TenantName = None,
+    limit: Limit = 20,
+    as_json: AsJson = False,
+    url: Url = None,
+    config: Config = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Show what `--semantic on` would have served, beside the fresh answers."""
+    found = Client(url, config, state_dir).admin("shadow", tenant=tenant, limit=limit)
+    if as_json:
+        return show_json(found)
+    for each in found:
+        say(
+            f"{each['tenant']}: {counted(each['would_be_hits'], 'would-be hit')}, which would "
+            f"have saved {each['tokens']:,} tokens and {each['seconds']:,.1f} s"
+        )
+        for hit in each["latest"]:
+            say(f"\n  Asked    {_brief(hit['question'])}\n    fresh  {_brief(hit['fresh_answer'])}")
+            say(f"  Matched  {_brief(hit['matched_question'])}")
+            say(f"    cached {_brief(hit['cached_answer'])}")
+
+
+@app.command()
+def purge(
+    tenant: TenantName = None,
+    question: Annotated[str | None, typer.Option(help="Only this question.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    config: Config = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Erase cached answers, and their questions from every report."""
+    done = Client(url, config, state_dir).admin("purge", {"tenant": tenant, "question": question})
+    return show_json(done) if as_json else say(f"Erased {counted(done['answers'], 'answer')}.")
+
+
+@app.command()
+def warm(
+    file: Annotated[Path, typer.Argument(help="One question a line, or CSV or JSON Lines.")],
+    tenant: TenantName = None,
+    like: Annotated[
+        str, typer.Option(help="The other fields that your clients send, as a JSON object.")
+    ] = "{}",
+    as_json: AsJson = False,
+    url: Url = None,
+    config: Config = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Answer a file of questions into the cache, behind live traffic."""
+    from cagserver.tables import read_questions
+
+    try:
+        fields = dict(json.loads(like))
+        leading = list(fields.pop("messages", []))
+    except (ValueError, TypeError):
+        raise typer.BadParameter('--like takes JSON, such as {"temperature": 0.7}') from None
+    client, results = Client(url, config, state_dir), Counter[str]()
+    for question in tracked(read_questions(file), "Answering"):
+        request = fields | {"messages": [*leading, {"role": "user", "content": question}]}
+        results[client.admin("warm", {"tenant": tenant, "request": request})["cache"]] += 1
+    done = {"answered": results.pop("miss", 0), "barred": results.pop("bypass", 0)}
+    done["already_cached"] = results.total()
+    if as_json:
+        return show_json(done)
+    say("{answered} answered, {already_cached} already cached, {barred} barred.".format(**done))
+
+
+@app.command()
+def pairs(
+    file: Annotated[Path, typer.Argument(help="JSON Lines or CSV, with a, b and same.")],
+    kb: Annotated[Path | None, typer.Option(help="Use this folder's abbreviations.")] = None,
+    as_json: AsJson = False,
+    config: Config = None,
+) -> None:
+    """Measure the semantic cache on your own labelled pairs of questions. Needs no server."""
+    from cagserver.caching import matching
+    from cagserver.embedding import Embedder
+    from cagserver.knowledge.folders import Folders
+    from cagserver.tables import read_rows
+
+    labelled = []
+    for row in read_rows(file, [("a",), ("b",), ("same",)]):
+        if (same := _TRUTH.get(str(row["same"]).lower())) is None:
+            raise CagError(f'"same" is {row["same"]!r} for {row["a"]!r}. Write true or false.')
+        labelled.append((str(row["a"]), str(row["b"]), same))
+    settings = load_settings({"config": config, "kb": kb})
+    documents = Folders.of(settings, settings, None).read()[0].documents if kb else ()
+    glossary = matching.Glossary.of(document.text for document in documents)
+    embedder = Embedder(matching.DEFAULT_QUESTION_EMBEDDER, settings.embedder_device)
+    matcher = matching.Matcher(embedder)
+    report = matching.evaluate_pairs(matcher, tracked(labelled, "Judging"), glossary)
+    if as_json:
+        rates = {"recall": report.recall, "false_hit_rate": report.false_hit_rate}
+        return show_json(rates | asdict(report))
+    say(f"Recall      {report.recall:.1%} ({report.hits} of {report.same} pairs that are the same)")
+    say(f"False hits  {report.false_hit_rate:.1%} ({len(report.false_hits)} of {report.different})")
+    for a, b in report.false_hits:
+        say(f"\n  {_brief(a)}\n  {_brief(b)}")
+
+
+def _brief(text: str, most: int = 200) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= most else line[: most - 1] + "…"

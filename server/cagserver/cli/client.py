@@ -1,0 +1,113 @@
+"""The commands' way to a running server, found through the same settings as `cag serve`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from cagserver.errors import CagError
+from cagserver.settings import load_settings
+from cagserver.state import State
+
+_CONNECT_SECONDS = 5
+
+
+class NoServer(CagError):
+    pass
+
+
+class Refused(CagError):
+    def __init__(self, message: str, body: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.body = body
+
+
+def local_url(host: str, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class Client:
+    def __init__(self, url: str | None, config: Path | None, state_dir: Path | None) -> None:
+        self._settings = load_settings({"url": url, "config": config, "state_dir": state_dir})
+        self._state = State(self._settings.state_dir)
+        # The state folder knows the port even if it was only ever given as a flag.
+        address = (
+            self._settings.url
+            or self._state.recall("address")
+            or local_url(self._settings.host, self._settings.port)
+        )
+        self.url = (address if "://" in address else f"http://{address}").rstrip("/")
+        self.url = self.url.removesuffix("/v1")
+
+    def admin(self, route: str, body: Mapping[str, Any] | None = None, **query: Any) -> Any:
+        given = urlencode({name: value for name, value in query.items() if value is not None})
+        with self._call(f"/admin/{route}?{given}", body, self._admin_key(), {}) as response:
+            return json.load(response)
+
+    def chat(self, body: Mapping[str, Any], cache_control: str = "") -> Iterator[dict[str, Any]]:
+        """The chunks of a streamed answer."""
+        key = self._settings.api_key.get_secret_value() if self._settings.api_key else None
+        request = {**body, "stream": True, "stream_options": {"include_usage": True}}
+        headers = {"Cache-Control": cache_control}
+        with self._call("/v1/chat/completions", request, key, headers) as response:
+            for line in response:
+                if line.strip() == b"data: [DONE]":
+                    return
+                if line.startswith(b"data: "):
+                    chunk = json.loads(line[6:])
+                    if "error" in chunk:
+                        raise Refused(chunk["error"]["message"], chunk)
+                    yield chunk
+        raise NoServer(f"The server at {self.url} broke off in the middle of the answer.")
+
+    def _admin_key(self) -> str | None:
+        if self._settings.admin_key:
+            return self._settings.admin_key.get_secret_value()
+        try:
+            return self._state.admin_key()
+        except OSError:
+            return None  # the server's refusal says where the key is
+
+    @contextmanager
+    def _call(
+        self, path: str, body: Mapping[str, Any] | None, key: str | None, headers: dict[str, str]
+    ) -> Iterator[HTTPResponse]:
+        headers = headers | {"Content-Type": "application/json"}
+        headers |= {"Authorization": f"Bearer {key.strip()}"} if key else {}
+        connection = None
+        try:
+            address = urlsplit(self.url)
+            kind = HTTPSConnection if address.scheme == "https" else HTTPConnection
+            connection = kind(address.netloc, timeout=_CONNECT_SECONDS)
+            connection.connect()
+            connection.sock.settimeout(None)  # a reload takes as long as its prefill
+            method, payload = ("GET", None) if body is None else ("POST", json.dumps(body))
+            connection.request(method, address.path + path, payload, headers)
+            response = connection.getresponse()
+            if response.status != 200:
+                refusal = json.load(response)
+                raise Refused(
+                    self._with_advice(refusal["error"]["message"], response, path), refusal
+                )
+            yield response
+        except (OSError, HTTPException) as error:
+            raise NoServer(
+                f"No server answers at {self.url} ({getattr(error, 'strerror', None) or error}). "
+                "Start one with `cag serve`, or give its address with --url."
+            ) from None
+        except (ValueError, LookupError, TypeError):
+            raise NoServer(f"What answers at {self.url} is not cagserver. Check --url.") from None
+        finally:
+            if connection:
+                connection.close()
+
+    def _with_advice(self, message: str, response: HTTPResponse, path: str) -> str:
+        if response.status != 401:
+            return message
+        if path.startswith("/admin"):
+            return f"{message} This command looked in {self._state.folder}; see --state-dir."
+        return "The server wants a valid API key. Put yours in CAG_API_KEY."

@@ -1,0 +1,133 @@
+"""`cag status`, `cag reload` and `cag key new`."""
+
+import sys
+from datetime import timedelta
+from typing import Annotated, Any
+
+import typer
+
+from cagserver.cli.client import Client, Refused
+from cagserver.cli.options import AsJson, Config, StateDir, TenantName, Url
+from cagserver.cli.output import counted, say, show_json, show_table
+from cagserver.keys import key_hash, new_key
+
+key_app = typer.Typer(help="Make API keys.", no_args_is_help=True)
+
+_MOST_SHOWN = 12
+
+
+def status(
+    as_json: AsJson = False, url: Url = None, config: Config = None, state_dir: StateDir = None
+) -> None:
+    """Show whether the server is warm, what it saves and what is wrong.
+
+    Exits 1 unless it is ready.
+    """
+    client = Client(url, config, state_dir)
+    found = client.admin("status")
+    if as_json:
+        show_json(found)
+    else:
+        _show_status(found, client.url)
+    raise typer.Exit(not found["ready"])
+
+
+def _show_status(found: dict[str, Any], url: str) -> None:
+    uptime = timedelta(seconds=int(found["uptime_seconds"]))
+    state = "ready" if found["ready"] else "NOT READY"
+    say(f"cagserver {found['version']} at {url}: {state}, up {uptime}")
+    if step := found["step"]:
+        share = f" ({step['done'] / step['total']:.0%})" if step["total"] else ""
+        say(f"Now     {step['label']}{share}")
+    if engine := found["engine"]:
+        say(f"Model   {engine['model']} on {engine['name']}, window {engine['window']:,}")
+        say(f"KV      {engine['kv_resident']:,} of {engine['kv_capacity']:,} tokens hold corpora")
+        say(f"Store   {found['store']['name']}, {'FAILING' if found['store']['fault'] else 'ok'}\n")
+    tenants = sorted(found["tenants"], key=lambda tenant: not tenant["warnings"])
+    shown = tenants[:_MOST_SHOWN]
+    headers = ["Tenant", "Corpus", ">Files", ">Tokens", "Mode", ">Warm", ">Answers", ">Hits"]
+    show_table([*headers, ">Busy"], map(_tenant_row, shown))
+    if len(tenants) > len(shown):
+        say(f"and {len(tenants) - len(shown)} more; --json has them all")
+    say()
+    for tenant in shown:
+        colds = ", ".join(f"{count} {cause}" for cause, count in tenant["cold_starts"].items())
+        if tenant["reason"] and (len(shown) <= 4 or tenant["mode"] != "full"):
+            say(f"{tenant['name']}: {tenant['reason']}{colds and f'; prefills: {colds}'}")
+    for warning in found["warnings"][:_MOST_SHOWN]:
+        say(f"warning: {warning}")
+
+
+def hit_share(requests: dict[str, int], *layers: str) -> str:
+    total = sum(requests.values())
+    return f"{sum(requests[layer] for layer in layers) / total:.0%}" if total else "-"
+
+
+def _tenant_row(tenant: dict[str, Any]) -> list[object]:
+    return [
+        tenant["name"],
+        (tenant["corpus"] or "none")[:8],
+        tenant["files"].get("loaded", 0),
+        tenant["tokens"],
+        tenant["mode"],
+        "-" if tenant["warm"] is None else f"{tenant['warm_share']:.0%}",
+        sum(tenant["requests"].values()),
+        hit_share(tenant["requests"], "exact", "semantic", "coalesced"),
+        tenant["running"] + tenant["waiting"],
+    ]
+
+
+def reload(
+    tenant: TenantName = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Prefill again, reusing no KV.")] = False,
+    as_json: AsJson = False,
+    url: Url = None,
+    config: Config = None,
+    state_dir: StateDir = None,
+) -> None:
+    """Read the documents, tenants and keys again, and return once they are live.
+
+    Exits 1 if the reload failed, or if a document could not be read.
+    """
+    show = show_json if as_json else _show_reload
+    try:
+        report = Client(url, config, state_dir).admin("reload", {"tenant": tenant, "fresh": fresh})
+    except Refused as refusal:
+        if "tenants" in refusal.body:
+            show(refusal.body)
+        raise
+    show(report)
+    raise typer.Exit(any(each["failed"] for each in report["tenants"]))
+
+
+def _show_reload(report: dict[str, Any]) -> None:
+    for tenant in report["tenants"]:
+        changes = [
+            (kind, path) for kind in ("added", "changed", "removed") for path in tenant[kind]
+        ]
+        if tenant["corpus"] is None:
+            say(f"{tenant['name']}: not served")
+        else:
+            outcome = counted(len(changes), "change") if changes else "unchanged"
+            say(
+                f"{tenant['name']}: {outcome}; corpus {tenant['corpus']}, {tenant['mode']} mode, "
+                f"{tenant['tokens']:,} tokens, {tenant['prefilled_tokens']:,} prefilled"
+            )
+        for kind, path in changes:
+            say(f"  {kind:<8} {path}")
+        for file in tenant["failed"]:
+            say(f"  failed   {file['path']}: {file['reason']}")
+
+
+@key_app.command("new")
+def key_new(as_json: AsJson = False) -> None:
+    """Print a new API key, and the hash to put in cag.toml."""
+    key = new_key()
+    if as_json:
+        return show_json({"key": key, "hash": key_hash(key)})
+    say(f"key:  {key}\nhash: {key_hash(key)}")
+    print(
+        "\nThe key is stored nowhere. Give it to the client, and add the hash to a tenant's keys "
+        "in cag.toml.\nWithout tenants, set CAG_API_KEY to the key.",
+        file=sys.stderr,
+    )

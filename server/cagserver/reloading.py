@@ -1,0 +1,266 @@
+"""A reload: read the settings and the folders, plan KV memory, and publish what changed."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from cagserver.activity import Activity
+from cagserver.caching.caches import Caches
+from cagserver.errors import CagError, Unavailable
+from cagserver.knowledge.corpus import Corpus, FileReport
+from cagserver.knowledge.edition import Edition, in_prompt_order, measure
+from cagserver.knowledge.folders import Rested, StillChanging
+from cagserver.knowledge.planning import Placement, plan
+from cagserver.knowledge.reading import FolderGone
+from cagserver.knowledge.retrieval import Index
+from cagserver.progress import Progress
+from cagserver.publishing import Draft, Publisher
+from cagserver.settings import Mode, TenantOptions
+from cagserver.stack import Stack
+from cagserver.tenants import Tenant, Tenants
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 300
+"""How long the last good corpus answers for a folder that cannot be read, as when a mount drops."""
+
+
+@dataclass
+class TenantReload:
+    name: str
+    corpus: str | None = None
+    mode: Mode | None = None
+    tokens: int = 0
+    prefilled_tokens: int = 0
+    added: list[str] = field(default_factory=list)
+    changed: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    failed: list[FileReport] = field(default_factory=list)
+    error: str | None = None
+
+
+@dataclass
+class ReloadReport:
+    tenants: list[TenantReload]
+    seconds: float
+    settings_error: str | None = None
+
+    @property
+    def errors(self) -> list[str]:
+        return [e for e in (self.settings_error, *(each.error for each in self.tenants)) if e]
+
+
+class Reloader:
+    """One reload runs at a time and reads the folders itself, so the last ends on the newest."""
+
+    def __init__(
+        self,
+        tenants: Tenants,
+        stack: Stack,
+        publisher: Publisher,
+        caches: Caches,
+        activity: Activity,
+        progress: Progress,
+        on_new_edition: Callable[[Tenant], None],
+    ) -> None:
+        self._tenants = tenants
+        self._stack = stack
+        self._publisher = publisher
+        self._caches = caches
+        self._activity = activity
+        self._progress = progress
+        self._on_new_edition = on_new_edition
+        self._lock = asyncio.Lock()
+
+    async def reload(
+        self,
+        name: str | None = None,
+        *,
+        fresh: bool = False,
+        reread_settings: bool = True,
+        rested: Mapping[Tenant, Rested] | None = None,
+    ) -> ReloadReport:
+        """Reload one tenant or all; or, for the watcher, those whose files have `rested`."""
+        async with self._lock:
+            began = time.monotonic()
+            if reread_settings:
+                await self._reread_settings()
+            asked = self._tenants.named(name) if rested is None else rested
+            chosen = [t for t in self._tenants if t in asked or t.read_with != t.settings]
+            reports = await self._reload(chosen, rested, fresh)
+            problem = self._tenants.trouble if reread_settings else None
+            return ReloadReport(reports, time.monotonic() - began, problem)
+
+    async def mend(self) -> None:
+        """End a grace period that has run out, and warm a corpus that is still waiting for it."""
+        async with self._lock:
+            for tenant in self._tenants:
+                since = tenant.unreadable_since
+                if since is not None and time.monotonic() - since > GRACE_SECONDS:
+                    await self._withdraw(tenant)
+            if not self._stack.engine.fault:
+                await self._publish({}, {}, fresh=False)
+
+    async def _reread_settings(self) -> None:
+        for tenant in self._tenants.reconfigure():
+            await self._withdraw(tenant)
+            with contextlib.suppress(Unavailable):  # the store's fault is logged and in the status
+                await self._caches.purge(tenant.name)
+        await asyncio.to_thread(self._tenants.erase_departed)
+
+    async def _reload(
+        self, chosen: Sequence[Tenant], rested: Mapping[Tenant, Rested] | None, fresh: bool
+    ) -> list[TenantReload]:
+        before = {tenant: tenant.edition for tenant in chosen}
+        reports, drafts = {}, {}
+        for tenant in chosen:
+            report = TenantReload(tenant.name)
+            try:
+                corpus = await self._read(tenant, rested)
+                drafts[tenant] = await self._draft(tenant, corpus, tenant.settings)
+            except StillChanging:
+                continue
+            except CagError as error:
+                report.error = str(error)
+            reports[tenant] = report
+        await self._refuse_what_cannot_fit(drafts, reports)
+        await self._publish(drafts, reports, fresh)
+        for tenant, report in reports.items():
+            await self._conclude(tenant, before[tenant], report)
+        return list(reports.values())
+
+    async def _read(self, tenant: Tenant, rested: Mapping[Tenant, Rested] | None) -> Corpus:
+        folders = self._tenants.folders(tenant)
+        served = tenant.edition.corpus if tenant.edition else None
+        seen: Hashable = await asyncio.to_thread(folders.snapshot)
+        corpus = None
+        try:
+            with self._progress.step(f"Reading the documents of {tenant.name}"):
+                watched = rested.get(tenant) if rested else None
+                corpus, seen = await asyncio.to_thread(folders.read, served, watched)
+            folders.require_documents(corpus)
+        except CagError as error:
+            tenant.seen, tenant.read_with, tenant.trouble = seen, tenant.settings, str(error)
+            tenant.unreadable_since = tenant.unreadable_since or time.monotonic()
+            is_gone = isinstance(error, FolderGone)
+            if (is_gone and rested is None) or (corpus is not None and not is_gone):
+                await self._withdraw(tenant)
+            raise
+        tenant.seen, tenant.read_with, tenant.unreadable_since = seen, tenant.settings, None
+        return corpus
+
+    async def _draft(self, tenant: Tenant, corpus: Corpus, options: TenantOptions) -> Draft:
+        old, template = tenant.edition, self._stack.template
+
+        def prepare() -> Draft:
+            order = [d.digest for d in old.corpus.documents] if old else tenant.earlier_order
+            ordered = in_prompt_order(corpus, order)
+            window = self._stack.engine.window
+            manuscript = measure(
+                ordered, options, template, window, old.manuscript if old else None
+            )
+            if old and old.corpus.documents == ordered.documents:
+                return Draft(manuscript, options, old.index)
+            index = Index(ordered, template.count_tokens, old.index if old else None)
+            return Draft(manuscript, options, index)
+
+        return await asyncio.to_thread(prepare)
+
+    def _plan(self, drafts: Mapping[Tenant, Draft]) -> dict[Tenant, Placement]:
+        current = {t: d for t in self._tenants if (d := drafts.get(t) or t.edition)}
+        wishes = {t.name: (d.options.mode, d.manuscript.tokens) for t, d in current.items()}
+        placements = plan(wishes, self._stack.engine.window, self._stack.engine.capacity)
+        return {tenant: placements[tenant.name] for tenant in current}
+
+    async def _refuse_what_cannot_fit(
+        self, drafts: dict[Tenant, Draft], reports: Mapping[Tenant, TenantReload]
+    ) -> None:
+        """A corpus that demands full mode in vain stays as it was, but for its deletions."""
+        refused = {t: p for t, p in self._plan(drafts).items() if p.refused}
+        if not refused:
+            return
+        # If only a bystander lost its place, the fault is with those that took it.
+        culprits = [t for t in drafts if t in refused] or [
+            t for t, draft in drafts.items() if draft.options.mode == "full"
+        ]
+        for tenant in culprits:
+            reports[tenant].error = (refused.get(tenant) or next(iter(refused.values()))).refusal
+            present = {document.path for document in drafts.pop(tenant).manuscript.corpus.documents}
+            if (old := tenant.edition) is None:
+                continue
+            kept = tuple(document for document in old.corpus.documents if document.path in present)
+            if not kept:
+                await self._withdraw(tenant)
+            elif kept != old.corpus.documents:
+                gone = {document.path for document in old.corpus.documents} - present
+                files = tuple(file for file in old.corpus.files if file.path not in gone)
+                drafts[tenant] = await self._draft(tenant, Corpus(kept, files), old.options)
+
+    async def _publish(
+        self, drafts: Mapping[Tenant, Draft], reports: Mapping[Tenant, TenantReload], fresh: bool
+    ) -> None:
+        # Those that give up KV memory go first, to make room for the rest.
+        for tenant, placement in sorted(
+            self._plan(drafts).items(), key=lambda p: p[1].mode == "full"
+        ):
+            old = tenant.edition
+            if draft := drafts.get(tenant):
+                try:
+                    prefilled = await self._publisher.publish(tenant, draft, placement, fresh)
+                    reports[tenant].prefilled_tokens = prefilled
+                except CagError as error:
+                    reports[tenant].error = str(error)
+            elif old and old.placement.mode != placement.mode:
+                moved = Draft(old.manuscript, old.options, old.index)
+                await self._publisher.publish(tenant, moved, placement)
+                if tenant.serving().placement.mode != old.placement.mode:
+                    log.info("%s is now in %s mode: %s.", tenant.name, *_why(tenant.serving()))
+                    self._on_new_edition(tenant)
+            elif old:
+                tenant.edition = replace(old, placement=placement)
+
+    async def _conclude(self, tenant: Tenant, old: Edition | None, report: TenantReload) -> None:
+        new = tenant.edition
+        was, now = ({d.path: d.digest for d in e.corpus.documents} if e else {} for e in (old, new))
+        report.added = sorted(now.keys() - was.keys())
+        report.removed = sorted(was.keys() - now.keys())
+        report.changed = sorted(path for path in now.keys() & was.keys() if now[path] != was[path])
+        tenant.trouble = report.error
+        self._activity.add(tenant.name, "failed_reloads" if report.error else "reloads")
+        if report.error:
+            log.error("Cannot load the documents of %s. %s", tenant.name, report.error)
+        if new is None:
+            return
+        report.corpus, report.mode = new.corpus.version, new.placement.mode
+        report.tokens = new.manuscript.tokens
+        report.failed = [file for file in new.corpus.files if file.status == "failed"]
+        known = set(old.corpus.files) if old else set()
+        for file in new.corpus.files:
+            if file.status != "ignored" and file.reason and file not in known:
+                loss = "Not loaded" if file.status == "failed" else "Loaded in part"
+                log.warning("%s: %s/%s: %s", loss, tenant.name, file.path, file.reason)
+        if was != now:
+            await asyncio.to_thread(self._tenants.remember_order, tenant, new.corpus)
+            await self._publisher.erase_vectors(tenant, new.index)
+            log.info("%s serves corpus %s in %s mode: %s.", tenant.name, report.corpus, *_why(new))
+        if old and report.removed:
+            await self._erase_answers(tenant, old)
+        if not old or was != now or old.options != new.options:
+            self._on_new_edition(tenant)
+
+    async def _withdraw(self, tenant: Tenant) -> None:
+        if old := tenant.edition:
+            await self._publisher.withdraw(tenant)
+            await self._erase_answers(tenant, old)
+
+    async def _erase_answers(self, tenant: Tenant, old: Edition) -> None:
+        """They can never be served again, and their sources quote a deleted document."""
+        with contextlib.suppress(Unavailable):
+            await self._caches.store.erase(tenant.name, f"{old.corpus.version}:", purge=False)
+
+
+def _why(edition: Edition) -> tuple[str, str]:
+    return edition.placement.mode, edition.placement.reason

@@ -1,0 +1,102 @@
+"""Files of questions, as operators keep them: JSON Lines, JSON, CSV, or one question a line."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from cagserver.errors import CagError
+from cagserver.knowledge.reading.conversion import Unreadable
+from cagserver.knowledge.reading.formats.text import decode
+
+Row = dict[str, Any]
+
+
+def read_rows(path: Path, columns: Sequence[Sequence[str]]) -> list[Row]:
+    """Rows keyed by each column's first name. A column may go by any of its names."""
+    try:
+        text = decode(path.read_bytes())
+    except OSError as error:
+        raise CagError(f"Cannot read {path}: {error.strerror}.") from None
+    except Unreadable as error:
+        raise CagError(f"Cannot read {path}: {error}.") from None
+    is_json = text.lstrip().startswith(("{", "["))
+    try:
+        rows = [
+            _picked(row, columns, f"{path}, {place}")
+            for place, row in (_json_rows(text) if is_json else _table_rows(text, columns, path))
+        ]
+    except (csv.Error, RecursionError) as error:
+        raise CagError(f"Cannot read {path}: {error}.") from None
+    if not rows:
+        raise CagError(f"{path} holds no rows. It needs {_named(columns)}.")
+    return rows
+
+
+def read_questions(path: Path) -> list[str]:
+    return [str(row["question"]) for row in read_rows(path, [("question", "questions")])]
+
+
+def _json_rows(text: str) -> Iterator[tuple[str, Any]]:
+    decoder, position, number = json.JSONDecoder(), 0, 0
+    while (position := json.decoder.WHITESPACE.match(text, position).end()) < len(text):  # type: ignore[attr-defined]
+        try:
+            value, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            raise CagError(f"Line {error.lineno} is not valid JSON: {error.msg}.") from None
+        for row in value if isinstance(value, list) else [value]:
+            number += 1
+            yield f"row {number}", row
+
+
+def _table_rows(
+    text: str, columns: Sequence[Sequence[str]], path: Path
+) -> Iterator[tuple[str, Row]]:
+    """The header tells the delimiter, and whatever stands above it is a title."""
+    for delimiter in ",;\t|":
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
+        for cells in reader:
+            header = [_folded(cell) for cell in cells]
+            if all(set(names) & set(header) for names in columns):
+                for row in reader:
+                    if not any(map(str.strip, row)) or [_folded(cell) for cell in row] == header:
+                        continue
+                    if len(header) == 1:
+                        row = [f"{delimiter} ".join(row)]
+                    elif any(map(str.strip, row[len(header) :])):
+                        raise CagError(
+                            f"{path}, line {reader.line_num} has more cells than the header. "
+                            f'Put a cell that holds "{delimiter}" in double quotes.'
+                        )
+                    yield f"line {reader.line_num}", dict(zip(header, row, strict=False))
+                return
+    if len(columns) > 1 or path.suffix.lower() in (".csv", ".tsv"):
+        raise CagError(f"{path} has no header row. It needs {_named(columns)}.")
+    for number, line in enumerate(text.splitlines(), 1):
+        if line.strip():
+            yield f"line {number}", {columns[0][0]: line}
+
+
+def _picked(row: Any, columns: Sequence[Sequence[str]], place: str) -> Row:
+    fields = {columns[0][0]: row} if isinstance(row, str) else row
+    found = {_folded(k): v for k, v in fields.items()} if isinstance(fields, dict) else {}
+    picked = {}
+    for names in columns:
+        value = next((found[name] for name in names if name in found), None)
+        value = value.strip() if isinstance(value, str) else value
+        if value is None or value in ("", []):
+            raise CagError(f'{place} has no "{names[0]}". Fill it in, or delete the row.')
+        picked[names[0]] = value
+    return picked
+
+
+def _folded(name: str) -> str:
+    return "_".join(name.lower().split())
+
+
+def _named(columns: Sequence[Sequence[str]]) -> str:
+    return "the columns " + " and ".join(f'"{names[0]}"' for names in columns)
