@@ -1,0 +1,22 @@
+from functools import cache
+
+from cagserver import model
+from cagserver.prompt import ChatTemplate
+
+TINY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def tiny_folder():
+    return model.fetch(TINY_MODEL, weights=False)
+
+
+@cache
+def load_template():
+    return ChatTemplate.load(tiny_folder())
+
+
+@cache
+def load_tokenizer():
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(tiny_folder())
