@@ -36,7 +36,8 @@ class Embedder:
                 list(texts), batch_size=_BATCH, convert_to_tensor=True, show_progress_bar=False
             )
         vectors: Vectors = rows.float().cpu().numpy()
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+        return vectors
 
     def reads_whole(self, text: str) -> bool:
         """Whether the text fits the model's window, with no character unknown to it."""

@@ -13,9 +13,9 @@ from cagserver.knowledge.retrieval.words import Stems, fragments, function_words
 Scores = npt.NDArray[np.float32]
 """One for each passage."""
 
-_SATURATION = 0.9
-_LENGTH_PENALTY = 0.6
-_PAIR_WEIGHT = 0.25
+_SATURATION = 0.6
+_LENGTH_PENALTY = 0.75
+_PAIR_WEIGHT = 0.3
 _FRAGMENTS_WEIGHT = 1.0
 _GRAMMAR_WEIGHT = 0.15
 _MOST_QUERY_TERMS = 500
@@ -80,8 +80,10 @@ class Bm25:
         self._terms, self._owners, self._counts = terms[order], owners[order], counts[order]
 
     def scores(self, query: dict[int, float]) -> Scores:
+        """1 for a passage of average length that has every term once."""
         starts, ends = self._postings(list(query))
         weights = np.fromiter(query.values(), np.float32) * self._idf(ends - starts)
+        weights /= weights.sum() or 1
         weights[starts == ends] = 0
         scores = np.zeros(self._size, np.float32)
         for i in np.argsort(-weights, kind="stable")[: min(_MOST_QUERY_TERMS, (weights > 0).sum())]:

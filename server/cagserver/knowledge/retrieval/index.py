@@ -26,6 +26,8 @@ _LONGEST_QUERY = 4000
 _LONGEST_TURN = 600
 _LONGEST_ANSWER = 16000
 _TURNS = 6
+# The vector of a query in a script that the embedder lacks is mostly noise.
+_TRUST_IN_HALF_READ = 0.2
 _CACHED_RESULTS = 1024
 _COUNTED_AT_ONCE = 256
 
@@ -122,6 +124,8 @@ class Index:
         if self._dense and asked and not lexical:
             embedder, matrix = self._dense
             similarity = matrix @ embedder.encode([query])[0]
+            if not embedder.reads_whole(query):
+                similarity *= _TRUST_IN_HALF_READ
         scores = self._ranker.scores(query, turns, similarity)
         ranked = (self.passages[number] for number in best(scores, 10 + budget // 25))
         return pack(ranked, budget, self._ranker.bm25.rarity(asked), self._count_tokens)

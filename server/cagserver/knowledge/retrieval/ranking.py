@@ -10,12 +10,13 @@ from cagserver.knowledge.retrieval.titles import Title, Titles
 from cagserver.knowledge.retrieval.words import Stems, function_words, words
 
 # Weights are relative to the best match by words, which scores 1.
-_MEANING_WEIGHT = 1.0
+_MEANING_WEIGHT = 1.2
+_GOOD_MATCH = 0.6
 _NAMED_WEIGHT = 0.3
+_NAMED_DILUTION = 0.3
 _HOP_WEIGHT = 0.7
 _HOP_SOURCES = 3
-_CONTEXT_WEIGHT = 0.5
-_CONTEXT_AGREEMENT = 1.0
+_CONTEXT_WEIGHT = 0.7
 _TURN_DECAY = 0.7
 
 
@@ -33,13 +34,19 @@ class Ranker:
     def scores(self, query: str, earlier: Sequence[str], similarity: Scores | None) -> Scores:
         """`similarity` is each passage's cosine to the query, if there are vectors."""
         stems = Stems()
-        scores = self.by_words(query, stems)
-        if similarity is not None:
-            scores = _scaled(
-                scores + _MEANING_WEIGHT * (similarity - similarity.mean()).clip(min=0)
-            )
+        scores = self.bm25.scores(query_terms(query, stems))
+        if similarity is None:
+            scores = _scaled(scores)
+        else:
+            # Where even the best match has few of the question's words, meaning counts for more.
+            scores /= max(_GOOD_MATCH, scores.max())
+            scores = _scaled(scores + _MEANING_WEIGHT * (similarity - similarity.mean()).clip(0))
         for title, under in self._titles.named_in(stems.of(query)):
-            scores[under] += _NAMED_WEIGHT * self._distinctiveness(title) / len(under)
+            # An opening says what the thing is, and so holds the plain facts about it.
+            openings = under[np.diff(under, prepend=-2) > 1]
+            scores[openings] += (
+                _NAMED_WEIGHT * self._distinctiveness(title) / len(under) ** _NAMED_DILUTION
+            )
         if earlier:
             scores = self._in_context(_scaled(scores), query, earlier, stems)
         return self._with_second_hop(_scaled(scores), stems)
@@ -48,16 +55,18 @@ class Ranker:
         self, scores: Scores, query: str, earlier: Sequence[str], stems: Stems
     ) -> Scores:
         """The less a question says, the more the earlier turns decide among its matches. They
-        never lift a passage that ignores the question above its best match."""
+        never lift a passage that ignores the question above its best match, unless the question
+        names nothing at all ("Why?")."""
         context = np.zeros_like(scores)
         for age, turn in enumerate(reversed(earlier)):
             context += _TURN_DECAY**age * self.by_words(turn, stems)
         found = words(query)
         said = len(set(found) - function_words(query, found))
-        reliance = min(1.0, 2 / max(1, said))
-        return scores + reliance * _scaled(context) * (
-            _CONTEXT_WEIGHT + _CONTEXT_AGREEMENT * scores
-        )
+        if not said:
+            return context
+        reliance = min(1.0, 2 / said)
+        lift: Scores = reliance * _scaled(context) * (_CONTEXT_WEIGHT + scores)
+        return scores + lift
 
     def _with_second_hop(self, scores: Scores, stems: Stems) -> Scores:
         """Draws what the best passages name towards them: "the director of X" is described under
@@ -67,7 +76,7 @@ class Ranker:
             for title, under in self._titles.named_in(stems.of(self.passages[source].text)):
                 if source in under:
                     continue
-                target = under[int(scores[under].argmax())]
+                target = under[scores[under].argmax()]
                 pull = _HOP_WEIGHT * self._distinctiveness(title) * scores[source]
                 gap = scores[source] - scores[target]
                 lifted[target] = max(lifted[target], scores[target] + pull * gap)

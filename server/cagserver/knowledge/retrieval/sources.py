@@ -7,32 +7,46 @@ from itertools import pairwise
 
 from cagserver.knowledge.retrieval.passages import Passage
 from cagserver.knowledge.retrieval.ranking import Ranker, best
-from cagserver.knowledge.retrieval.words import Stems, function_words, sentences, words
+from cagserver.knowledge.retrieval.words import Stems, function_words, is_unspaced, sentences, words
 
 _MOST_SOURCES = 4
 _MOST_CLAIMS = 12
 _CANDIDATES = 5
 # Shares of a sentence's weight that a passage must hold.
-_SUPPORTED = 0.55
-_NEWS_SUPPORTED = 0.5
+_SUPPORTED = 0.45
+_NEWS_SUPPORTED = 0.55
+_NEWS_SUPPORTED_ON_TOPIC = 0.25
 _ON_TOPIC = 0.2
+_ON_TOPIC_BESIDE_BEST = 0.5
 _SETTLES_QUESTION = 0.5
 # So many adjacent pairs of words in common are a quotation, whatever was asked.
 _QUOTATION = 5
 # Words that agree this far count as one, which stems the languages that have no stemmer.
 _PREFIX = 6
+# In a small corpus every word is common, and must still count.
+_LEAST_WEIGHT = 0.3
 
 _VERDICTS = frozenset(
     {"yes", "no", "ja", "nein", "nee", "oui", "non", "sí", "sì", "sim", "não", "да", "нет"}
     | {"是", "是的", "不是", "はい", "いい", "いえ", "네"}
 )
-_LIST_NUMBER = re.compile(r"^\s*\d{1,2}[.)] +(?=\S)", re.MULTILINE)
+# "According to the documents, the answer is ..." claims nothing of its own.
+_FRAMING = re.compile(
+    r"\b(?:according to|based on|as (?:stated|mentioned) in|the (?:correct )?answer)\b|\banswer:"
+    r"|\bthe (?:provided |given )?(?:documents?|text|passages?|context|information)\b"
+    r"(?: provided| states?| says?| mentions?)?"
+    r"|\blaut de[mn] dokument(?:en)?|\bdie antwort(?: lautet)?|根据文[档件]|答案是",
+    re.IGNORECASE,
+)
+_LIST_NUMBER = re.compile(r"^ *\d{1,2}[.)] +(?=\S)", re.MULTILINE)
 # A refusal is short and common enough for its words to stand in a passage by chance.
 _REFUSAL = re.compile(
     r"\bI(?: do| can|['’]m| am| could| have)(?: ?not|n?['’]t| no| unable| sorry)\b"
     r"|\b(?:documents?|text|context|passages?) (?:do|does)(?: not|n['’]t)\b"
     r"|\bno (?:information|mention)\b|\bnot (?:mentioned|specified|stated)\b"
-    r"|\bwei(?:ß|ss) (?:ich |es )?nicht|\bne sais pas|\bno (?:lo )?sé\b|не знаю|不知道|[分わ]かりません",
+    r"|^(?:(?:it|that|this)(?: is|['’]s) )?(?:unknown|unclear|not known)\W*$"
+    r"|\bwei(?:ß|ss) (?:ich |es )?nicht|\bne sais pas|\bno (?:lo )?sé\b"
+    r"|не знаю|不知道|[分わ]かりません",
     re.IGNORECASE,
 )
 
@@ -58,6 +72,7 @@ def find_sources(
     stems = Stems()
     answer = _LIST_NUMBER.sub("", answer)
     texts = list(dict.fromkeys(answer[start:end] for start, end in sentences(answer)))
+    texts = [text for text in texts if not text.endswith(("?", "？"))]
     # Spread over a long answer, so that its end is sourced too.
     texts = texts[:: len(texts) // (_MOST_CLAIMS + 1) + 1]
     passages = _candidates(ranker, texts, question, stems) if among is None else among
@@ -66,8 +81,10 @@ def find_sources(
     claims = [_statement(text, ranker, stems) for text in texts]
     # A bare yes or no has only the question to go by, so it yields to the sentences beside it.
     claims = [claim for claim in claims if claim.weights] or claims
+    relevance = [_share(asked, asked.weights, held) for held in evidence]
+    on_topic = max(_ON_TOPIC, _ON_TOPIC_BESIDE_BEST * max(relevance, default=0))
     # support[passage][claim]
-    support = [[_support(claim, asked, held) for claim in claims] for held in evidence]
+    support = [[_support(claim, asked, held, on_topic) for claim in claims] for held in evidence]
     chosen: list[Passage] = []
     open_claims = list(range(len(claims)))
     while support and len(chosen) < _MOST_SOURCES:
@@ -89,7 +106,7 @@ def _candidates(ranker: Ranker, claims: list[str], question: str, stems: Stems) 
     return [ranker.passages[number] for number in dict.fromkeys(numbers)]
 
 
-def _support(claim: _Statement, asked: _Statement, held: _Evidence) -> float:
+def _support(claim: _Statement, asked: _Statement, held: _Evidence, on_topic: float) -> float:
     """Zero unless the passage holds what the claim adds to the question. Higher is better."""
     relevance = _share(asked, asked.weights, held)
     news = claim.weights.keys() - asked.weights.keys()
@@ -98,14 +115,18 @@ def _support(claim: _Statement, asked: _Statement, held: _Evidence) -> float:
     if claim.is_refusal and not (quoted and claim.pairs <= held.pairs):
         return 0.0
     if not news:
-        affirms = claim.is_verdict or bool(claim.weights)
+        # Picking one of the question's own options is an answer. Returning a greeting is not.
+        affirms = claim.is_verdict or (bool(claim.weights) and len(asked.weights) > 2)
         return relevance if affirms and relevance >= _SETTLES_QUESTION else 0.0
-    if any(word[0].isdigit() for word in news - held.words):
+    numbers = {word for word in news if word[0].isdigit()}
+    if 2 * len(numbers & held.words) < len(numbers):
         return 0.0
     whole, new = _share(claim, claim.weights, held), _share(claim, news, held)
-    if whole < _SUPPORTED or new < _NEWS_SUPPORTED:
+    # Models embroider, so less is asked of a passage that plainly deals with the question.
+    needed = _NEWS_SUPPORTED_ON_TOPIC if relevance >= _SETTLES_QUESTION else _NEWS_SUPPORTED
+    if whole < _SUPPORTED or new < needed:
         return 0.0
-    if relevance < _ON_TOPIC and not quoted and len(news & held.words) < 4:
+    if relevance < on_topic and not quoted and len(news & held.words) < 4:
         return 0.0
     return whole + new + 2 * relevance + shared_pairs / max(1, len(claim.pairs))
 
@@ -118,16 +139,22 @@ def _share(statement: _Statement, chosen: Iterable[str], held: _Evidence) -> flo
 
 
 def _statement(text: str, ranker: Ranker, stems: Stems) -> _Statement:
-    found = words(text)
+    found = words(_FRAMING.sub(" ", text))
     empty = function_words(text, found) | _VERDICTS
     rarity = ranker.bm25.rarity([stems[word] for word in found if word not in empty])
     return _Statement(
-        # The constant keeps a small corpus, where every word it has is common, from weighing none.
-        weights={_root(stem): 0.3 + rare for stem, rare in rarity.items()},
+        weights={_root(stem): _weight(stem, rare) for stem, rare in rarity.items()},
         pairs=frozenset(pairwise(_root(stems[word]) for word in found)),
         is_verdict=not _VERDICTS.isdisjoint(found),
         is_refusal=bool(_REFUSAL.search(text)),
     )
+
+
+def _weight(stem: str, rarity: float) -> float:
+    # A pair of characters that the corpus lacks most often just straddles two words.
+    if rarity == 1 and is_unspaced(stem):
+        return _LEAST_WEIGHT
+    return _LEAST_WEIGHT + rarity
 
 
 def _evidence(passage: Passage, stems: Stems) -> _Evidence:

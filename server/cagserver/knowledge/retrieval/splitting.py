@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from semantic_text_splitter import TextSplitter
 
@@ -104,7 +105,7 @@ def _blocks(document: Document) -> Iterator[tuple[int, int, int, str]]:
 def _lines(document: Document) -> Iterator[tuple[int, str, bool]]:
     """Each line's offset and text, and whether it opens a page."""
     edges = sorted({0, *document.page_starts, len(document.text)})
-    for begin, end in zip(edges, edges[1:], strict=False):
+    for begin, end in pairwise(edges):
         for line in _LINE.finditer(document.text, begin, end):
             yield line.start(), line[0], line.start() == begin
 
@@ -127,11 +128,23 @@ def _pieces(block: Passage) -> list[Passage]:
         capacity = min(max(capacity, 3 * len(text) // text.count("\n")), _LONGEST_PARAGRAPH)
     header_ends = [header.end() for header in headers]
     pieces = []
-    for offset, piece in TextSplitter(capacity).chunk_indices(text):
+    for offset, piece in _chunks(text, capacity):
         above = bisect_right(header_ends, offset)
         header = _repeatable(headers[above - 1][0]) if above and "|" in piece else ""
         pieces.append(replace(block, start=block.start + offset, text=piece, table_header=header))
     return pieces
+
+
+def _chunks(text: str, capacity: int) -> Iterator[tuple[int, str]]:
+    """A window at a time, as the splitter's time grows with the square of a line's length."""
+    splitter, window = TextSplitter(capacity), 16 * capacity
+    start = 0
+    while start < len(text):
+        chunks = splitter.chunk_indices(text[start : start + window])
+        # The window's edge may have cut the last chunk short, so the next window opens with it.
+        step = chunks.pop()[0] if start + window < len(text) and len(chunks) > 1 else window
+        yield from ((start + offset, chunk) for offset, chunk in chunks)
+        start += step
 
 
 def _repeatable(header: str) -> str:

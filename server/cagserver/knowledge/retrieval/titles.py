@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+import numpy as np
+import numpy.typing as npt
+
 from cagserver.knowledge.retrieval.passages import HEADING_SEPARATOR, Passage
 from cagserver.knowledge.retrieval.words import Stems
 
@@ -29,10 +32,10 @@ class Titles:
         for number, own in enumerate(titles):
             for title in own:
                 under[title].append(number)
-        self._under = dict(under)
+        self._under = {title: np.array(numbers, np.int32) for title, numbers in under.items()}
         self._openers = {title[0] for title in under}
 
-    def named_in(self, stems: Sequence[str]) -> Iterator[tuple[Title, list[int]]]:
+    def named_in(self, stems: Sequence[str]) -> Iterator[tuple[Title, npt.NDArray[np.int32]]]:
         """Each title in the text that is not part of a longer one, with the passages under it."""
         reached = 0
         seen = set()

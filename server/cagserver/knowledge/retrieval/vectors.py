@@ -99,7 +99,8 @@ def _in_store(folder: Path, work: Callable[[sqlite3.Connection], _T]) -> _T:
     try:
         try:
             return _in_file(path, work)
-        except sqlite3.DatabaseError as error:
+        # SQLite quotes a damaged schema in its message, which then may not decode.
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             if getattr(error, "sqlite_errorname", "") in ("SQLITE_BUSY", "SQLITE_FULL"):
                 raise
             path.unlink(missing_ok=True)

@@ -29,6 +29,11 @@ _STEMMER_OF_SCRIPT = {
     "TAMIL": "tamil",
 }
 _FRAGMENT = 4
+# Words of asking, which the stop lists lack.
+_ASKING = {
+    "EN_PLUS": "please tell explain elaborate could would many much whose else thanks thank",
+    "GERMAN": "bitte danke wer wen wem wann warum wieso wofür womit wozu viele wurde wurden",
+}
 
 
 def words(text: str) -> list[str]:
@@ -53,11 +58,15 @@ def sentences(text: str) -> Iterator[tuple[int, int]]:
         yield start, len(text)
 
 
+def is_unspaced(word: str) -> bool:
+    return bool(_IS_UNSPACED(word))
+
+
 def fragments(word: str) -> list[str]:
     """Short runs of letters, through which compounds, inflections and misspellings meet."""
     if _IS_SYLLABIC(word):
         return list(word)
-    if _IS_UNSPACED(word) or word[0].isdigit():
+    if is_unspaced(word) or word[0].isdigit():
         return [word]
     marked = f"<{_unaccented(word)}>"
     return [marked[i : i + _FRAGMENT] for i in range(max(1, len(marked) - _FRAGMENT + 1))]
@@ -104,5 +113,6 @@ def _stop_lists() -> list[frozenset[str]]:
     languages = "EN_PLUS GERMAN FRENCH SPANISH PORTUGUESE ITALIAN DUTCH SWEDISH DANISH NORWEGIAN"
     return [
         frozenset(word.casefold() for word in getattr(stopwords, f"STOPWORDS_{language}"))
+        | frozenset(_ASKING.get(language, "").split())
         for language in [*languages.split(), "RUSSIAN", "TURKISH", "CHINESE", "KOREAN"]
     ]
