@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
-from os.path import commonprefix
 
 from cagserver.caching.matching import english
 from cagserver.caching.matching.wording import Wording, stem
 
 # People who word a question on their own do not agree on this many words in a row.
-_TEMPLATE_WORDS = 14
+_TEMPLATE_WORDS = 12
 
 _CONTRASTS = [[frozenset(map(stem, sense)) for sense in group] for group in english.CONTRASTS]
 
@@ -87,16 +86,30 @@ def _neighbours(wording: Wording) -> set[tuple[str, str]]:
     return pairs | {("", word.key) for word in words[:1]}
 
 
-def _narrowing(a: Wording, b: Wording) -> bool:
-    """One question is the other with a qualifier added."""
-    return bool(a.beyond(b)) and not b.beyond(a)
+def _exchange(a: Wording, b: Wording) -> bool:
+    """The same words, but for two that stand in each other's place."""
+    ours, theirs = ([word.key for word in side] for side in a.edit(b))
+    if len(ours) < 2 or {ours[0], ours[-1]} <= english.FUNCTION_WORDS:
+        return False
+    return theirs == [ours[-1], *ours[1:-1], ours[0]]
+
+
+def _pivot(a: Wording, b: Wording) -> bool:
+    ours, theirs = ({word.key for word in side} for side in a.edit(b))
+    return ours | theirs <= english.FUNCTION_WORDS and bool((ours - theirs) & english.PIVOTS)
+
+
+def _tense(a: Wording, b: Wording) -> bool:
+    ours, theirs = a.edit(b)
+    if [w.key for w in ours if w.content] != [w.key for w in theirs if w.content]:
+        return False
+    tight = abs(len(ours) - len(theirs)) <= 1
+    return tight and any(tense & a.keys and not tense & b.keys for tense in english.TENSES)
 
 
 def _template(a: Wording, b: Wording) -> bool:
-    ours, theirs = ([word.key for word in side.words] for side in (a, b))
-    frame = len(commonprefix([ours, theirs])) + len(commonprefix([ours[::-1], theirs[::-1]]))
-    said = [Counter(word.key for word in side.words if word.content) for side in (a, b)]
-    return frame >= _TEMPLATE_WORDS and said[0] != said[1]
+    ours, theirs = (Counter(word.key for word in side if word.content) for side in a.edit(b))
+    return ours != theirs and len(a.sequence) - len(a.edit(b)[0]) >= _TEMPLATE_WORDS
 
 
 RULES: dict[str, Callable[[Wording, Wording], bool]] = {
@@ -109,6 +122,8 @@ RULES: dict[str, Callable[[Wording, Wording], bool]] = {
     "ask": _ask,
     "roles": _roles,
     "direction": _direction,
-    "narrowing": _narrowing,
+    "exchange": _exchange,
+    "pivot": _pivot,
+    "tense": _tense,
     "template": _template,
 }

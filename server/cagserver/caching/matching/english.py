@@ -14,6 +14,9 @@ def _senses(text: str) -> list[frozenset[str]]:
 ARTICLES = _words("a an the my our your his her their its this that these those some any")
 COORDINATORS = _words("and or vs versus , &")
 NEGATIONS = _words("not no never without none nothing nobody neither nor non unable except")
+# Small words that change the answer when nothing else differs: "by" for "to", "was" for "is".
+PIVOTS = _words("must from for by as with about or because until since")
+TENSES = _senses("was were did had | will")
 
 FUNCTION_WORDS = (
     ARTICLES
@@ -23,7 +26,7 @@ FUNCTION_WORDS = (
     something anything there here am is are was were be been being do does did done doing have
     has had having can could may might must shall should will would what which who whom whose
     when where why how much many and or but so if whether because as than then though although
-    while since of to in on at by for from with about into onto via through during per regarding
+    while since until between of to in on at by for from with about into onto via through during per regarding
     also just really very too still yet already even ever actually exactly currently vs versus
     """)
 )
@@ -34,13 +37,13 @@ LIGHT_WORDS = _words("""
     know tell explain describe define definition mean meaning understand wonder curious
     help advise assist please kindly way method procedure process step instruction
     get got gotten go going make made take give given let thing kind sort
-    information info detail question reason amount seem supposed
+    information info detail question reason amount number type seem supposed think
     """)
 
 # Words that other languages in Latin script seldom or never use.
 ENGLISH_MARKS = _words("""
     the what how why when where which who my your you it this that there can could should would
-    does did have with from and not are about
+    does did have with from and not are about to of for at on
     """)
 
 # The commonest words of those languages, less the ones that English has too.
@@ -103,6 +106,7 @@ CONTRASTS = [
         "send sent outgoing | receive incoming",
         "buy bought | sell sold",
         "lend | borrow",
+        "give grant | get",
         "deposit | withdraw withdrawal",
         "credit | debit",
         "accept approve allow | reject decline deny refuse forbid prohibit",
@@ -124,11 +128,12 @@ ASKS = re.compile(
     r"\b(?:(?P<duration>how (?:long|soon|fast|quickly|much time|much longer))"
     r"|(?P<frequency>how (?:often|frequently))"
     r"|(?P<quantity>how (?:much|many|old|big|far|large))"
-    r"|(?P<cause>why|how come|reasons?|what (?:\w+ ){0,3}caus\w+)"
+    r"|(?P<cause>why|how come|reasons?|the (?:need|point|purpose)|what (?:\w+ ){0,3}caus\w+)"
     r"|(?P<manner>how|ways?|steps|procedure|process|what (?:\w+ ){1,4}do(?! \w))"
     r"|(?P<time>when(?= (?:is|are|was|were|do|does|did|will|can|should|shall|would|must|to)\b)"
     r"|what (?:time|date|year|day))"
     r"|(?P<place>where)"
+    r"|(?P<advice>^should)"
     r"|(?P<person>who|whom|whose))\b"
 )
 

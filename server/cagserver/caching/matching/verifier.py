@@ -10,6 +10,9 @@ from cagserver.errors import Unavailable
 
 DEFAULT_VERIFIER = "cross-encoder/nli-deberta-v3-xsmall"
 
+# Vocabularies run from common to rare. Past this point they hold misspellings and foreign words.
+_COMMON_TOKENS = 40_000
+
 _LABELS = ("entailment", "contradiction")
 
 
@@ -18,8 +21,9 @@ class Verifier:
         self.name = name
 
     def knows(self, word: str) -> bool:
-        """Whether the word is common enough to be one token."""
-        return len(self._tokenizer.tokenize(f" {word}")) == 1
+        """Whether the word is one token, and a common one."""
+        ids = self._tokenizer(f" {word}", add_special_tokens=False)["input_ids"]
+        return len(ids) == 1 and bool(ids[0] < _COMMON_TOKENS)
 
     def infer(self, a: str, b: str) -> Vectors:
         """Log odds. Rows: a to b, and b to a. Columns: entailment, contradiction."""

@@ -18,6 +18,8 @@ Knows = Callable[[str], bool]
 MAX_WORDS = 64
 MAX_CHARACTERS = 1000
 
+_LIST_ITEM_WORDS = 6
+
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
 _TOKEN = re.compile(
     r"""(?P<literal>`[^`]+` | "[^"]+" | (?<!\w)'[^']+'(?!\w)  # quoted
@@ -25,15 +27,24 @@ _TOKEN = re.compile(
         | (?<![\w.?!])\.\w+                      # a dotfile or a fraction
         | \b[A-Za-z]+-\d[\w-]*                   # a code
         | \d+(?:[.,:/-]\d+)+ | \d+(?=[A-Za-z]{2,}\b)(?!st|nd|rd|th)
-        | \w+(?:[.@\\=]\w+)+ | \w*[\d_]\w*       # an address, a number or an identifier
+        | \w+(?:(?:[@\\=]|\.(?![A-Z][a-z]))\w+)+ | \w*[\d_]\w*       # an address, a number or an identifier
         | (?<=\d)! | !(?=[=\w]) | (?<=\d\ )-(?=\ \d) | [^\w\s.,;:?!'"()–—…-])
       | (?P<word>\w+)(?:'s\b)?
       | [.,;:?!]""",
     re.VERBOSE,
 )
-_SAYS_WHO = re.compile(r"\b(?:my name is|call me|named|on behalf of|signed,?) (\w+)", re.IGNORECASE)
+_SAYS_WHO = re.compile(
+    r"\b(?:my name is|call me|named|on behalf of|signed,?) (\w+)"
+    r"|\b(?:i am|this is|it is) (\w+)(?=[,.;:!]| and | from |$)"
+    r"|^(\w+) (?:here|speaking)\b",
+    re.IGNORECASE,
+)
 _ASKS_MEANING = re.compile(
     r"^(?:(?:can|could) you (?:please )?)?(?:explain|define|describe|tell me about) (?!how|wh)",
+    re.IGNORECASE,
+)
+_STATES_AIM = re.compile(
+    r"^i (?:want|need|would like|am trying) to (?!be |know |find out )([^.,?!]+)[.!]?$",
     re.IGNORECASE,
 )
 
@@ -51,7 +62,7 @@ class Word:
     text: str
     key: str  # equal for words that count as the same
     literal: bool  # a number, code, symbol or quotation
-    named: bool  # a name or rare term, whose meaning no small model knows
+    named: bool  # a proper name or an abbreviation
     content: bool
 
 
@@ -65,6 +76,15 @@ class Wording:
         return frozenset(word.key for word in self.words)
 
     @cached_property
+    def sequence(self) -> list[Word]:
+        """The words in order, without articles and punctuation."""
+        return [
+            word
+            for word in self.words
+            if word.content or (word.key.isalpha() and word.key not in english.ARTICLES)
+        ]
+
+    @cached_property
     def content(self) -> list[Word]:
         return list({word.key: word for word in self.words if word.content}.values())
 
@@ -76,6 +96,14 @@ class Wording:
         """The content words that `other` lacks."""
         return [word for word in self.content if word.key not in other.keys]
 
+    def edit(self, other: "Wording") -> tuple[list[Word], list[Word]]:
+        """What is left of each sequence without the beginning and the end that they share."""
+        ours, theirs = list(self.sequence), list(other.sequence)
+        for end in (0, -1):
+            while ours and theirs and ours[end].key == theirs[end].key:
+                del ours[end], theirs[end]
+        return ours, theirs
+
 
 def read(question: str, glossary: Glossary, knows: Knows) -> Wording | None:
     """None for what cannot be judged: too long, laid out as code, not English, or empty."""
@@ -85,18 +113,35 @@ def read(question: str, glossary: Glossary, knows: Knows) -> Wording | None:
     text = re.sub(r"""(`[^`]*`|"[^"]*")|\s+""", lambda match: match[1] or " ", text).strip()
     if not _is_english(text, knows):
         return None
-    wording = _split(_outside_quotes(text, lambda part: _plain(glossary.expand(part))), knows)
+    wording = _split(_outside_quotes(text, lambda part: _plain(glossary.expand(part))))
     return wording if wording.content and len(wording.words) <= MAX_WORDS else None
 
 
 def reconcile(wording: Wording, other: Wording, knows: Knows) -> Wording:
-    """Respell `wording` where it only mistypes, splits or abbreviates the words of `other`."""
+    """Respell `wording` where it only mistypes, splits, abbreviates or relists `other`."""
+    if _swaps_list(wording.sequence, other.sequence):
+        return other
     theirs = [word.text for word in other.words if word.text.isalpha()]
     text = wording.text
     for word in wording.beyond(other):
         if not word.literal and (spelt := _respelling(word, theirs, knows)):
             text = re.sub(rf"\b{re.escape(word.text)}\b", spelt, text)
-    return wording if text == wording.text else _split(text, knows)
+    return wording if text == wording.text else _split(text)
+
+
+def _swaps_list(a: list[Word], b: list[Word]) -> bool:
+    """Whether "X or Y" has become "Y or X", and nothing else has changed."""
+    ours, theirs = [word.key for word in a], [word.key for word in b]
+    if ours == theirs or sorted(ours) != sorted(theirs):
+        return False
+    return any(
+        theirs == [*ours[:start], *ours[at + 1 : end], key, *ours[start:at], *ours[end:]]
+        and not any(word.literal for word in a[start:end])  # operands and commands keep their order
+        for at, key in enumerate(ours)
+        if key in english.COORDINATORS
+        for start in range(max(0, at - _LIST_ITEM_WORDS), at)
+        for end in range(at + 2, at + 2 + _LIST_ITEM_WORDS)
+    )
 
 
 def _respelling(word: Word, theirs: list[str], knows: Knows) -> str | None:
@@ -106,7 +151,7 @@ def _respelling(word: Word, theirs: list[str], knows: Knows) -> str | None:
             return " ".join(theirs[start : start + count])
         if word.text.lower() == "".join(theirs[start : start + 2]).lower():
             return " ".join(theirs[start : start + 2])
-    if word.text.islower() and not knows(word.text):
+    if word.text.islower() and not word.named and not knows(word.text):
         return next((w for w in theirs if knows(w) and _is_typo(word.text, w.lower())), None)
     return None
 
@@ -139,7 +184,8 @@ def _outside_quotes(text: str, rewrite: Callable[[str], str]) -> str:
     text = english.OPENING.sub("", "".join(parts))
     while (shorter := english.CLOSING.sub("", text)) != text:
         text = shorter
-    return _ASKS_MEANING.sub("What is ", text)
+    text = _STATES_AIM.sub(r"How do I \1?", _ASKS_MEANING.sub("What is ", text))
+    return text[:1].upper() + text[1:] if re.match(r"(?:how|wh[a-z]+) ", text) else text
 
 
 def _plain(text: str) -> str:
@@ -148,8 +194,8 @@ def _plain(text: str) -> str:
     return text
 
 
-def _split(text: str, knows: Knows) -> Wording:
-    people = {name.lower() for name in _SAYS_WHO.findall(text)}
+def _split(text: str) -> Wording:
+    people = {"".join(names).lower() for names in _SAYS_WHO.findall(text)}
     words: list[Word] = []
     for token in _TOKEN.finditer(text):
         spelt = token["word"] or token[0]
@@ -162,10 +208,10 @@ def _split(text: str, knows: Knows) -> Wording:
         else:
             opens = not words or words[-1].text in ".?!:"
             # Case tells US from us, MB from Mb and plan A from plan a; "Pin" and "PIN" are one.
-            cased = len(spelt) <= 2 and spelt != "I" and not (spelt[opens:] or "a").islower()
-            grammar = lower in english.FUNCTION_WORDS and not cased
-            capital = spelt[opens:] != lower[opens:]
-            named = not grammar and (capital or lower in people or not knows(lower))
+            capital = spelt != "I" and spelt[opens:] != lower[opens:]
+            grammar = lower in english.FUNCTION_WORDS and not (capital and spelt.isupper())
+            cased = capital and len(spelt) <= 2 and not grammar
+            named = not grammar and (capital or lower in people)
             key = spelt if cased else lower if grammar else stem(lower)
             content = not grammar and (named or key not in _LIGHT_STEMS)
             words.append(Word(spelt, key, literal=False, named=named, content=content))
