@@ -76,7 +76,7 @@ class VllmClient:
                     failure = failure or event.get("error")
                     usage = event.get("usage") or usage
                     for choice in event.get("choices", ()):
-                        text += choice["text"]
+                        text += choice.get("text", "")
                         reason = choice.get("finish_reason") or reason
                 if text:
                     yield text

@@ -139,9 +139,13 @@ def _is_model(name: str, card: Any) -> bool:
     loaded = card.get("root") or card["id"]
     if PurePosixPath(loaded).is_absolute() and card["id"] == name:
         return True  # a folder's name says little, so the operator's word is taken
-    return _last_name(loaded) == _last_name(name)
+    pairs = zip(reversed(_name_parts(loaded)), reversed(_name_parts(name)), strict=False)
+    return all(theirs == ours for theirs, ours in pairs)
 
 
-def _last_name(model: str) -> str:
-    cached = re.search(r"models--[^/]+?--([^/]+)/snapshots/", model)
-    return (cached[1] if cached else PurePosixPath(model).name).lower()
+def _name_parts(model: str) -> tuple[str, ...]:
+    """The publisher, where the name tells it, and the model."""
+    if cached := re.search(r"models--([^/]+?)--([^/]+)/snapshots/", model.lower()):
+        return cached.groups()
+    path = PurePosixPath(model.lower())
+    return path.parts if len(path.parts) == 2 and not path.is_absolute() else (path.name,)

@@ -1,0 +1,174 @@
+"""A stand-in for vLLM that can be made to misbehave, with a block cache that evicts as vLLM's does.
+
+Run as a program, it takes the place of the `vllm` command.
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter, OrderedDict
+from pathlib import Path
+
+from aiohttp import web
+from tokenizers import Tokenizer
+
+BLOCK = 16
+
+
+class BlockCache:
+    def __init__(self, tokens):
+        self.size = tokens // BLOCK - 1
+        self.idle = OrderedDict()
+        self.users = Counter()
+
+    def take(self, salt, tokens, answer_tokens):
+        """The blocks of a whole sequence, and how many of its prompt's tokens were cached."""
+        ends = range(BLOCK, len(tokens), BLOCK)
+        blocks = [hash((salt, tuple(tokens[:end]))) for end in ends]
+        held = [block in self.idle or block in self.users for block in blocks]
+        hits = [*held, False].index(False)
+        blocks += [object() for _ in range((len(tokens) + answer_tokens - 1) // BLOCK - len(ends))]
+        blocks.append(partial := ("partial", object()))
+        for block in blocks:
+            self.idle.pop(block, None)
+            self.users[block] += 1
+        while self.idle and len(self.idle) + len(self.users) > self.size:
+            self.idle.popitem(last=False)
+        return blocks, partial, hits * BLOCK
+
+    def give_back(self, blocks, partial):
+        self.users -= Counter(blocks)
+        for block in reversed(blocks):
+            if block not in self.users and block is not partial:
+                self.idle[block] = None
+
+
+class ScriptedVllm:
+    def __init__(self, model_folder, capacity=1600, ranks=1):
+        self.tokenizer = Tokenizer.from_file(str(Path(model_folder, "tokenizer.json")))
+        self.card = {"id": "org/model", "root": "org/model", "max_model_len": 1024}
+        self.capacity = capacity
+        self.caches = [BlockCache(capacity) for _ in range(ranks)]
+        self.started = time.time()
+        self.api_key = None
+        self.caching = self.healthy = self.honours_ids = True
+        self.report = lambda body, cached: {"cached_tokens": cached}
+        self.rewrite = lambda events: events
+        self.proceed = asyncio.Event()
+        self.proceed.set()
+        self.answering = asyncio.Event()
+        self.answering.set()
+        self.bodies, self.prefills, self.running = [], Counter(), 0
+
+    async def listen(self, socket=None):
+        app = web.Application(middlewares=[self._gate])
+        app.router.add_get("/health", self._health)
+        app.router.add_get("/version", self._json(lambda: {"version": "0.36.0"}))
+        app.router.add_get("/v1/models", self._json(lambda: {"data": [self.card]}))
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_post("/tokenize", self._tokenize)
+        app.router.add_post("/v1/completions", self._complete)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
+        await self._runner.setup()
+        if socket:
+            await web.UnixSite(self._runner, socket).start()
+        else:
+            await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+            self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def close(self):
+        await self._runner.cleanup()
+
+    def reset(self):
+        for cache in self.caches:
+            cache.idle.clear()
+
+    @web.middleware
+    async def _gate(self, request, handler):
+        if self.api_key and request.headers.get("Authorization") != f"Bearer {self.api_key}":
+            return web.json_response({"error": "Unauthorized"}, status=401)
+        return await handler(request)
+
+    def _json(self, make):
+        async def handler(request):
+            return web.json_response(make())
+
+        return handler
+
+    async def _health(self, request):
+        return web.Response(status=200 if self.healthy else 503)
+
+    async def _metrics(self, request):
+        labels = f'block_size="{BLOCK}",kv_cache_size_tokens="{self.capacity}"'
+        labels += f',enable_prefix_caching="{self.caching}"'
+        ranks = range(len(self.caches))
+        lines = [f'vllm:cache_config_info{{{labels},engine="{rank}"}} 1.0\n' for rank in ranks]
+        lines += [f"process_start_time_seconds {self.started}\n"] * bool(self.started)
+        return web.Response(text="".join(lines))
+
+    async def _tokenize(self, request):
+        text = (await request.json())["prompt"]
+        return web.json_response({"tokens": self.tokenizer.encode(text).ids})
+
+    async def _complete(self, request):
+        body = await request.json()
+        ids = body["prompt"]
+        if not body.get("stream"):
+            ids = ids if self.honours_ids else self.tokenizer.encode(self.tokenizer.decode(ids)).ids
+            return web.json_response({"choices": [{"prompt_token_ids": ids}]})
+        self.bodies.append(body)
+        await self.answering.wait()
+        rank = int(request.headers["X-data-parallel-rank"])
+        *blocks, cached = self.caches[rank].take(body["cache_salt"], ids, body["max_tokens"])
+        self.prefills[rank] += cached == 0
+        self.running += 1
+        try:
+            response = web.StreamResponse()
+            await response.prepare(request)
+            await self._stream(response, body, cached)
+        finally:
+            self.running -= 1
+            self.caches[rank].give_back(*blocks)
+        return response
+
+    async def _stream(self, response, body, cached):
+        usage = {"prompt_tokens": len(body["prompt"]), "completion_tokens": body["max_tokens"]}
+        usage["prompt_tokens_details"] = self.report(body, cached)
+        events = [
+            {"choices": [{"text": "café "}]},
+            {"choices": [{"text": "🙂", "finish_reason": "length"}]},
+            {"choices": [], "usage": usage},
+        ]
+        for event in self.rewrite(events):
+            data = f"data: {json.dumps(event, ensure_ascii=False)}\n\n".encode()
+            await response.write(data[:33])  # which ends inside a character
+            await asyncio.sleep(0)
+            await response.write(data[33:])
+            if body["max_tokens"] > 1:
+                await self.proceed.wait()
+        await response.write(b"data: [DONE]\n\n")
+
+
+async def main(arguments):
+    """Notes each launch in $SCRIPT/launches, and fails with the text of $SCRIPT/failure."""
+    script = Path(os.environ["SCRIPT"])
+    worker = subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 600"])
+    launch = {"arguments": arguments, "environment": dict(os.environ)}
+    with (script / "launches").open("a") as launches:
+        print(json.dumps({**launch, "pids": [os.getpid(), worker.pid]}), file=launches)
+    if (script / "failure").exists():
+        sys.exit((script / "failure").read_text())
+    if (script / "no-offload").exists() and "--kv-transfer-config" in arguments:
+        sys.exit("ValueError: this platform cannot offload")
+    print("A line of vLLM's log")
+    flags = dict(itertools.pairwise(arguments))
+    await ScriptedVllm(flags["serve"]).listen(flags["--uds"])
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1:]))

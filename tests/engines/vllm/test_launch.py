@@ -1,0 +1,134 @@
+"""Flags, checked against the source of the release that we ship; failures; the disk's limit."""
+
+import ast
+import json
+import subprocess
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import vllm_support
+from cagserver.engines.protocol import Prefix
+from cagserver.engines.vllm import VllmOptions, failures
+from cagserver.engines.vllm.launch import GIB, Card, arguments
+from cagserver.engines.vllm.offload import Offload, block_names
+from engines.conversations import answer
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    """Reads a source file of the pinned vLLM."""
+    wheels = list(Path(__file__).parents[3].glob(".venv-vllm/shipped/*.whl"))
+    if not wheels:
+        pytest.skip("the pinned vLLM release is not downloaded: run .ci/install-vllm")
+    with zipfile.ZipFile(wheels[0]) as wheel:
+        yield lambda path: wheel.read(f"vllm/{path}").decode()
+
+
+def fields(source):
+    classes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ClassDef)]
+    members = [member for node in classes for member in node.body]
+    return {member.target.id for member in members if isinstance(member, ast.AnnAssign)}
+
+
+def strings(source):
+    return {node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant)}
+
+
+def test_the_shipped_release_defines_every_flag_and_key(shipped, tmp_path):
+    (tmp_path / "config.json").write_text('{"vision_config": {}}')
+    options = VllmOptions(kv_bytes=GIB, drafts=True)
+    line = arguments(tmp_path, Path("socket"), options, Card(12 * GIB, 12 * GIB))
+    line += Offload(tmp_path, "", GIB).arguments()
+    frontend = fields(shipped("entrypoints/common/cli_args.py"))
+    defined = strings(shipped("engine/arg_utils.py"))
+    defined |= {"--" + name.replace("_", "-") for name in frontend}
+    flags = {part for part in line if part.startswith("--")}
+    assert len(flags) == 14
+    assert flags <= defined
+
+    def value(flag):
+        return line[line.index(flag) + 1]
+
+    drafts, transfer = map(json.loads, map(value, ("--speculative-config", "--kv-transfer-config")))
+    assert set(drafts) <= fields(shipped("config/speculative.py"))
+    assert set(transfer) <= fields(shipped("config/kv_transfer.py"))
+    assert value("--prefix-caching-hash-algo") in strings(shipped("config/cache.py"))
+    specs = [
+        shipped(f"v1/kv_offload/{name}.py") for name in ("factory", "cpu/spec", "tiering/spec")
+    ]
+    extra = transfer["kv_connector_extra_config"]
+    assert {*extra, extra["spec_name"]} <= set().union(*map(strings, specs))
+
+
+async def test_the_shipped_release_defines_every_request_field(shipped, server, attach):
+    await answer(await attach(), Prefix("owner"), logit_bias=((1, 1),), json_schema="{}")
+    assert set(server.bodies[0]) <= fields(shipped("entrypoints/openai/completion/protocol.py"))
+    labels = {"kv_cache_size_tokens", "hash_block_size", "cache_hit_alignment_tokens"}
+    assert labels <= fields(shipped("config/cache.py"))
+
+
+def test_block_names_are_those_that_vllm_computes(shipped):
+    program = """
+from types import SimpleNamespace
+from vllm.utils.hashing import sha256_cbor
+from vllm.v1.core import kv_cache_utils as kv
+kv.init_none_hash(sha256_cbor)
+request = SimpleNamespace(mm_features=[], lora_request=None, prompt_embeds=None, cache_salt="salt")
+parent = None
+for start in (0, 16):
+    extra, _ = kv.generate_block_hash_extra_keys(request, start, start + 16, 0)
+    parent = kv.hash_block_tokens(sha256_cbor, parent, range(start, start + 16), extra)
+    print(parent.hex())
+"""
+    python = Path(vllm_support.executable()).with_name("python")
+    printed = subprocess.check_output([python, "-c", program], text=True).split()
+    assert list(block_names("salt", tuple(range(40)), 16)) == printed[-2:]
+    assert {"vllm-none-hash", "cache_salt"} <= strings(shipped("v1/core/kv_cache_utils.py"))
+
+
+def test_the_disk_limit_drops_a_prefixs_tail_first(tmp_path):
+    offload = Offload(tmp_path, "maker", limit_bytes=25)
+    offload.prepare()
+    [folder] = tmp_path.iterdir()
+    names = list(block_names("salt", tuple(range(64)), 16))
+    for name in [*names, "unknown"]:
+        (folder / f"{name}.bin").write_bytes(bytes(10))
+    offload.sweep([("salt", tuple(range(64))), ("salt", tuple(range(16)))], 16)
+    assert {file.stem for file in folder.iterdir()} == set(names[:2])
+
+
+@pytest.mark.parametrize(
+    ("card", "share", "narrow_batch"),
+    [(Card(12 * GIB, 11 * GIB), "0.83", True), (Card(80 * GIB, 80 * GIB), "0.9", False)],
+)
+def test_flags_follow_the_card(tmp_path, card, share, narrow_batch):
+    line = " ".join(arguments(tmp_path, Path("socket"), VllmOptions(), card))
+    assert f"--gpu-memory-utilization {share} " in line
+    assert "--max-model-len -1 " in line
+    assert ("--max-num-seqs" in line) == narrow_batch
+    assert "--speculative-config" not in line
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("RuntimeError: Failed to infer device type, please set", "install the NVIDIA driver"),
+        ("RuntimeError: The NVIDIA driver on your system is too old", "Update the NVIDIA driver"),
+        ("huggingface_hub.errors.GatedRepoError: 401 Client Error.", "HF_TOKEN"),
+        ("ValueError: Free memory is less than desired GPU memory utilization", "memory share"),
+        ("ValueError: No available memory for the cache blocks.", "smaller or quantised"),
+        ("vllm: error: unrecognized arguments: --fast", "extra arguments"),
+        ("KeyError: 'something new'", "It said:"),
+    ],
+)
+def test_failures_are_explained_by_their_cause(line, advice):
+    log = [
+        f"(EngineCore pid=7) ERROR 01-02 09:35:03 [core.py:906] {line}",
+        "(APIServer pid=6) RuntimeError: Engine core initialization failed.",
+        "vLLM exited with status 1",
+    ]
+    explanation = failures.explain(log)
+    assert advice in explanation
+    assert explanation.endswith(f"It said: {line}")

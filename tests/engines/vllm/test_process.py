@@ -1,0 +1,181 @@
+"""Supervision, with a scripted program in the place of `vllm`."""
+
+import asyncio
+import itertools
+import json
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from cagserver.engines.protocol import Prefix
+from cagserver.engines.vllm import VllmEngine, VllmOptions
+from cagserver.engines.vllm.offload import block_names
+from cagserver.errors import CagError, Unavailable
+from engines.conversations import answer, until
+from engines.vllm import scripted
+
+PREFIX = Prefix("owner", tuple(range(100)))
+
+
+class Box:
+    """A folder with a scripted `vllm`, a 24 GB card that is partly in use, and a model."""
+
+    def __init__(self, folder, tiny_folder, closing):
+        self.folder, self.model, self._closing = folder, folder / "model", closing
+        self.model.mkdir()
+        shutil.copy(tiny_folder / "tokenizer.json", self.model)
+        self._program("vllm", f'exec {sys.executable} -P {scripted.__file__} "$@"')
+        self._program("nvidia-smi", "echo 24576, 20480")
+        self.options = {
+            "command": str(folder / "vllm"),
+            "environment": {"SCRIPT": str(folder)},
+            "probe_seconds": 0.05,
+            "start_seconds": 60,
+        }
+
+    def _program(self, name, body):
+        (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (self.folder / name).chmod(0o755)
+
+    async def start(self, **options):
+        options = VllmOptions(**self.options | options)
+        return self._closing(await VllmEngine.start(self.model, options))
+
+    @property
+    def launches(self):
+        return [json.loads(line) for line in (self.folder / "launches").read_text().splitlines()]
+
+    def flag(self, name):
+        return dict(itertools.pairwise(self.launches[-1]["arguments"]))[name]
+
+    def survivors(self):
+        alive = {
+            each.pid for each in psutil.process_iter(["status"]) if each.info["status"] != "zombie"
+        }
+        return alive & {pid for launch in self.launches for pid in launch["pids"]}
+
+
+@pytest.fixture
+def box(tmp_path, tiny_folder, closing):
+    return Box(tmp_path, tiny_folder, closing)
+
+
+async def test_it_runs_privately_and_stops_with_us(box, monkeypatch, caplog):
+    monkeypatch.setenv("CAG_ADMIN_KEY", "secret")
+    caplog.set_level(logging.INFO)
+    engine = await box.start(extra_args=("--max-num-seqs", "7", "--uds", "elsewhere"))
+    folder, environment = Path(box.flag("--uds")).parent, box.launches[0]["environment"]
+    assert folder.stat().st_mode & 0o777 == 0o700
+    assert (box.flag("--gpu-memory-utilization"), box.flag("--max-num-seqs")) == ("0.79", "7")
+    assert environment["VLLM_NO_USAGE_STATS"] == "1"
+    assert "CAG_ADMIN_KEY" not in environment
+    assert "A line of vLLM's log" in caplog.text
+    await engine.close()
+    await until(lambda: not box.survivors())
+    assert not folder.exists()
+
+
+async def test_it_does_not_outlive_a_killed_server(box):
+    program = f"""
+import asyncio, pathlib, sys
+from cagserver.engines.vllm import VllmEngine, VllmOptions
+async def main():
+    await VllmEngine.start(pathlib.Path({str(box.model)!r}), VllmOptions(**{box.options!r}))
+    print({{"torch", "vllm"}} & set(sys.modules), flush=True)
+    await asyncio.sleep(600)
+asyncio.run(main())
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as server:
+        imported = server.stdout.readline()
+        running = box.survivors()
+        server.kill()
+    assert (imported, len(running)) == (b"set()\n", 2)
+    await until(lambda: not box.survivors())
+    assert not Path(box.flag("--uds")).parent.exists()
+
+
+async def test_a_cancelled_start_leaves_nothing(box):
+    starting = asyncio.create_task(box.start(probe_seconds=10))
+    await until(lambda: (box.folder / "launches").exists() and box.launches)
+    starting.cancel()
+    await asyncio.wait([starting])
+    assert starting.cancelled()
+    await until(lambda: not box.survivors())
+
+
+async def test_a_failed_start_is_one_line(box):
+    (box.folder / "failure").write_text(
+        "Traceback:\n  ...\ntorch.OutOfMemoryError: CUDA out of memory"
+    )
+    with pytest.raises(CagError, match=r"\AvLLM could not start. The model does not fit.*\Z"):
+        await box.start()
+    await until(lambda: not box.survivors())
+    with pytest.raises(CagError, match="There is no no-such-vllm command"):
+        await box.start(command="no-such-vllm")
+
+
+async def test_it_is_restarted_until_it_stays_up(box):
+    engine = await box.start()
+    identity = engine.identity
+    await engine.warm(PREFIX)
+    (box.folder / "failure").write_text("RuntimeError: about another tenant")
+    os.kill(box.launches[0]["pids"][0], signal.SIGKILL)
+    await until(lambda: len(box.launches) == 3)
+    assert "about another tenant" in engine.fault
+    with pytest.raises(Unavailable) as caught:
+        await answer(engine, PREFIX)
+    assert "another tenant" not in str(caught.value)
+
+    (box.folder / "failure").unlink()
+    await until(lambda: engine.health(PREFIX).warm_share == 1)
+    assert engine.health(PREFIX).cold_starts == {"new": 1, "restart": 1}
+    assert engine.identity == identity
+    assert box.survivors() == set(box.launches[-1]["pids"])
+
+
+async def test_weights_replaced_before_a_restart_change_the_identity(box):
+    engine = await box.start()
+    identity = engine.identity
+    (box.model / "model.safetensors").write_text("other weights")
+    os.kill(box.launches[0]["pids"][0], signal.SIGKILL)
+    await until(lambda: engine.identity != identity)
+
+
+async def test_a_vllm_that_cannot_offload_starts_without(box):
+    (box.folder / "no-offload").touch()
+    await box.start(offload_folder=box.folder / "kv")
+    assert ["--kv-transfer-config" in each["arguments"] for each in box.launches] == [True, False]
+
+
+async def test_only_resident_prefixes_stay_on_disk(box):
+    engine = await box.start(offload_folder=box.folder / "kv")
+    tiers = json.loads(box.flag("--kv-transfer-config"))["kv_connector_extra_config"]
+    folder = Path(tiers["secondary_tiers"][0]["root_dir"])
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+    def stored():
+        return {file.stem for file in folder.iterdir()}
+
+    names = {}
+    for prefix in (PREFIX, Prefix("other", PREFIX.token_ids)):
+        await engine.warm(prefix)
+        salt = engine._salt(prefix.owner)
+        names[prefix.owner] = set(block_names(salt, prefix.token_ids, scripted.BLOCK))
+        for name in names[prefix.owner]:
+            (folder / f"{name}.bin").touch()
+    engine.release(PREFIX)
+    await until(lambda: stored() == names["other"])
+    await engine.close()
+
+    await (await box.start(offload_folder=box.folder / "kv")).close()
+    assert stored() == names["other"]
+    (box.model / "model.safetensors").write_text("other weights")
+    await box.start(offload_folder=box.folder / "kv")
+    assert not folder.exists()
