@@ -8,6 +8,7 @@ from safetensors import SafetensorError
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from cagserver.engines.embedded.cores import limit_kernel_caches
 from cagserver.engines.embedded.fused import FusedNetwork, can_fuse
 from cagserver.engines.embedded.step import Network
 from cagserver.engines.embedded.stock import StockNetwork, check_config
@@ -69,6 +70,7 @@ def read_model(folder: Path, dtype: str, device: str) -> tuple[Any, Tokenizer, s
 def build_network(model: Any) -> Network:
     """The fastest network for a model, which is of no other use afterwards."""
     check_config(model.config)
+    limit_kernel_caches()
     model.eval().requires_grad_(False)
     stock = StockNetwork(model)
     return FusedNetwork(model, stock.shape) if can_fuse(model) else stock

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cagserver.engines.embedded.attention import PortableAttention
+from cagserver.engines.embedded.cores import Cores
 from cagserver.engines.embedded.kv import SlotPool
 from cagserver.engines.embedded.mail import Mail
 from cagserver.engines.embedded.prefixes import Prefixes, Resident
@@ -62,10 +63,7 @@ class StepLoop:
     def _run(self) -> None:
         try:
             with torch.inference_mode():
-                busy = False
-                while self._obey(wait=not busy):
-                    busy = self._step()
-                    self._mail.deliver()
+                self._serve()
         except Exception as error:
             _log.exception("The engine failed")
             self.fault = f"The engine failed ({type(error).__name__}). Start the server again."
@@ -73,18 +71,29 @@ class StepLoop:
             self._mail.close(self.fault or "The engine has stopped.")
             self.prefixes.close()
 
+    def _serve(self) -> None:
+        on_cpu = self.network.shape.device.type == "cpu"
+        cores = Cores() if on_cpu and Cores.are_accounted() else None
+        work: list[Work] = []
+        while self._obey(wait=not work):
+            was_idle, work = not work, self.scheduler.schedule()
+            # Outcomes that scheduling has settled need not wait for the step.
+            self._mail.deliver()
+            if not work:
+                continue
+            if cores and was_idle:
+                cores.restart()
+            self._compute(work)
+            self._mail.deliver()
+            if cores:
+                cores.adapt()
+
     def _obey(self, *, wait: bool) -> bool:
         with suppress(Empty):
             while self.fault is None:
                 self._commands.get(block=wait)()
                 wait = False
         return self.fault is None
-
-    def _step(self) -> bool:
-        work = self.scheduler.schedule()
-        if work:
-            self._compute(work)
-        return bool(work)
 
     def _compute(self, work: list[Work]) -> None:
         try:

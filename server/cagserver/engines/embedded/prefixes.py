@@ -132,7 +132,7 @@ class Prefixes:
         length = min(length, len(prefix.token_ids) + len(suffix) - 1)
         return (resident, length) if length else (None, 0)
 
-    def sweep(self, used: set[Resident | None]) -> list[Resident]:
+    def sweep(self, used: set[Resident]) -> list[Resident]:
         """Drop, and return, the retired residents that nothing uses."""
         gone = [
             resident
@@ -233,7 +233,7 @@ class Prefixes:
     def _closest(self, prefix: Prefix) -> tuple[Resident | None, int]:
         matches = [
             (resident, shared_length(resident.prefix.token_ids, prefix.token_ids))
-            for resident in self.residents
+            for resident in reversed(self.residents)
             if resident.state is State.READY and resident.prefix.owner == prefix.owner
         ]
         return max(matches, key=lambda match: match[1], default=(None, 0))

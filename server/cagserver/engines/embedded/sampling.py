@@ -36,7 +36,7 @@ class Sampler:
             logits[list(tokens)] += logits.new_tensor(biases)
         if self._penalises and answer:
             seen, counts = torch.tensor(answer).unique(return_counts=True)
-            penalties = counts * sampling.frequency_penalty + sampling.presence_penalty
+            penalties = counts.float() * sampling.frequency_penalty + sampling.presence_penalty
             logits[seen.to(logits.device)] -= penalties.to(logits.device)
         if self.grammar:
             self.grammar.restrict(logits)
@@ -49,13 +49,18 @@ class Sampler:
     def _noise(self, like: Tensor, place: int) -> Tensor:
         digest = hashlib.blake2b(f"{self._seed} {place}".encode(), digest_size=7).digest()
         generator = torch.Generator(like.device).manual_seed(int.from_bytes(digest))
-        uniform = torch.rand(like.shape, generator=generator, device=like.device)
+        uniform = torch.empty_like(like).uniform_(generator=generator)
         return uniform.clamp_(min=1e-20).log_().neg_().log_().neg_()
 
 
 def best_tokens(logits: Tensor) -> list[int]:
     """Each row's largest logit, or -1 for a row whose numbers broke down."""
-    values, tokens = logits.max(-1)
+    if logits.device.type == "cpu":
+        # numpy's search is vectorised, and torch's is not. Both rank NaN above all numbers.
+        tokens = torch.from_numpy(logits.numpy().argmax(-1))
+        values = logits.gather(1, tokens[:, None])[:, 0]
+    else:
+        values, tokens = logits.max(-1)
     return tokens.where(values.isfinite(), -1).tolist()
 
 

@@ -104,14 +104,15 @@ class Scheduler:
             self._trim(request, len(request.tokens))
 
     def _tend_prefixes(self) -> None:
-        for request in self.waiting:
-            if request.resident and request.resident.state is State.ABANDONED:
-                request.bind(*self._prefixes.find(request.prefix, request.suffix))
-        used = {request.resident for request in (*self.running, *self.waiting)}
+        requests = (*self.running, *self.waiting)
+        used = {r.resident for r in requests if r.resident and r.resident.state is State.READY}
         if gone := self._prefixes.sweep(used):
             self._turns.drop(lambda turn: turn.scope[1] in gone)
         self._prefixes.advance(self._leave_to_prefixes)
         self._leave_to_prefixes(self._prefixes.held)
+        for request in self.waiting:
+            if request.resident and request.resident.state is State.ABANDONED:
+                request.bind(*self._prefixes.find(request.prefix, request.suffix))
 
     def _leave_to_prefixes(self, tokens: int) -> None:
         size = self._capacity - tokens

@@ -32,6 +32,7 @@ class Snapshots:
         self._most_bytes = most_bytes
         self._identity = f"{_VERSION} {identity}"
 
+    @torch.inference_mode()
     def restore(self, prefix: Prefix, block: Tensor) -> int:
         """Fill `block` with the leading tokens that the owner has stored. Returns how many."""
         own = self._path(prefix)
