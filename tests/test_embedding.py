@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 import torch
 from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 
 from cagserver.embedding import DEFAULT_EMBEDDER, Embedder
 from cagserver.errors import Unavailable
@@ -56,3 +59,10 @@ def test_nothing_heavy_is_imported_before_first_use():
 def test_a_folder_without_a_model_is_refused_in_one_line(tmp_path):
     with pytest.raises(Unavailable, match=r"^Cannot load the embedder [^\n]*$"):
         Embedder(str(tmp_path)).encode(["text"])
+
+
+def test_a_model_of_static_word_vectors_is_refused(tmp_path):
+    words = StaticEmbedding(Tokenizer(WordLevel({"a": 0}, unk_token="a")), embedding_dim=4)
+    SentenceTransformer(modules=[words], device="cpu").save(str(tmp_path), create_model_card=False)
+    with pytest.raises(Unavailable, match="is not a transformer"):
+        Embedder(str(tmp_path)).encode(["a"])

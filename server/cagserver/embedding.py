@@ -1,5 +1,6 @@
 """Sentence vectors, for retrieval and for the semantic cache."""
 
+import math
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +15,8 @@ DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 Vectors = npt.NDArray[np.float32]
 
 _BATCH = 16
+# oneDNN keeps a kernel for every shape it meets: hundreds of megabytes, unless lengths are few.
+_LENGTH_STEP = 16
 
 
 class Embedder:
@@ -32,8 +35,13 @@ class Embedder:
             model = self._loaded()
             if not texts:
                 return np.zeros((0, model.get_embedding_dimension()), np.float32)
+            step = math.gcd(_LENGTH_STEP, model.max_seq_length)
             rows = model.encode(
-                list(texts), batch_size=_BATCH, convert_to_tensor=True, show_progress_bar=False
+                list(texts),
+                batch_size=_BATCH,
+                convert_to_tensor=True,
+                show_progress_bar=False,
+                processing_kwargs={"text": {"pad_to_multiple_of": step}},
             )
         vectors: Vectors = rows.float().cpu().numpy()
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
@@ -68,6 +76,10 @@ def _load(name: str, device: str) -> Any:
             f"Cannot load the embedder {name} on {device} ({cause}). "
             "Name a sentence-transformers model on the Hugging Face Hub, or a folder with one."
         ) from error
+    if not isinstance(model.max_seq_length, int):
+        raise Unavailable(
+            f"The embedder {name} is not a transformer. Name one like {DEFAULT_EMBEDDER}."
+        )
     # Cast after loading: to load in a dtype, transformers swaps torch's default for all threads.
     capabilities = torch.cpu.get_capabilities()
     if device == "cpu" and any(capabilities.get(flag) for flag in ("avx512_bf16", "amx_bf16")):
