@@ -1,5 +1,6 @@
 """How the tests run a real vLLM on the CPU. `.ci/install-vllm` installs it."""
 
+import json
 import os
 from pathlib import Path
 
@@ -27,6 +28,18 @@ def executable():
 
 def model_folder():
     return Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
+
+
+def serve_environment():
+    """The variables that make `cag serve` run this vLLM."""
+    return ENVIRONMENT | {
+        "CAG_ENGINE": "vllm",
+        "CAG_MODEL": MODEL,
+        "CAG_KV_BYTES": str(KV_BYTES),
+        "CAG_VLLM_COMMAND": executable(),
+        "CAG_VLLM_MEMORY_SHARE": str(MEMORY_SHARE),
+        "CAG_VLLM_ARGS": json.dumps(EXTRA_ARGS),
+    }
 
 
 def options(*extra_args, **changes):

@@ -140,12 +140,14 @@ async def test_a_seed_repeats_a_sample(engine):
 
 
 async def test_penalties_count_the_answer_and_not_the_prompt(engine):
-    suffix = encode("yes yes yes yes yes yes yes yes")
-    plain, _ = await answer(engine, SHARED, suffix, 8)
-    penalised, _ = await answer(engine, SHARED, suffix, 8, frequency_penalty=2, presence_penalty=2)
-    assert plain == " yes" * 8
-    assert penalised.startswith(" yes")
-    assert penalised != plain
+    [a], [b] = encode("a"), encode("b")
+    # Only these two letters are likely, and the first leads until it has been used often.
+    request = {"suffix": [a] * 40, "max_tokens": 20, "logit_bias": ((a, 100), (b, 85))}
+    plain, _ = await answer(engine, SHARED, **request)
+    penalised, _ = await answer(engine, SHARED, **request, frequency_penalty=2, presence_penalty=2)
+    assert plain == "a" * 20
+    assert penalised.startswith("aaa")
+    assert "b" in penalised
 
 
 async def test_output_follows_a_json_schema(engine):

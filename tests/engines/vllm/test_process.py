@@ -154,6 +154,21 @@ async def test_a_vllm_that_cannot_offload_starts_without(box):
     assert ["--kv-transfer-config" in each["arguments"] for each in box.launches] == [True, False]
 
 
+async def test_a_vllm_that_keeps_dying_stops_offloading(box):
+    engine = await box.start(offload_folder=box.folder / "kv")
+    for count in (2, 3):
+        os.kill(box.launches[-1]["pids"][0], signal.SIGKILL)
+        await until(lambda count=count: len(box.launches) == count and not engine.fault)
+    offloading = ["--kv-transfer-config" in each["arguments"] for each in box.launches]
+    assert offloading == [True, True, False]
+    assert not any((box.folder / "kv").iterdir())
+
+
+async def test_the_operators_own_kv_store_is_left_alone(box):
+    await box.start(offload_folder=box.folder / "kv", extra_args=("--kv-transfer-config", "{}"))
+    assert box.flag("--kv-transfer-config") == "{}"
+
+
 async def test_only_resident_prefixes_stay_on_disk(box):
     engine = await box.start(offload_folder=box.folder / "kv")
     tiers = json.loads(box.flag("--kv-transfer-config"))["kv_connector_extra_config"]

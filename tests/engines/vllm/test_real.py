@@ -4,9 +4,9 @@ import asyncio
 import os
 import random
 import re
-import signal
 import socket
 import subprocess
+import sys
 
 import aiohttp
 import psutil
@@ -14,7 +14,7 @@ import pytest
 
 import vllm_support
 from cagserver.engines.protocol import Prefix, Sampling
-from cagserver.engines.vllm import VllmEngine, VllmOptions
+from cagserver.engines.vllm import VllmEngine, VllmOptions, guardian
 from cagserver.engines.vllm.launch import environment
 from cagserver.errors import CagError, Unavailable
 from engines.conversations import answer, corpus, question, until
@@ -66,11 +66,13 @@ async def test_a_reset_cache_is_warmed_again_unasked(vllm_engine, prefix):
 async def test_a_killed_vllm_is_restarted_and_warmed(vllm_engine, prefix):
     await vllm_engine.warm(prefix)
     identity = vllm_engine.identity
-    guardian = psutil.Process(vllm_engine._supervisor.process._guardian.pid)
-    family = guardian.children(recursive=True)
+    leader = psutil.Process(vllm_engine._supervisor.process._guardian.pid)
+    family = leader.children(recursive=True)
+    mapped = {area.path for each in family for area in each.memory_maps()}
+    shared_memory = [path for path in mapped if path.startswith("/dev/shm/psm_")]
     events = vllm_engine.generate(prefix, question(), Sampling(4000, logit_bias=((81, 100),)))
     await anext(events)
-    guardian.children()[0].kill()
+    leader.children()[0].kill()
     with pytest.raises(Unavailable):
         [event async for event in events]
     await until(lambda: vllm_engine.fault)
@@ -81,6 +83,8 @@ async def test_a_killed_vllm_is_restarted_and_warmed(vllm_engine, prefix):
     assert vllm_engine.health(prefix).cold_starts == {"new": 1, "restart": 1}
     assert vllm_engine.identity == identity
     assert not [each for each in family if each.is_running() and each.status() != "zombie"]
+    assert shared_memory
+    assert not any(map(os.path.exists, shared_memory))
     await assert_answered_warm(vllm_engine, prefix)
 
 
@@ -125,10 +129,11 @@ def two_ranks(tmp_path):
     command += ["--kv-cache-memory-bytes", 2048 * vllm_support.KV_BYTES_PER_TOKEN]
     command += ["--gpu-memory-utilization", vllm_support.MEMORY_SHARE]
     command += ["--enable-prompt-tokens-details", *vllm_support.EXTRA_ARGS]
+    command[:0] = [sys.executable, "-P", guardian.__file__, os.getpid(), tmp_path]
     variables = environment(vllm_support.options())
     with subprocess.Popen(map(str, command), env=variables, start_new_session=True) as process:
         yield process, f"http://127.0.0.1:{port}"
-        os.killpg(process.pid, signal.SIGKILL)
+        process.terminate()
 
 
 async def test_attaching_to_two_ranks_warms_both(two_ranks):

@@ -90,7 +90,7 @@ async def test_a_prefix_that_never_warms_is_reported_and_left_alone(
     honest, server.report = server.report, lambda body, cached: details
     assert reason in (await engine.warm(PREFIX)).cold_reason
     assert reason in caplog.text
-    await until(lambda: len(server.bodies) == 12)
+    await until(lambda: len(server.bodies) >= 12)
     await asyncio.sleep(0.6)
     await answer(engine, PREFIX)
     assert len(server.bodies) == 13

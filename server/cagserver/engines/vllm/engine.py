@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import math
 import secrets
 import time
 from collections import Counter
@@ -58,7 +59,7 @@ class VllmEngine:
         self._users: Counter[str] = Counter()
         self._renewals: dict[str, str] = {}
         self._queued = 0
-        self._sweep_at: float | None = None
+        self._sweep_at = math.inf
         self._share_out_room()
         self._tasks = [
             asyncio.create_task(supervisor.run(self._reconnected)),
@@ -188,7 +189,7 @@ class VllmEngine:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._supervisor.close()
-        if self._sweep_at is not None and self._prefixes:
+        if self._prefixes:
             await self._sweep()
 
     def _refuse_if_unservable(self, rank: Rank, prefix: Prefix, suffix_tokens: int) -> None:
@@ -303,11 +304,11 @@ class VllmEngine:
         while True:
             await asyncio.sleep(self._options.probe_seconds)
             warming = any(each.cold_cause for each in self._ranks[0].residents.values())
-            if self._sweep_at is not None and time.monotonic() > self._sweep_at and not warming:
+            if time.monotonic() > self._sweep_at and not warming:
                 await self._sweep()
 
     async def _sweep(self) -> None:
-        self._sweep_at = None
+        self._sweep_at = time.monotonic() + 60 * self._options.probe_seconds
         if (process := self._supervisor.process) and process.offload:
             kept = [(self._salt(each.owner), each.token_ids) for each in self._prefixes.values()]
             hashed_tokens = self._supervisor.facts.hashed_tokens

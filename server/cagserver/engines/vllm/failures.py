@@ -40,7 +40,7 @@ def explain(log: Sequence[str]) -> str:
         for line in reversed(log):
             if re.search(pattern, line):
                 return f"{fix} It said: {_shorten(line)}"
-    if log and log[-1].endswith("status -9"):
+    if "vLLM exited with status -9" in log:
         return "It was killed, perhaps by the system for lack of memory."
     # The outer exceptions only say that a subprocess failed, so the first one is the cause.
     cause = next((found[0] for line in log if (found := _EXCEPTION.search(line))), None)

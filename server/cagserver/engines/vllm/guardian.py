@@ -15,6 +15,8 @@ import sys
 import threading
 import time
 
+import psutil
+
 GRACE_SECONDS = 10
 
 
@@ -31,12 +33,31 @@ def main(parent: int, folder: str, command: list[str]) -> None:
             child.wait(GRACE_SECONDS)
         if os.getppid() != parent:
             shutil.rmtree(folder, ignore_errors=True)
-        # Workers that are asked first get to free their shared memory.
-        os.killpg(0, signal.SIGTERM)
-        time.sleep(0.5)
+        _end_workers()
         print(f"vLLM exited with status {child.poll()}", flush=True)
     finally:
         os.killpg(0, signal.SIGKILL)
+
+
+def _end_workers() -> None:
+    """Python's resource tracker is spared: it frees the others' shared memory, then exits."""
+    deadline = time.monotonic() + 3
+    while time.monotonic() < deadline and (members := _group_members()):
+        for member in members:
+            with contextlib.suppress(psutil.Error):
+                if "resource_tracker" not in " ".join(member.cmdline()):
+                    member.kill()
+        time.sleep(0.05)
+
+
+def _group_members() -> list[psutil.Process]:
+    members = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            is_ours = os.getpgid(process.pid) == os.getpid() != process.pid
+            if is_ours and process.status() != psutil.STATUS_ZOMBIE:
+                members.append(process)
+    return members
 
 
 if __name__ == "__main__":

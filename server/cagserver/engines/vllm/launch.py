@@ -13,7 +13,11 @@ from cagserver.errors import CagError
 
 GIB = 2**30
 _LARGEST_SHARE = 0.9
-_SEVERAL_MACHINES = ("--nnodes", "--data-parallel-address", "--data-parallel-backend", "ray")
+_OWN_KV_STORE = ("--kv-transfer-config", "--kv-offloading", "--prefix-caching-hash-algo")
+_SEVERAL_MACHINES = (
+    *("--nnodes", "-n", "--data-parallel-address", "-dpa"),
+    *("--data-parallel-backend", "-dpb", "--distributed-executor-backend"),
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,15 @@ class VllmOptions:
     start_seconds: float = 1800
     probe_seconds: float = 10
     """How long a resident prefix may go without its warmth being measured."""
+
+    @property
+    def wants_offload(self) -> bool:
+        """Not beside the operator's own KV store, nor onto disks that we cannot clean."""
+        asked = self.offload_folder is not None and self.offload_bytes > 0
+        return asked and not self.passes(_OWN_KV_STORE + _SEVERAL_MACHINES)
+
+    def passes(self, flags: tuple[str, ...]) -> bool:
+        return any(arg.replace("_", "-").startswith(flags) for arg in self.extra_args)
 
 
 @dataclass(frozen=True)
@@ -105,7 +118,7 @@ def arguments(
 
 
 def environment(options: VllmOptions) -> dict[str, str]:
-    one_machine = not any(arg.startswith(_SEVERAL_MACHINES) for arg in options.extra_args)
+    one_machine = not options.passes(_SEVERAL_MACHINES)
     merged = {
         **({"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"} if one_machine else {}),
         **os.environ,

@@ -26,6 +26,9 @@ class Offload:
             if other != self._folder:
                 shutil.rmtree(other, ignore_errors=True)
 
+    def erase(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
     def arguments(self) -> list[str]:
         # Blocks pass between card and disk through a buffer in shared memory.
         staging_bytes = min(

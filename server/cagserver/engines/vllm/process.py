@@ -22,7 +22,7 @@ class VllmProcess:
     def __init__(self, model_folder: Path, options: launch.VllmOptions) -> None:
         self.options = options
         self.offload: Offload | None = None
-        self.may_offload = options.offload_folder is not None and options.offload_bytes > 0
+        self._may_offload = options.wants_offload
         self.weights_stamp = ""
         """Names the model's files as they were at the latest launch."""
         self._model_folder = model_folder
@@ -42,8 +42,7 @@ class VllmProcess:
         card = await asyncio.to_thread(launch.first_card, environment)
         arguments = launch.arguments(self._model_folder, self.socket, self.options, card)
         self.weights_stamp = _stamp(sorted(self._model_folder.glob("[!.]*")))
-        self.offload = None
-        if card and self.may_offload and self.options.offload_folder:
+        if card and self._may_offload and self.options.offload_folder:
             # vLLM tells stored KV apart by the model's path, not by what lies there.
             build = _stamp([Path(self._executable)])
             maker = repr((self.weights_stamp, build, self.options.dtype, self.options.extra_args))
@@ -53,7 +52,7 @@ class VllmProcess:
         self.socket.unlink(missing_ok=True)
         self._recent.clear()
         self._guardian = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-I", guardian.__file__, str(os.getpid()), self._folder),
+            *(sys.executable, "-P", guardian.__file__, str(os.getpid()), self._folder),
             *(self._executable, *arguments),
             env=environment,
             stdin=asyncio.subprocess.DEVNULL,
@@ -71,12 +70,19 @@ class VllmProcess:
         with contextlib.suppress(ProcessLookupError):
             self._guardian.terminate()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._guardian.wait(), guardian.GRACE_SECONDS + 2)
+            await asyncio.wait_for(self._guardian.wait(), guardian.GRACE_SECONDS + 5)
         with contextlib.suppress(ProcessLookupError):  # in case the guardian itself was killed
             os.killpg(self._guardian.pid, signal.SIGKILL)
         await asyncio.wait([self._logging], timeout=2)
         self._logging.cancel()
         self._guardian = None
+
+    async def give_up_offload(self) -> None:
+        """vLLM has no way to ask whether this card and model can offload, other than failing."""
+        offload, self.offload, self._may_offload = self.offload, None, False
+        if offload:
+            log.warning("vLLM will run without keeping KV on disk, in case that made it fail.")
+            await asyncio.to_thread(offload.erase)
 
     def explain_exit(self) -> str:
         return failures.explain(self._recent)
@@ -97,5 +103,6 @@ class VllmProcess:
 
 
 def _stamp(files: list[Path]) -> str:
-    facts = [(file.name, file.stat().st_size, file.stat().st_ctime_ns) for file in files]
+    stats = {file.name: file.stat() for file in files if file.is_file()}
+    facts = [(name, stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()]
     return hashlib.sha256(repr(facts).encode()).hexdigest()

@@ -46,9 +46,9 @@ class Supervisor:
                 raise CagError(f"{error} Start it, or correct --vllm-url.") from error
             if self.process is None or self.process.offload is None:
                 raise
-            log.warning("Trying again without keeping KV on disk. %s", error)
-            self.process.may_offload = False
+            log.warning("%s", error)
             await self.process.stop()
+            await self.process.give_up_offload()
             self._adopt(await self._bring_up())
 
     async def run(self, reconnected: Callable[[], None]) -> None:
@@ -64,6 +64,8 @@ class Supervisor:
                 log.warning("%s", self.fault)
                 if self.process:
                     await self.process.stop()
+                    if pause > self._beat_seconds:  # its second failure in a row
+                        await self.process.give_up_offload()
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, longest_pause)
                 self.fault = await self._reconnect()
@@ -100,7 +102,7 @@ class Supervisor:
     async def _reconnect(self) -> str | None:
         try:
             facts = await self._bring_up()
-        except (CagError, OSError) as error:
+        except (CagError, OSError, ValueError) as error:
             return str(error)
         before = self.facts
         narrower = self.process is None and facts.window < before.window
