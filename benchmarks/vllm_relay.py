@@ -1,0 +1,287 @@
+"""What `cag serve` costs in front of vLLM, and how well it keeps a corpus warm there.
+
+    python benchmarks/vllm_relay.py [--vllm .venv-vllm/bin/vllm]
+
+Cost is measured against a mock that answers at once, so that a 100,000-token prefix is possible
+and only our time shows. Warmth is measured on a real vLLM, if one is given.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import psutil
+from aiohttp import web
+from tokenizers import Tokenizer
+
+from cagserver import model
+from cagserver.engines.vllm import VllmOptions, launch
+
+MOCK_WINDOW = 131_072
+STREAMS, STREAM_TOKENS, TOKEN_SECONDS = 64, 500, 0.01
+REAL_KV_TOKENS = 2048
+WORDS = ("leave", "travel", "hotel", "office", "budget", "laptop", "salary", "meeting", "review")
+
+
+def prose(words: int, rng: random.Random) -> str:
+    """About a token a word."""
+    return "\n\n".join(" ".join(rng.choices(WORDS, k=48)) for _ in range(words // 50))
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return int(free.getsockname()[1])
+
+
+def run_mock(folder: Path, port: int) -> None:
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    labels = 'block_size="64",kv_cache_size_tokens="4000000",enable_prefix_caching="True"'
+    pages = {
+        "health": "",
+        "version": '{"version": "mock"}',
+        "v1/models": json.dumps({"data": [{"id": str(folder), "max_model_len": MOCK_WINDOW}]}),
+        "metrics": f'vllm:cache_config_info{{{labels},engine="0"}} 1\n',
+    }
+
+    async def page(request: web.Request) -> web.Response:
+        return web.Response(text=pages[request.match_info["name"]])
+
+    async def tokenize(request: web.Request) -> web.Response:
+        return web.json_response({"tokens": tokenizer.encode((await request.json())["prompt"]).ids})
+
+    app = web.Application(client_max_size=2**24)
+    app.add_routes([web.get("/{name:.*}", page), web.post("/tokenize", tokenize)])
+    app.add_routes([web.post("/v1/completions", mock_completion)])
+    web.run_app(app, host="127.0.0.1", port=port, print=None)
+
+
+async def mock_completion(request: web.Request) -> web.StreamResponse:
+    data = await request.read()
+    if b"return_token_ids" in data[-200:]:
+        return web.json_response({"choices": [{"prompt_token_ids": json.loads(data)["prompt"]}]})
+    # The ids are counted, not parsed: the mock's own time would only add noise.
+    ids, _, rest = data.partition(b"],")
+    prompt_tokens, count = ids.count(b",") + 1, json.loads(b"{" + rest)["max_tokens"]
+    response = web.StreamResponse()
+    await response.prepare(request)
+    for index in range(count):
+        choice = {"text": f" {index}", "finish_reason": "length" if index == count - 1 else None}
+        await response.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
+        await asyncio.sleep(TOKEN_SECONDS)
+    usage: dict[str, Any] = {"prompt_tokens": prompt_tokens, "completion_tokens": count}
+    usage["prompt_tokens_details"] = {"cached_tokens": (prompt_tokens - 1) // 64 * 64}
+    await response.write(f"data: {json.dumps({'usage': usage})}\n\ndata: [DONE]\n\n".encode())
+    return response
+
+
+@contextlib.contextmanager
+def running(command: Sequence[object], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    with tempfile.TemporaryFile() as log:
+        arguments = [str(part) for part in command]
+        process = subprocess.Popen(arguments, stdout=log, stderr=log, process_group=0, **options)
+        try:
+            yield process
+        except Exception:
+            log.seek(0)
+            sys.stderr.buffer.write(log.read()[-3000:])
+            raise
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
+            process.wait()
+
+
+class Load:
+    def __init__(self, session: aiohttp.ClientSession, scratch: Path) -> None:
+        self.session, self.scratch = session, scratch
+        self.rng = random.Random(0)
+
+    async def wait_for(self, url: str, process: subprocess.Popen[bytes] | None = None) -> None:
+        while process is None or process.poll() is None:
+            with contextlib.suppress(aiohttp.ClientError):
+                async with self.session.get(url):
+                    return
+            await asyncio.sleep(0.2)
+        raise RuntimeError(f"The server at {url} exited.")
+
+    @contextlib.asynccontextmanager
+    async def cag(self, name: object, vllm: str, words: int) -> AsyncIterator[tuple[str, int]]:
+        """Yields the address and the process id of `cag serve` on a new corpus."""
+        home, port = Path(tempfile.mkdtemp(dir=self.scratch)), free_port()
+        (home / "kb").mkdir()
+        (home / "kb/notes.md").write_text(prose(words, self.rng))
+        command = [sys.executable, "-m", "cagserver", "serve", "--model", name, "--port", port]
+        command += ["--vllm-url", vllm, "--mode", "full", "--semantic", "off"]
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("CAG_")}
+        environment |= {"CAG_EMBEDDER": "off", "CAG_ADMIN_KEY": "k" * 32}
+        with running(command, cwd=home, env=environment) as process:
+            await self.wait_for(f"http://127.0.0.1:{port}/readyz", process)
+            yield f"http://127.0.0.1:{port}", process.pid
+
+    async def stream(self, url: str, body: bytes) -> tuple[float, Any]:
+        """Seconds to the first token, and the usage."""
+        began, first, last = time.perf_counter(), 0.0, b""
+        headers = {"Content-Type": "application/json"}
+        async with self.session.post(url, data=body, headers=headers) as response:
+            async for line in response.content:
+                if not first and (b'" 0"' in line or b'"0"' in line):
+                    first = time.perf_counter() - began
+                last = line if b'"prompt_tokens"' in line else last
+        return first, json.loads(last[6:])["usage"]
+
+    async def ask(self, cag: str, text: str, max_tokens: int = 1, **how: Any) -> tuple[float, Any]:
+        """A question that no cache has seen."""
+        body = {"messages": [{"role": "user", "content": f"{text} {self.rng.random()}"}]}
+        more = {"stream": True, "stream_options": {"include_usage": True}, "cag": how}
+        data = json.dumps({**body, **more, "max_tokens": max_tokens}).encode()
+        return await self.stream(f"{cag}/v1/chat/completions", data)
+
+    def ids(self, count: int) -> list[int]:
+        return [self.rng.randrange(100, 40_000) for _ in range(count)]
+
+
+def completion(ids: list[int]) -> bytes:
+    body = {"prompt": ids, "max_tokens": 1, "stream": True}
+    body["stream_options"] = {"include_usage": True}
+    return json.dumps(body, separators=(",", ":")).encode()
+
+
+async def added_time(load: Load, cag: str, mock: str) -> None:
+    tokens = (await load.ask(cag, "Hello", focus_tokens=0))[1]["prompt_tokens"]
+    body = completion(load.ids(tokens))
+    direct, bare, focused = [], [], []
+    for _ in range(100):
+        direct.append((await load.stream(f"{mock}/v1/completions", body))[0])
+        bare.append((await load.ask(cag, "What is the hotel budget?", focus_tokens=0))[0])
+        focused.append((await load.ask(cag, "What is the hotel budget?"))[0])
+    base, without, usual = (statistics.median(each) * 1000 for each in (direct, bare, focused))
+    print(
+        f"{tokens:,} tokens: a miss adds {usual - base:.1f} ms to the first token "
+        f"({without - base:.1f} ms with no focus passages; the mock alone takes {base:.1f} ms)"
+    )
+
+
+async def relay_rate(load: Load, cag: str, pid: int) -> None:
+    process = psutil.Process(pid)
+    began, cpu = time.perf_counter(), sum(process.cpu_times()[:2])
+    replies = await asyncio.gather(*(load.ask(cag, "Count", STREAM_TOKENS) for _ in range(STREAMS)))
+    seconds, cpu = time.perf_counter() - began, sum(process.cpu_times()[:2]) - cpu
+    tokens = sum(usage["completion_tokens"] for _, usage in replies)
+    print(
+        f"{STREAMS} paced streams: {tokens / seconds:,.0f} tokens/s relayed on "
+        f"{cpu / seconds:.0%} of a core, or {tokens / cpu:,.0f} tokens a CPU second"
+    )
+
+
+async def measure_cost(load: Load) -> None:
+    source, folder = model.fetch(model.TEST_MODEL, weights=False), load.scratch / "model"
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.safetensors"))
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(
+        json.dumps(config | {"max_position_embeddings": MOCK_WINDOW})
+    )
+    port = free_port()
+    mock = multiprocessing.get_context("spawn").Process(target=run_mock, args=(folder, port))
+    mock.start()
+    try:
+        await load.wait_for(f"{(url := f'http://127.0.0.1:{port}')}/health")
+        async with load.cag(folder, url, 6500) as (cag, pid):
+            await added_time(load, cag, url)
+            await relay_rate(load, cag, pid)
+        async with load.cag(folder, url, 100_000) as (cag, _):
+            await added_time(load, cag, url)
+    finally:
+        mock.kill()
+
+
+def is_warm(usage: Any) -> bool:
+    cached = usage["prompt_tokens_details"]["cached_tokens"]
+    return bool(cached > max(0, usage["prompt_tokens"] - 192))
+
+
+async def flood(load: Load, cag: str, vllm: str, rounds: int) -> None:
+    """Between any two questions on the corpus come unrelated prompts that would fill the cache."""
+    ours = bare = 0
+    for _ in range(rounds):
+        await asyncio.gather(
+            *(load.ask(cag, prose(400, load.rng), mode="retrieval") for _ in range(5))
+        )
+        _, usage = await load.ask(cag, "Hello", focus_tokens=0)
+        ours += is_warm(usage)
+    print(f"Through a flood, {ours} of {rounds} full-mode requests were warm")
+    await reset(load, cag, vllm)
+    url, corpus = f"{vllm}/v1/completions", completion(load.ids(usage["prompt_tokens"]))
+    await load.stream(url, corpus)
+    for _ in range(rounds):
+        await asyncio.gather(*(load.stream(url, completion(load.ids(400))) for _ in range(5)))
+        bare += is_warm((await load.stream(url, corpus))[1])
+    print(f"Sent straight to vLLM, {bare} of {rounds} were")
+
+
+async def reset(load: Load, cag: str, vllm: str) -> None:
+    async def evictions() -> list[str]:
+        headers = {"Authorization": f"Bearer {'k' * 32}"}
+        async with load.session.get(f"{cag}/metrics", headers=headers) as response:
+            return [line for line in (await response.text()).splitlines() if '"evicted"' in line]
+
+    before, done = await evictions(), False
+    while not done:
+        async with load.session.post(f"{vllm}/reset_prefix_cache") as response:
+            done = (await response.json())["success"]
+    began = time.perf_counter()
+    while await evictions() == before and time.perf_counter() - began < 300:
+        await asyncio.sleep(0.1)
+    seconds = time.perf_counter() - began
+    state = "warm" if is_warm((await load.ask(cag, "Hello", focus_tokens=0))[1]) else "still cold"
+    print(f"{seconds:.1f} s after a reset, prefill included, the corpus was {state}")
+
+
+async def measure_warmth(load: Load, executable: str, rounds: int) -> None:
+    folder, port = model.fetch(model.TEST_MODEL, weights=True), free_port()
+    kv_bytes = REAL_KV_TOKENS * model.ModelShape.read(folder).kv_values_per_token * 2
+    command = [executable, "serve", folder, "--host", "127.0.0.1", "--port", port]
+    command += ["--max-model-len", 1536, "--kv-cache-memory-bytes", kv_bytes, "--enforce-eager"]
+    command += ["--gpu-memory-utilization", 0.1, "--enable-prompt-tokens-details"]
+    variables = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+    environment = launch.environment(VllmOptions(executable, environment=variables))
+    with running(command, env=environment) as process:
+        await load.wait_for(f"{(url := f'http://127.0.0.1:{port}')}/health", process)
+        async with load.cag(model.TEST_MODEL, url, 600) as (cag, _):
+            await flood(load, cag, url, rounds)
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--vllm", help="a `vllm` program, for the flood and the reset")
+    parser.add_argument("--rounds", type=int, default=10, help="of the flood")
+    options = parser.parse_args()
+    patience = aiohttp.ClientTimeout(total=900)
+    connector = aiohttp.TCPConnector(keepalive_timeout=2)
+    async with aiohttp.ClientSession(
+        connector=connector, timeout=patience, raise_for_status=True
+    ) as session:
+        with tempfile.TemporaryDirectory() as scratch:
+            load = Load(session, Path(scratch))
+            await measure_cost(load)
+            if options.vllm:
+                await measure_warmth(load, options.vllm, options.rounds)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
