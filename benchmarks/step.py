@@ -18,7 +18,7 @@ import torch
 from huggingface_hub import snapshot_download
 
 from cagserver.engines.embedded.attention import PortableAttention
-from cagserver.engines.embedded.kv import SlotPool
+from cagserver.engines.embedded.kv import SlotPool, keys_and_values
 from cagserver.engines.embedded.linear import PackedLinear
 from cagserver.engines.embedded.loading import build_network, read_model
 from cagserver.engines.embedded.step import Network, Span, Step
@@ -69,8 +69,8 @@ def time_step(network: Network, prefix: int, requests: int, rows: int, wanted: i
     pool = SlotPool(shape, requests * (EARLIER_TOKENS + rows))
     attention = PortableAttention(shape, pool)
     block = shape.new_block(prefix)
-    for layer in block:
-        layer[:, :prefix] = torch.randn_like(layer[0, :prefix])
+    for part in keys_and_values(block):
+        part[:, :, :prefix] = torch.randn_like(part[0, 0, :prefix])
     tokens = random.Random(0).choices(range(network.vocabulary), k=rows)
     spans = [
         Span("", tokens, block, prefix, pool.take(EARLIER_TOKENS + rows), wanted)

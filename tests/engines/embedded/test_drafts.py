@@ -1,4 +1,6 @@
 from cagserver.engines.embedded.drafts import Drafter, NgramIndex, worthwhile_chance
+from cagserver.engines.protocol import Prefix
+from engines.embedded.toy_models import Steps, ask
 
 
 def drafted(drafter, index, tokens, least=0.1):
@@ -24,3 +26,13 @@ def test_a_fuller_batch_gets_shorter_drafts():
     index = NgramIndex(range(50))
     lengths = [len(drafted(Drafter(), index, [1, 2, 3], worthwhile_chance(n, 14))) for n in (1, 64)]
     assert lengths[0] > 2 and lengths[1] == 0
+
+
+async def test_earlier_answers_are_drafted_from_for_their_owner_alone(start):
+    engine = start()
+    steps, counts = Steps(engine), []
+    for owner in "aba":
+        steps.spans.clear()
+        await ask(engine, Prefix(owner), [1, 2, 3], 40)
+        counts.append(len(steps.spans))
+    assert counts[1] == counts[0] > 2 * counts[2]

@@ -67,7 +67,7 @@ async def test_releasing_a_prefix_erases_its_snapshot(run, folder):
         lambda data: b"",
         lambda data: data[: len(data) // 2],
         lambda data: data[:5000] + bytes([data[5000] ^ 1]) + data[5001:],
-        lambda data: data.replace(b'"identity":"1', b'"identity":"9'),
+        lambda data: data.replace(b'"identity":"', b'"identitY":"'),
         lambda data: data.replace(b'"F32"', b'"I32"'),
     ],
 )

@@ -1,250 +1,200 @@
 """Shared-prefix attention from plain matrix products, for any device.
 
 The queries of all sequences on one prefix are stacked, so its keys and values are read once.
-What follows the prefix is attended to in tiles: a few sequences side by side under a mask.
+Each row's tile is attended to first, and merged in by the prefix's own softmax: the log-sum-exp of
+the tile's scores is put in the block's spare last column, whose probability is then exactly the
+weight of the tile's result.
 
-The two are merged inside the prefix's softmax. The log-sum-exp of a row's tile scores is put in
-the block's spare last column, whose probability is then exactly the weight of the tile's result.
+Every buffer and view is made once for the step. A layer only runs the operations.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cagserver.engines.embedded.kv import KvShape, SlotPool, round_up
-from cagserver.engines.embedded.step import Span
+from cagserver.engines.embedded.kv import KvShape, SlotPool, keys_and_values
+from cagserver.engines.embedded.step import Span, StepAttention
+from cagserver.engines.embedded.tiles import Group, Tile, arrange
 
-_WASTED_PAIRS = 12_000
-"""Masked pairs of a token and a key that cost about as much as the calls for one more tile."""
-_KEY_MULTIPLE = 32
-"""Kernels are built for each new shape, so key counts are rounded up."""
-_CAUSAL_ROWS = 128
 _CPU_SCORES = 3 << 20
 """The scores held at once on a CPU, where they should stay in its cache."""
 _DEVICE_SCORES = 1 << 28
-
-
-@dataclass(frozen=True)
-class _Queries:
-    """The last `count` tokens of a span, which are rows `first` and on."""
-
-    span: Span
-    first: int
-    count: int
-
-
-@dataclass(frozen=True)
-class _Tile:
-    rows: slice
-    """Of stacked queries, in which each token has one row for each query head of a group."""
-    keys: int
-    mask: Tensor
-    """[rows, at most `keys`], added to the scores of the last keys."""
-    gather: Tensor | None
-    """Indices into a flattened layer of the pool. None if the keys are the block's first."""
-
-
-@dataclass(frozen=True)
-class _Group:
-    """Neighbouring spans that follow the same prefix."""
-
-    rows: slice
-    block: Tensor | None
-    block_length: int
-    tiles: list[_Tile]
 
 
 class PortableAttention:
     def __init__(self, shape: KvShape, pool: SlotPool) -> None:
         self.shape = shape
         self.pool = pool
-        self._most_scores = _CPU_SCORES if shape.device.type == "cpu" else _DEVICE_SCORES
-        self._scratch = shape.zeros(self._most_scores)
+        self.scratch = shape.zeros(_CPU_SCORES if shape.device.type == "cpu" else _DEVICE_SCORES)
 
-    def plan(self, spans: Sequence[Span]) -> "_PlannedAttention":
+    def plan(self, spans: Sequence[Span]) -> StepAttention:
         """Spans on the same prefix should be neighbours, or it is read more than once."""
-        return _PlannedAttention(self, spans)
-
-    def scores(self, queries: Tensor, keys: Tensor) -> Tensor:
-        """[heads, rows, keys], valid until the next call."""
-        shape = (queries.shape[0], queries.shape[1], keys.shape[1])
-        count = shape[0] * shape[1] * shape[2]
-        out = self._scratch[:count].view(shape) if count <= self._most_scores else None
-        return torch.bmm(queries, keys.mT, out=out)
-
-    def pieces(self, rows: int, keys: Tensor) -> Iterator[tuple[slice, slice]]:
-        """Cut a product into heads and rows whose scores fit the scratch space."""
-        heads, count, _ = keys.shape
-        # A product over several heads would first copy keys that are not contiguous.
-        if heads * rows * count <= self._most_scores and keys.is_contiguous():
-            yield slice(None), slice(None)
-            return
-        parts = -(-rows * count // self._most_scores)
-        height = -(-rows // parts)
-        for head in range(heads):
-            for row in range(0, rows, height):
-                yield slice(head, head + 1), slice(row, row + height)
+        return _PlannedStep(self, spans)
 
 
-class _PlannedAttention:
-    """All that depends on the sequences is worked out once, not in every layer."""
-
-    def __init__(self, kernels: PortableAttention, spans: Sequence[Span]) -> None:
-        self._kernels = kernels
-        self._shape = kernels.shape
+class _PlannedStep:
+    def __init__(self, memory: PortableAttention, spans: Sequence[Span]) -> None:
+        self._memory = memory
         self._spans = spans
-        self._groups = self._plan([len(span.tokens) for span in spans])
-        self._block_writes: list[tuple[Tensor, slice]] = []
+        self._every_row = _Pass(memory, spans, [len(span.tokens) for span in spans])
+        self._block_writes: list[tuple[Tensor, slice, slice]] = []
+        heads = memory.shape.heads
         rows: list[int] = []
         slots: list[int] = []
-        row = 0
+        first = 0
         for span in spans:
-            end = row + len(span.tokens)
+            end = first + len(span.tokens)
             if span.slots is not None:
-                rows += range(row, end)
-                slots += span.slots[row - end :]
+                rows += range(first, end)
+                slots += span.slots[first - end :]
             elif span.block is not None:
-                columns = span.block[:, :, span.block_length : span.end]
-                self._block_writes.append((columns.transpose(1, 2), slice(row, end)))
-            row = end
-        self._pool_slots = self._indices(slots)
-        self._pool_rows = self._indices(rows) if self._block_writes else None
+                for lane, part in zip((0, heads), keys_and_values(span.block), strict=True):
+                    columns = part[:, :, span.block_length : span.end].transpose(1, 2)
+                    self._block_writes.append(
+                        (columns, slice(first, end), slice(lane, lane + heads))
+                    )
+            first = end
+        indices = partial(torch.tensor, dtype=torch.int64, device=memory.shape.device)
+        self._slots = indices(slots)
+        self._slot_rows = indices(rows) if self._block_writes else None
 
     def store(self, layer: int, kv: Tensor) -> None:
-        for columns, rows in self._block_writes:
-            columns[layer] = kv[rows]
-        if self._pool_rows is not None:
-            kv = kv[self._pool_rows]
-        self._kernels.pool.layers[layer].index_copy_(0, self._pool_slots, kv)
+        for columns, rows, heads in self._block_writes:
+            columns[layer] = kv[rows, heads]
+        if self._slot_rows is not None:
+            kv = kv[self._slot_rows]
+        self._memory.pool.layers[layer].index_copy_(0, self._slots, kv)
 
     def attend(self, layer: int, queries: Tensor, scale: float, *, wanted: bool = False) -> Tensor:
-        heads, size = self._shape.heads, self._shape.head_size
-        count = queries.shape[0]
-        stacked = queries.new_empty(heads, count, self._shape.group, size)
-        torch.mul(queries.unflatten(1, (heads, -1)).transpose(0, 1), scale, out=stacked)
-        stacked = stacked.view(heads, -1, size)
-        groups = self._plan([span.wanted for span in self._spans]) if wanted else self._groups
-        out = _join([self._attend_group(layer, stacked, group) for group in groups], 1)
-        return out.view(heads, count, -1).transpose(0, 1).reshape(count, -1)
+        if not wanted:
+            return self._every_row(layer, queries, scale)
+        counts = [span.wanted for span in self._spans]
+        return _Pass(self._memory, self._spans, counts)(layer, queries, scale)
 
-    def _attend_group(self, layer: int, stacked: Tensor, group: _Group) -> Tensor:
-        parts = [self._attend_tile(layer, stacked, group, tile) for tile in group.tiles]
-        own = _join([out for out, _ in parts], 1)
-        sums = [log_sum for _, log_sum in parts if log_sum is not None]
-        if group.block is None or not sums:
-            return own
-        log_sums = _join(sums, 1)
-        queries = stacked[:, group.rows]
-        keys, values = group.block[layer].chunk(2)
-        for heads, rows in self._kernels.pieces(queries.shape[1], keys):
-            scores = self._kernels.scores(queries[heads, rows], keys[heads])
-            scores[..., group.block_length :] = -torch.inf
-            link = scores[..., -1:]
-            link.copy_(log_sums[heads, rows])
-            torch.softmax(scores, -1, out=scores)
-            # The spare column's value is zero, so it adds nothing to the product.
-            part = own[heads, rows]
-            torch.addcmul(torch.bmm(scores, values[heads]), part, link, out=part)
-        return own
 
-    def _attend_tile(
-        self, layer: int, stacked: Tensor, group: _Group, tile: _Tile
-    ) -> tuple[Tensor, Tensor | None]:
-        """The result, and the log-sum-exp of the scores if a prefix is still to be merged in."""
-        size = self._shape.head_size
-        if tile.gather is None:
+@dataclass(frozen=True, slots=True)
+class _Product:
+    """Views for some rows of one head, or for all rows of all heads with those as a batch."""
+
+    rows: slice
+    queries: Tensor
+    keys: Sequence[Tensor]
+    """By layer, transposed."""
+    values: Sequence[Tensor]
+    scores: Tensor
+    out: Tensor
+    log_sums: Tensor
+
+
+class _Pass:
+    """Attention for some rows. Stacked, a token has one row for each query head of a KV head."""
+
+    def __init__(self, memory: PortableAttention, spans: Sequence[Span], counts: list[int]) -> None:
+        shape = self._shape = memory.shape
+        self._memory = memory
+        self._count = sum(counts)
+        groups = list(arrange(spans, counts))
+        new = memory.scratch.new_empty
+        by_head = (shape.heads, self._count, shape.group, shape.head_size)
+        queries, out = new(by_head), new(by_head)
+        self._queries_by_token, self._out_by_token = queries.transpose(0, 1), out.transpose(0, 1)
+        self._queries, self._out = queries.flatten(1, 2), out.flatten(1, 2)
+        self._log_sums = new(shape.heads, self._count * shape.group, 1)
+        sizes = [tile.keys for group in groups for tile in group.tiles if tile.slots is not None]
+        self._gathered = new(2 * shape.heads * max(sizes, default=0), shape.head_size)
+        self._operations: list[Callable[[int], None]] = []
+        for group in groups:
+            for tile in group.tiles:
+                self._add_tile(group, tile)
+            if group.prefix_length:
+                self._add_prefix(group)
+
+    def __call__(self, layer: int, queries: Tensor, scale: float) -> Tensor:
+        torch.mul(queries.view(self._queries_by_token.shape), scale, out=self._queries_by_token)
+        for operation in self._operations:
+            operation(layer)
+        return self._out_by_token.reshape(self._count, -1)
+
+    def _add_tile(self, group: Group, tile: Tile) -> None:
+        shape = self._shape
+        if tile.slots is None:
             assert group.block is not None
-            kv = group.block[layer, :, : tile.keys]
+            keys, values = (part[:, :, : tile.keys] for part in keys_and_values(group.block))
         else:
-            flat = self._kernels.pool.layers[layer].view(-1, size)
-            kv = flat.index_select(0, tile.gather).view(-1, tile.keys, size)
-        keys, values = kv.chunk(2)
-        queries = stacked[:, tile.rows]
-        out = queries.new_empty(queries.shape)
-        merges = tile.gather is not None and group.block is not None
-        log_sums = queries.new_empty(*queries.shape[:2], 1) if merges else None
-        for heads, rows in self._kernels.pieces(queries.shape[1], keys):
-            scores = self._kernels.scores(queries[heads, rows], keys[heads])
-            scores[..., -tile.mask.shape[1] :].add_(tile.mask[rows])
-            top = scores.amax(-1, keepdim=True) if merges else None
-            torch.softmax(scores, -1, out=scores)
-            if log_sums is not None and top is not None:
-                torch.sub(top, scores.amax(-1, keepdim=True).log_(), out=log_sums[heads, rows])
-            torch.bmm(scores, values[heads], out=out[heads, rows])
-        return out, log_sums
+            lanes = 2 * shape.heads
+            indices = torch.from_numpy((tile.slots * lanes + np.arange(lanes)[:, None]).ravel())
+            gathered = self._gathered[: len(indices)]
+            gather = partial(_gather, self._memory.pool, indices.to(shape.device), gathered)
+            self._operations.append(gather)
+            keys, values = gathered.view(2, 1, shape.heads, tile.keys, shape.head_size)
+        added = np.where(tile.visible, np.float32(0), np.float32("-inf")).repeat(shape.group, 0)
+        mask = torch.from_numpy(added).to(shape.device, shape.dtype)
+        merges = group.prefix_length > 0
+        for product in self._products(tile.rows, keys, values):
+            masked = product.scores[..., -mask.shape[1] :]
+            attend = partial(_attend_to_tile, product, masked, mask[product.rows], merges)
+            self._operations.append(attend)
 
-    def _plan(self, counts: list[int]) -> list[_Group]:
-        firsts = np.cumsum([0, *counts]).tolist()
-        members = [_Queries(*at) for at in zip(self._spans, firsts, counts, strict=False) if at[2]]
-        groups = []
-        for _, same_prefix in groupby(members, lambda member: member.span.prefix_identity):
-            neighbours = list(same_prefix)
-            span = neighbours[0].span
-            if span.slots is None:
-                tiles = list(self._block_tiles(neighbours[0]))
-            else:
-                tiles = [self._pool_tile(packed) for packed in _pack(neighbours)]
-            rows = slice(tiles[0].rows.start, tiles[-1].rows.stop)
-            groups.append(_Group(rows, span.block, span.block_length, tiles))
-        return groups
+    def _add_prefix(self, group: Group) -> None:
+        assert group.block is not None
+        for product in self._products(group.rows, *keys_and_values(group.block)):
+            unused, link = product.scores[..., group.prefix_length :], product.scores[..., -1:]
+            self._operations.append(partial(_merge_in_prefix, product, unused, link))
 
-    def _block_tiles(self, member: _Queries) -> Iterator[_Tile]:
-        assert member.span.block is not None
-        for done in range(0, member.count, _CAUSAL_ROWS):
-            count = min(_CAUSAL_ROWS, member.count - done)
-            start = member.span.end - member.count + done
-            keys = min(round_up(start + count, _CAUSAL_ROWS), member.span.block.shape[2])
-            visible = np.arange(keys - start) <= np.arange(count)[:, None]
-            yield self._tile(member.first + done, keys, visible, None)
-
-    def _pool_tile(self, members: list[_Queries]) -> _Tile:
-        slots = [slot for member in members for slot in member.span.slots or ()]
-        keys = round_up(len(slots), _KEY_MULTIPLE)
-        starts: list[int] = []
-        ends: list[int] = []
-        end = 0
-        for member in members:
-            start, end = end, end + len(member.span.slots or ())
-            starts += [start] * member.count
-            ends += range(end - member.count, end)
-        # A lone sequence sees all of its earlier tokens, so only the last columns need a mask.
-        columns = np.arange(ends[0] if len(members) == 1 else 0, keys)
-        visible = (columns >= np.array(starts)[:, None]) & (columns <= np.array(ends)[:, None])
-        padded = np.pad(slots, (0, keys - len(slots)), mode="edge")
-        lanes = 2 * self._shape.heads
-        gather = torch.from_numpy((padded * lanes + np.arange(lanes)[:, None]).ravel())
-        return self._tile(members[0].first, keys, visible, gather.to(self._shape.device))
-
-    def _tile(self, first: int, keys: int, visible: np.ndarray, gather: Tensor | None) -> _Tile:
-        group = self._shape.group
-        mask = np.where(visible, np.float32(0), np.float32("-inf")).repeat(group, 0)
-        rows = slice(first * group, first * group + len(mask))
-        on_device = torch.from_numpy(mask).to(self._shape.device, self._shape.dtype)
-        return _Tile(rows, keys, on_device, gather)
-
-    def _indices(self, values: list[int]) -> Tensor:
-        return torch.tensor(values, dtype=torch.int64, device=self._shape.device)
+    def _products(self, tokens: range, keys: Tensor, values: Tensor) -> Iterator[_Product]:
+        """Pieces whose scores fit the scratch space. `keys`: [layers or 1, heads, keys, size]."""
+        scratch, group = self._memory.scratch, self._shape.group
+        layers, heads, width, _ = keys.shape
+        stacked = slice(tokens.start * group, tokens.stop * group)
+        count = len(tokens) * group
+        # A product over several heads would first copy keys that are not contiguous.
+        whole = heads * count * width <= len(scratch) and keys[0].is_contiguous()
+        height = count if whole else -(-count // -(-count // (len(scratch) // width)))
+        repeats = self._shape.layers // layers
+        for head in [slice(None)] if whole else range(heads):
+            by_layer = keys[:, head].mT.unbind() * repeats, values[:, head].unbind() * repeats
+            for first in range(0, count, height):
+                rows = slice(first, first + height)
+                queries, out, log_sums = (
+                    buffer[head, stacked][..., rows, :]
+                    for buffer in (self._queries, self._out, self._log_sums)
+                )
+                scores = scratch[: log_sums.numel() * width].view(*queries.shape[:-1], width)
+                yield _Product(rows, queries, *by_layer, scores, out, log_sums)
 
 
-def _pack(members: list[_Queries]) -> Iterator[list[_Queries]]:
-    """Put sequences in one tile for as long as that wastes less than another tile would cost."""
-    packed: list[_Queries] = []
-    rows = keys = wasted = 0
-    for member in members:
-        length = len(member.span.slots or ())
-        wasted += rows * length + member.count * keys
-        if wasted > _WASTED_PAIRS:
-            yield packed
-            packed, rows, keys, wasted = [], 0, 0, 0
-        packed.append(member)
-        rows += member.count
-        keys += length
-    yield packed
+def _gather(pool: SlotPool, indices: Tensor, out: Tensor, layer: int) -> None:
+    torch.index_select(pool.layers[layer].flatten(0, 1), 0, indices, out=out)
 
 
-def _join(parts: list[Tensor], dim: int) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
+def _attend_to_tile(
+    product: _Product, masked: Tensor, mask: Tensor, merges: bool, layer: int
+) -> None:
+    scores = product.scores
+    _multiply(product.queries, product.keys[layer], scores)
+    masked.add_(mask)
+    if merges:
+        torch.amax(scores, -1, keepdim=True, out=product.log_sums)
+    torch.softmax(scores, -1, out=scores)
+    if merges:
+        product.log_sums.sub_(scores.amax(-1, keepdim=True).log_())
+    _multiply(scores, product.values[layer], product.out)
+
+
+def _merge_in_prefix(product: _Product, unused: Tensor, link: Tensor, layer: int) -> None:
+    scores = product.scores
+    _multiply(product.queries, product.keys[layer], scores)
+    unused.fill_(-torch.inf)
+    link.copy_(product.log_sums)
+    torch.softmax(scores, -1, out=scores)
+    # The spare column's value is zero, so it adds nothing to this product.
+    from_prefix = _multiply(scores, product.values[layer], None)
+    torch.addcmul(from_prefix, product.out, link, out=product.out)
+
+
+def _multiply(left: Tensor, right: Tensor, out: Tensor | None) -> Tensor:
+    return (torch.bmm if left.ndim == 3 else torch.mm)(left, right, out=out)

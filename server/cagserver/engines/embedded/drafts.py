@@ -1,4 +1,7 @@
-"""Guesses at the next tokens, from where the latest ones occur in the prefix or the request."""
+"""Guesses at the next tokens, from where the latest ones occur in texts seen before.
+
+Those are the request itself, its prefix, and its owner's recent answers.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,14 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-LONGEST_DRAFT = 12
+_LONGEST_DRAFT = 12
 _LONGEST_MATCH = 8
 _MOST_CANDIDATES = 32
 _MEMORY = 200
 """About how many outcomes an acceptance rate reflects."""
 
-_Kind = tuple[bool, int, int]
-"""Whether from the request's own text, the length of the match, and how far its places agree."""
+_REMEMBERED_TOKENS = 16_384
+
+_Kind = tuple[str, int, int]
+"""The text that a guess comes from, the length of the match, and how far its places agree."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +47,12 @@ class Drafter:
 
     def __init__(self) -> None:
         self._rates: dict[_Kind, tuple[float, int]] = {}
+        self._answers = np.zeros(0, dtype=np.int64)
+
+    def remember(self, tokens: list[int], answered: int) -> None:
+        """Keep the last `answered` tokens, and the few that led to them."""
+        latest = tokens[-answered - _LONGEST_MATCH :]
+        self._answers = np.concatenate([self._answers, latest])[-_REMEMBERED_TOKENS:]
 
     def guess(self, index: NgramIndex | None, tokens: list[int], least: float) -> list[Guess]:
         """Guesses up to and including the first whose chance is below `least`.
@@ -49,12 +60,15 @@ class Drafter:
         That one is not worth verifying, but its outcome is still seen, so rates can recover.
         """
         own = np.array(tokens, dtype=np.int64)
-        sources = [(True, own, np.flatnonzero(own[:-1] == tokens[-1]))]
+        sources = [
+            (source, text, np.flatnonzero(text[:-1] == tokens[-1]))
+            for source, text in (("request", own), ("answers", self._answers))
+        ]
         if index:
-            sources.append((False, index.tokens, index.places(tokens[-1])))
+            sources.append(("prefix", index.tokens, index.places(tokens[-1])))
         options = [
-            self._follow(is_own, text, *_longest_matches(text, places, tokens), least)
-            for is_own, text, places in sources
+            self._follow(source, text, *_longest_matches(text, places, tokens), least)
+            for source, text, places in sources
             if len(places)
         ]
         return max(options, key=lambda guesses: guesses[0].chance, default=[])
@@ -72,16 +86,16 @@ class Drafter:
         return self._rates.get(kind) or (length / (length + 2) * (agreement + 2) / 5, 6)
 
     def _follow(
-        self, is_own: bool, text: NDArray[np.int64], places: list[int], length: int, least: float
+        self, source: str, text: NDArray[np.int64], places: list[int], length: int, least: float
     ) -> list[Guess]:
         """Go on from the matches, at each token with the most of them."""
-        runs = [text[place + 1 : place + 1 + LONGEST_DRAFT].tolist() for place in places]
+        runs = [text[place + 1 : place + 1 + _LONGEST_DRAFT].tolist() for place in places]
         guesses: list[Guess] = []
         chance = 1.0
         while chance >= least and (votes := [run[0] for run in runs if run]):
             token = max(reversed(votes), key=votes.count)
             agreement = 2 if len(votes) == 1 else 3 * votes.count(token) // len(votes)
-            kind = is_own, min(length + len(guesses), _LONGEST_MATCH), agreement
+            kind = source, min(length + len(guesses), _LONGEST_MATCH), agreement
             chance *= self._rate(kind)[0]
             guesses.append(Guess(token, kind, chance))
             runs = [run[1:] for run in runs if run and run[0] == token]

@@ -28,6 +28,18 @@ def block_size(tokens: int) -> int:
     return round_up(tokens + 1, _BLOCK_ALIGNMENT)
 
 
+def keys_and_values(block: Tensor) -> tuple[Tensor, Tensor]:
+    """Views of a block, each [layers, heads, columns, head_size]."""
+    keys, values = block.chunk(2, dim=1)
+    # Values are stored transposed, which a CPU's product with few rows reads a third faster.
+    return keys, values.view(values.mT.shape).mT
+
+
+def copy_tokens(source: Tensor, target: Tensor, count: int) -> None:
+    for old, new in zip(keys_and_values(source), keys_and_values(target), strict=True):
+        new[:, :, :count] = old[:, :, :count]
+
+
 @dataclass(frozen=True)
 class KvShape:
     """Wherever a dimension is `2 * heads`, it holds the key heads and then the value heads."""
@@ -45,7 +57,7 @@ class KvShape:
         return self.layers * 2 * self.heads * self.head_size * self.dtype.itemsize
 
     def new_block(self, tokens: int) -> Tensor:
-        """Zeros for a prefix: [layers, 2 * heads, columns, head_size]."""
+        """Zeros for a prefix, to be read and written through `keys_and_values`."""
         return self.zeros(self.layers, 2 * self.heads, block_size(tokens), self.head_size)
 
     def zeros(self, *shape: int) -> Tensor:

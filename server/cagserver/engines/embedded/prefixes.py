@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cagserver.engines.embedded.budget import prefix_room
 from cagserver.engines.embedded.drafts import NgramIndex
-from cagserver.engines.embedded.kv import KvShape, block_size, shared_length
+from cagserver.engines.embedded.kv import KvShape, block_size, copy_tokens, shared_length
 from cagserver.engines.embedded.snapshots import Snapshots
 from cagserver.engines.embedded.step import Span
 from cagserver.engines.protocol import OutOfRoom, Prefix, PrefixHealth, Warmth
@@ -190,7 +190,7 @@ class Prefixes:
             return
         source, length = (None, 0) if resident.fresh else self._closest(resident.prefix)
         if source and source.block is not None:
-            block[:, :, :length] = source.block[:, :, :length]
+            copy_tokens(source.block, block, length)
         elif self._snapshots and not resident.fresh:
             resident.state = State.RESTORING
             resident.restoring = self._disk.submit(self._snapshots.restore, resident.prefix, block)

@@ -71,6 +71,7 @@ class Scheduler:
 
     def release(self, prefix: Prefix) -> None:
         self._prefixes.release(prefix)
+        self._drafters.pop(prefix.owner, None)
         # Turns that follow a resident go when it does.
         self._turns.drop(lambda turn: turn.scope == (prefix.owner, None, 0))
 
@@ -96,9 +97,11 @@ class Scheduler:
         drafts = span.drafts
         right = next((at for at, draft in enumerate(drafts) if draft != chosen[at]), len(drafts))
         accepted = chosen[: right + 1]
-        self._drafters[request.prefix.owner].learn(request.guesses, accepted)
+        drafter = self._drafters[request.prefix.owner]
+        drafter.learn(request.guesses, accepted)
         request.guesses = []
         if request.accept(accepted):
+            drafter.remember(request.tokens, len(request.answer))
             self.end(request)
         else:
             self._trim(request, len(request.tokens))

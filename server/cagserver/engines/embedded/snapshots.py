@@ -14,10 +14,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from cagserver.engines.embedded.kv import shared_length
+from cagserver.engines.embedded.kv import copy_tokens, shared_length
 from cagserver.engines.protocol import Prefix
 
-_VERSION = "1"
+_VERSION = "2"
 _SUFFIX = ".safetensors"
 _HEADER_BYTES = 4096
 _log = logging.getLogger(__name__)
@@ -75,12 +75,14 @@ class Snapshots:
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             if metadata.get("identity") != self._stamp(prefix):
+                if path == self._path(prefix):
+                    raise ValueError("its header does not match its name")
                 return 0
             tokens, kv = file.get_tensor("tokens"), file.get_tensor("kv")
             if metadata.get("checksum") != _checksum(tokens, kv):
                 raise ValueError("its checksum does not match")
             length = shared_length(tokens.tolist(), prefix.token_ids)
-            block[:, :, :length] = kv[:, :, :length]
+            copy_tokens(kv, block, length)
         os.utime(path)
         return length
 
