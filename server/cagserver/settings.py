@@ -32,9 +32,15 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | Path) else value
 
 
+def _stripped(value: Any) -> Any:
+    """A key that was pasted or read from a file often ends in a newline."""
+    return value.strip() if isinstance(value, str) else value
+
+
 T = TypeVar("T")
 Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 KeyHash = Annotated[str, Field(pattern=r"^sha256:[0-9a-fA-F]{64}$")]
+Secret = Annotated[SecretStr, BeforeValidator(_stripped), Field(min_length=1)]
 TenantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 
 
@@ -45,7 +51,7 @@ def _setting(default: Any, description: str, **limits: Any) -> Any:
 class TenantOptions(BaseModel):
     """Set at the top level for all tenants, or in one tenant's table."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     kb: Many[Path] = _setting((Path("kb"),), "The folder of documents, or several.", min_length=1)
     include: Many[str] = _setting((), "Read only files that match these gitignore patterns.")
@@ -92,9 +98,9 @@ class Settings(BaseSettings, TenantOptions):
     host: str = _setting("127.0.0.1", "The address to listen on. Beyond loopback needs a key.")
     port: int = _setting(8000, "The port to listen on. 0 takes a free one.", ge=0, le=65_535)
     url: str | None = _setting(None, "The server that client commands talk to. Unset: the local.")
-    api_key: SecretStr | None = _setting(None, "The key without tenants; also the clients' key.")
-    admin_key: SecretStr | None = _setting(None, "Opens `/admin`. Unset: made in the state folder.")
-    metrics_key: SecretStr | None = _setting(None, "Opens `/metrics` and nothing else.")
+    api_key: Secret | None = _setting(None, "The key without tenants; also the clients' key.")
+    admin_key: Secret | None = _setting(None, "Opens `/admin`. Unset: made in the state folder.")
+    metrics_key: Secret | None = _setting(None, "Opens `/metrics` and nothing else.")
     cors_origins: Many[str] = _setting((), "Web origins that may call the API from a browser.")
     log_format: Literal["text", "json"] = _setting("text", "The form of log lines.")
     shutdown_seconds: float = _setting(20, "How long running answers get after SIGTERM.", ge=0)
@@ -115,7 +121,7 @@ class Settings(BaseSettings, TenantOptions):
         None, "Guess tokens from the prompt. Unset: on when embedded, off in vLLM."
     )
     vllm_url: str | None = _setting(None, "Attach to this running vLLM instead of starting one.")
-    vllm_api_key: SecretStr | None = _setting(None, "The attached vLLM's API key.")
+    vllm_api_key: Secret | None = _setting(None, "The attached vLLM's API key.")
     vllm_command: str | None = _setting(None, "The `vllm` program. Unset: the one installed.")
     vllm_memory_share: float | None = _setting(
         None, "The share of the card that vLLM takes. Unset: what is free, up to 0.9.", gt=0, le=1
@@ -131,7 +137,7 @@ class Settings(BaseSettings, TenantOptions):
     embedder: str | None = _setting(None, "Retrieval's embedding model; `off` for BM25 alone.")
     embedder_device: str = _setting("cpu", "The torch device for embedding models.")
 
-    redis_url: SecretStr | None = _setting(None, "Keep answers in Redis or Valkey, not SQLite.")
+    redis_url: Secret | None = _setting(None, "Keep answers in Redis or Valkey, not SQLite.")
     cache_max_entries: int = _setting(100_000, "Answers kept for each tenant.", ge=1)
 
     tenants: dict[TenantName, TenantSettings] = _setting({}, "One table for each tenant.")

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,13 @@ def read_rows(path: Path, columns: Sequence[Sequence[str]]) -> list[Row]:
         raise CagError(f"Cannot read {path}: {error.strerror}.") from None
     except Unreadable as error:
         raise CagError(f"Cannot read {path}: {error}.") from None
-    is_json = text.lstrip().startswith(("{", "["))
+    is_json = re.match(r'\s*(\{|\[\s*[{"])', text)
     try:
         rows = [
             _picked(row, columns, f"{path}, {place}")
-            for place, row in (_json_rows(text) if is_json else _table_rows(text, columns, path))
+            for place, row in (
+                _json_rows(text, path) if is_json else _table_rows(text, columns, path)
+            )
         ]
     except (csv.Error, RecursionError) as error:
         raise CagError(f"Cannot read {path}: {error}.") from None
@@ -39,23 +42,29 @@ def read_questions(path: Path) -> list[str]:
     return [str(row["question"]) for row in read_rows(path, [("question", "questions")])]
 
 
-def _json_rows(text: str) -> Iterator[tuple[str, Any]]:
-    decoder, position, number = json.JSONDecoder(), 0, 0
-    while (position := json.decoder.WHITESPACE.match(text, position).end()) < len(text):  # type: ignore[attr-defined]
+def _json_rows(text: str, path: Path) -> Iterator[tuple[str, Any]]:
+    """One array, or one object a line."""
+    is_array = text.lstrip().startswith("[")
+    for number, line in enumerate([text] if is_array else text.split("\n")):
         try:
-            value, position = decoder.raw_decode(text, position)
+            value = json.loads(line) if line.strip() else []
         except json.JSONDecodeError as error:
-            raise CagError(f"Line {error.lineno} is not valid JSON: {error.msg}.") from None
-        for row in value if isinstance(value, list) else [value]:
-            number += 1
-            yield f"row {number}", row
+            place = f"{path}, line {number + error.lineno}"
+            raise CagError(f"{place} is not valid JSON: {error.msg}.") from None
+        for place_number, row in enumerate(value if isinstance(value, list) else [value], 1):
+            yield f"item {place_number}" if is_array else f"line {number + 1}", row
 
 
 def _table_rows(
     text: str, columns: Sequence[Sequence[str]], path: Path
 ) -> Iterator[tuple[str, Row]]:
     """The header tells the delimiter, and whatever stands above it is a title."""
-    for delimiter in ",;\t|":
+    if len(columns) == 1 and path.suffix.lower() not in (".csv", ".tsv"):
+        for number, line in enumerate(text.splitlines(), 1):
+            if line.strip() and _folded(line) not in columns[0]:
+                yield f"line {number}", {columns[0][0]: line}
+        return
+    for delimiter in ";\t,|":
         reader = csv.reader(
             io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
         )
@@ -65,20 +74,14 @@ def _table_rows(
                 for row in reader:
                     if not any(map(str.strip, row)) or [_folded(cell) for cell in row] == header:
                         continue
-                    if len(header) == 1:
-                        row = [f"{delimiter} ".join(row)]
-                    elif any(map(str.strip, row[len(header) :])):
+                    if any(map(str.strip, row[len(header) :])):
                         raise CagError(
                             f"{path}, line {reader.line_num} has more cells than the header. "
                             f'Put a cell that holds "{delimiter}" in double quotes.'
                         )
                     yield f"line {reader.line_num}", dict(zip(header, row, strict=False))
                 return
-    if len(columns) > 1 or path.suffix.lower() in (".csv", ".tsv"):
-        raise CagError(f"{path} has no header row. It needs {_named(columns)}.")
-    for number, line in enumerate(text.splitlines(), 1):
-        if line.strip():
-            yield f"line {number}", {columns[0][0]: line}
+    raise CagError(f"{path} has no header row. It needs {_named(columns)}.")
 
 
 def _picked(row: Any, columns: Sequence[Sequence[str]], place: str) -> Row:

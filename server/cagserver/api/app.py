@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from cagserver import __version__
-from cagserver.api import admin, chat, library, monitoring
+from cagserver.api import admin, chat, library, monitoring, page, responses
 from cagserver.api.bodies import SCHEMAS, Body
 from cagserver.api.doorman import Doorman
 from cagserver.api.errors import ErrorBody, error_response
@@ -18,6 +18,7 @@ from cagserver.service import Service
 
 _BODIES: list[type[Body]] = [
     chat.ChatRequest,
+    responses.ResponsesRequest,
     library.SearchRequest,
     admin.ReloadRequest,
     admin.PurgeRequest,
@@ -55,7 +56,7 @@ def create_app(service: Service) -> FastAPI:
         exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_parameter},
     )
     app.state.service = service
-    for routes in (chat, library, admin, monitoring):
+    for routes in (chat, responses, library, admin, monitoring, page):
         app.include_router(routes.router)
     app.add_middleware(Doorman, service=service)
     if origins := service.settings.cors_origins:

@@ -69,10 +69,10 @@ class Asking(Open):
         if self.tool_choice not in ("auto", "none"):
             raise unsupported("A forced tool call", "tool_choice")
         messages = self.conversation()
-        asked = [number for number, message in enumerate(messages) if message.role == "user"]
-        last = asked[-1] if asked else len(messages) - 1
         if not any(message.text.strip() for message in messages):
             raise BadRequest("The messages hold no text. Send a question.", param="messages")
+        asked = [number for number, message in enumerate(messages) if message.role == "user"]
+        last = asked[-1] if asked else len(messages) - 1
         context = {k: v for k, v in (self.model_extra or {}).items() if k not in _NO_BEARING}
         named = {name.lower(): got for name in keyed_headers if (got := headers.getlist(name))}
         tools = self.tools if self.tool_choice != "none" else []

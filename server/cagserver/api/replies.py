@@ -120,7 +120,7 @@ class _Reply(Response):
                 if isinstance(event, End):
                     return await self._finish(event.answer, first_token)
                 if isinstance(event, Delta) and self._asking.stream:
-                    await self._write(self._rendering.delta(event))
+                    await self._write(self._opening() + self._rendering.delta(event))
         except Exception as error:
             if not self._streaming:
                 raise
@@ -137,7 +137,7 @@ class _Reply(Response):
                         return
             except TimeoutError:
                 if self._asking.stream and time.monotonic() - self._last_sent > KEEP_ALIVE_SECONDS:
-                    await self._write(b": keep-alive\n\n")
+                    await self._write(self._opening() + b": keep-alive\n\n")
 
     async def _finish(self, answer: Answer, first_token: float) -> None:
         start, visit = self._start, self._visit
@@ -148,19 +148,22 @@ class _Reply(Response):
         ignored = self._asking.ignored()
         cag = Provenance(start.cache, answer.mode, answer.corpus, answer.sources, ignored)
         if self._asking.stream:
-            return await self._write(self._rendering.closing(answer, cag), last=True)
+            ending = self._opening() + self._rendering.closing(answer, cag)
+            return await self._write(ending, last=True)
         body = to_json(self._rendering.whole(answer, cag))
         await self._begin(
             [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         )
         await self._send({"type": "http.response.body", "body": body})
 
+    def _opening(self) -> bytes:
+        return b"" if self._streaming else self._rendering.opening()
+
     async def _write(self, data: bytes, *, last: bool = False) -> None:
         self._last_sent = time.monotonic()
         if not self._streaming:
             self._streaming = True
             await self._begin(_STREAM_HEADERS)
-            data = self._rendering.opening() + data
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
     async def _begin(self, headers: list[tuple[bytes, bytes]]) -> None:

@@ -17,12 +17,16 @@ from cagserver.prompt.conversation import Message, alternate
 from cagserver.prompt.framing import CLOSING
 
 # Some templates put today's date before the system text, which would turn it cold at midnight.
-_FROZEN_DATE = datetime(2026, 1, 1)
+# This macro takes the place of the function that they ask for it.
+_FROZEN_CLOCK = "{{% macro strftime_now(form) %}}{{{{ form{} }}}}{{% endmacro %}}".format(
+    "".join(
+        f" | replace('%{code}', '{datetime(2026, 1, 1).strftime(f'%{code}')}')"
+        for code in ("-d", "-m", *"aAbBcdefFHIjmMpSTxXyYzZ")
+    )
+)
 _STAND_IN = "stand-in" + CLOSING
-_PROBES = [
-    *([Message("user", f"{start}x")] for start in ("a", "B", " ", "\n", "?", "1", "語")),
-    [Message("user", "a"), Message("assistant", "b"), Message("user", "c")],
-]
+_ONE_TURN = [Message("user", "a")]
+_THREE_TURNS = [Message("user", "b"), Message("assistant", "c"), Message("user", "d")]
 
 
 class _ControlSafeTokenizer:
@@ -65,6 +69,9 @@ class _ControlSafeTokenizer:
         self._control_start = re.compile(f"(?={spellings}).", re.DOTALL)
         self._break = f"\ue003{secrets.token_hex(8)}\ue004"
 
+    def steers(self, token: int) -> bool:
+        return token in self._real_ids.values()
+
     def protect(self, text: str) -> str:
         """Break each control token that `text` spells, until `encode` mends it as plain text."""
         return self._control_start.sub(rf"\g<0>{self._break}", text)
@@ -89,16 +96,13 @@ class ChatTemplate:
                 f"{tokenizer.name_or_path} has no chat template. Choose an instruct or chat model."
             )
         self._renderer = tokenizer
-        self._tokenizer = _ControlSafeTokenizer(
-            tokenizer.backend_tokenizer, tokenizer.get_chat_template()
-        )
+        self._source = _FROZEN_CLOCK + tokenizer.get_chat_template()
+        self._tokenizer = _ControlSafeTokenizer(tokenizer.backend_tokenizer, self._source)
         self._has_system_role = self._system_message_leads()
 
         # A request is rendered after a short stand-in for the corpus, whose tokens are dropped.
-        probes = [self.encode(_STAND_IN, probe) for probe in _PROBES]
-        self._stand_in_ids: list[int] = list(commonprefix(probes))
-        self._probe_tail = len(probes[0]) - len(self._stand_in_ids)
-        self.opens_reasoning = self.render(_STAND_IN, _PROBES[0]).rstrip().endswith("<think>")
+        self._stand_in_ids = self._ids_before_the_seam()
+        self.opens_reasoning = self.render(_STAND_IN, _ONE_TURN).rstrip().endswith("<think>")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -112,7 +116,10 @@ class ChatTemplate:
 
     def prefix(self, system: str) -> tuple[int, ...]:
         """The ids that every conversation begins with. `system` comes from `system_text`."""
-        return tuple(self.encode(system, _PROBES[0])[: -self._probe_tail])
+        ids, tail = self.encode(system, _ONE_TURN), self.suffix(_ONE_TURN)
+        if ids[-len(tail) :] != tail:
+            raise CagError("This model's tokenizer cannot end a prefix. Choose another model.")
+        return tuple(ids[: -len(tail)])
 
     def suffix(self, messages: Sequence[Message]) -> list[int]:
         ids = self.encode(_STAND_IN, messages)
@@ -139,10 +146,19 @@ class ChatTemplate:
             return self._apply([Message("system", system), *turns])
         return self._apply([Message("user", f"{system}\n\n{turns[0].text}"), *turns[1:]])
 
+    def _ids_before_the_seam(self) -> list[int]:
+        """Cut where no message can merge with the tokens before: after a control token, if one
+        follows the documents, and otherwise before the last character of their closing tag."""
+        shared = commonprefix([self.encode(_STAND_IN, t) for t in (_ONE_TURN, _THREE_TURNS)])
+        in_closing = len(commonprefix([shared, self.encode(_STAND_IN[:-1], _ONE_TURN)]))
+        after_controls = [n + 1 for n, token in enumerate(shared) if self._tokenizer.steers(token)]
+        return list(shared[: max([in_closing, *after_controls])])
+
     def _system_message_leads(self) -> bool:
         """Some templates refuse a system message; others drop it or move it to the last turn."""
         try:
-            texts = [self._apply([Message("system", _STAND_IN), *probe]) for probe in _PROBES]
+            system = Message("system", _STAND_IN)
+            texts = [self._apply([system, *turns]) for turns in (_ONE_TURN, _THREE_TURNS)]
         except TemplateError:
             return False
         return _STAND_IN in commonprefix(texts)
@@ -152,7 +168,7 @@ class ChatTemplate:
             [{"role": role, "content": text} for role, text in messages],
             tokenize=False,
             add_generation_prompt=True,
-            strftime_now=_FROZEN_DATE.strftime,
+            chat_template=self._source,
             enable_thinking=False,
         )
         return rendered

@@ -38,8 +38,6 @@ def test_encodings(encoding):
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
-        ("Café\n".encode() + "naïve".encode("cp1252"), "another encoding on line 2"),
-        ("20°C ± 2".encode("cp1252"), "ambiguous: line 1"),
         (bytes(range(256)), "not text"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"-----BEGIN OPENSSH PRIVATE KEY-----\n", "private key"),

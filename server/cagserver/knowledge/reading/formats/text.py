@@ -4,8 +4,9 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
+
+import chardet
 
 from cagserver.knowledge.reading.conversion import Unreadable
 from cagserver.knowledge.reading.filetypes import JSON, MARKDOWN, TABLES
@@ -15,7 +16,7 @@ from cagserver.knowledge.reading.formats.markdown import table
 _ENCODINGS = (
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5", "cp932", "euc-jp", "cp949"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
-    *("koi8-r", "iso8859-2", "utf-8"),
+    *("koi8-r", "iso8859-2", "utf-8", "utf-8-sig", "ascii"),
 )
 _UNSEEN_HTML = re.compile(r"<!--|<script|<style", re.I)
 # What is never closed matches to the end and stays, so that no text is searched twice.
@@ -52,55 +53,19 @@ def convert_text(data: bytes, suffix: str) -> str:
 
 
 def decode(data: bytes) -> str:
-    if b"\0" not in data:
-        with suppress(UnicodeDecodeError):
-            return data.decode("utf-8-sig")
-        _refuse_broken_utf8(data)
-    readings = list(_likely_readings(data))
-    if not readings or "\0" in readings[0]:
-        raise Unreadable("not text: it has NUL bytes or an unknown encoding; save it as UTF-8")
-    for rival in readings[1:]:
-        lines = zip(readings[0].split("\n"), rival.split("\n"), strict=False)
-        for number, (ours, theirs) in enumerate(lines, 1):
-            if ours != theirs:
-                raise Unreadable(
-                    f"the encoding is ambiguous: line {number} may be {ours[:60]!r} "
-                    f"or {theirs[:60]!r}; save it as UTF-8"
-                )
-    return readings[0]
-
-
-def _likely_readings(data: bytes) -> Iterator[str]:
-    """The likeliest first. chardet ranks short texts far better than charset-normalizer does."""
-    import chardet
-
     guesses = chardet.detect_all(
         data,
         ignore_threshold=True,
-        max_bytes=len(data),
+        max_bytes=len(data) + 1,
         include_encodings=_ENCODINGS,
         compat_names=False,
     )
-    scores = {guess["encoding"]: guess["confidence"] for guess in guesses if guess["encoding"]}
     # Most legacy files are Windows-1252, and a few accents are little evidence to the contrary.
-    if "cp1252" in scores:
-        scores["cp1252"] *= 2
-    best = max(scores.values(), default=0)
-    for encoding in sorted(scores, key=scores.__getitem__, reverse=True):
-        if scores[encoding] >= 0.9 * best - (0.015 if encoding == "cp1252" else 0):
-            with suppress(UnicodeDecodeError):
-                yield data.decode(encoding).removeprefix("\ufeff")
-
-
-def _refuse_broken_utf8(data: bytes) -> None:
-    """One stray byte would otherwise turn every accent in the file into two wrong letters."""
-    text = data.decode(errors="replace")
-    broken = text.count("\ufffd")
-    if len(re.findall(r"[\xa0-\xff\u2010-\u20ac]", text)) >= broken or (
-        len(re.findall(r"[^\0-\x7f\ufffd]", text)) >= 5 * broken
-    ):
-        line = text.count("\n", 0, text.index("\ufffd")) + 1
-        raise Unreadable(f"UTF-8 mixed with another encoding on line {line}; correct that line")
+    best = max(guesses, key=lambda each: each["confidence"] * (1 + (each["encoding"] == "cp1252")))
+    try:
+        return data.decode(best["encoding"] or "")
+    except (LookupError, UnicodeDecodeError):
+        raise Unreadable("not text in a known encoding; save it as UTF-8") from None
 
 
 def _visible_markdown(text: str) -> str:
