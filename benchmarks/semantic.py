@@ -4,7 +4,7 @@
 
 DATA holds pairs/*.jsonl and support-pairs.jsonl, with lines of {"a", "b", "same"}, and
 traffic/banking77.jsonl, with lines of {"question", "intent"}. Every second pair, from the first,
-is for fitting; the others are held out.
+is used to fit the weights; the others are not.
 """
 
 import argparse
@@ -52,14 +52,14 @@ def read_lines(path: Path) -> list[dict]:
 
 
 def report_pairs(matcher: Matcher, data: Path) -> None:
-    def show(name: str, fitted: PairReport, held: PairReport) -> None:
+    def show(name: str, fitted: PairReport, other: PairReport) -> None:
         cells = (
             f"{r.recall:6.1%} of {r.same:<4} {r.false_hit_rate:5.2%} of {r.different:<4}"
-            for r in (fitted, held, fitted + held)
+            for r in (fitted, other, fitted + other)
         )
         print(f"{name:15}", *cells, sep=" | ", flush=True)
 
-    print("Recall and false hits: fitted half | held-out half | all")
+    print("Recall and false hits: fitted half | other half | all")
     pooled = [PairReport(), PairReport()]
     for name, pairs in read_pairs(data).items():
         halves = [evaluate_pairs(matcher, pairs[start::2], GLOSSARY) for start in (0, 1)]
@@ -124,7 +124,9 @@ def report_lookup(matcher: Matcher, data: Path) -> None:
             matcher.choose(question, cache.nearest(vector), GLOSSARY)
         times.append(1000 * (time.perf_counter() - started))
     median, high = statistics.median(times), statistics.quantiles(times, n=20)[-1]
-    print(f"Lookup among {len(cache):,}: median {median:.0f}, p95 {high:.0f}, max {max(times):.0f} ms")
+    print(
+        f"Lookup among {len(cache):,}: median {median:.0f}, p95 {high:.0f}, max {max(times):.0f} ms"
+    )
 
 
 def fit(matcher: Matcher, data: Path) -> None:

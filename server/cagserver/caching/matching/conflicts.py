@@ -1,14 +1,13 @@
 """Differences that rule a match out, however alike the models find two questions."""
 
-from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
 
 from cagserver.caching.matching import english
 from cagserver.caching.matching.wording import Wording, stem
 
-# People who word a question on their own do not agree on this many words in a row.
-_TEMPLATE_WORDS = 12
+# People who word a question on their own do not agree on this many runs of three words.
+_TEMPLATE_TRIPLES = 10
 
 _CONTRASTS = [[frozenset(map(stem, sense)) for sense in group] for group in english.CONTRASTS]
 
@@ -23,7 +22,12 @@ def _literal(a: Wording, b: Wording) -> bool:
 
 
 def _name(a: Wording, b: Wording) -> bool:
-    return any(word.named for word in a.beyond(b))
+    """Compared by spelling, since Ann and Anne have one stem."""
+    theirs = {word.text.lower().removesuffix("s") for word in b.words}
+    return any(
+        word.named and (word.key not in b.keys or word.text.lower().removesuffix("s") not in theirs)
+        for word in a.words
+    )
 
 
 def _case(a: Wording, b: Wording) -> bool:
@@ -49,9 +53,9 @@ def _contrast(a: Wording, b: Wording) -> bool:
 
 
 def _prefix(a: Wording, b: Wording) -> bool:
+    content = {word.key for word in b.content}
     return any(
         word.text.lower().startswith(prefix) and stem(word.text[len(prefix) :]) in content
-        for content in [{word.key for word in b.content}]
         for word in a.beyond(b)
         for prefix in english.NEGATING_PREFIXES
     )
@@ -66,7 +70,7 @@ def _roles(a: Wording, b: Wording) -> bool:
     ours, theirs = _neighbours(a), _neighbours(b)
     lost, gained = ours - theirs, theirs - ours
     return any(
-        (p, y) in gained and (q, x) in gained and not {p, q} & english.COORDINATORS
+        (p, y) in gained and (q, x) in gained and not {p, q} & {",", *english.COORDINATORS}
         for p, x in lost
         for q, y in lost
     )
@@ -94,6 +98,12 @@ def _exchange(a: Wording, b: Wording) -> bool:
     return theirs == [ours[-1], *ours[1:-1], ours[0]]
 
 
+def _shuffle(a: Wording, b: Wording) -> bool:
+    """The same words, in an order that moving one clause does not explain."""
+    ours, theirs = ([word.key for word in side.sequence] for side in (a, b))
+    return set(ours) == set(theirs) and len(set(pairwise(ours)) - set(pairwise(theirs))) > 2
+
+
 def _pivot(a: Wording, b: Wording) -> bool:
     ours, theirs = ({word.key for word in side} for side in a.edit(b))
     return ours | theirs <= english.FUNCTION_WORDS and bool((ours - theirs) & english.PIVOTS)
@@ -108,8 +118,10 @@ def _tense(a: Wording, b: Wording) -> bool:
 
 
 def _template(a: Wording, b: Wording) -> bool:
-    ours, theirs = (Counter(word.key for word in side if word.content) for side in a.edit(b))
-    return ours != theirs and len(a.sequence) - len(a.edit(b)[0]) >= _TEMPLATE_WORDS
+    """The same long text around different contents."""
+    ours, theirs = ([word.key for word in side.sequence] for side in (a, b))
+    shared = set(pairwise(pairwise(ours))) & set(pairwise(pairwise(theirs)))
+    return len(shared) >= _TEMPLATE_TRIPLES and bool(a.beyond(b))
 
 
 RULES: dict[str, Callable[[Wording, Wording], bool]] = {
@@ -123,6 +135,7 @@ RULES: dict[str, Callable[[Wording, Wording], bool]] = {
     "roles": _roles,
     "direction": _direction,
     "exchange": _exchange,
+    "shuffle": _shuffle,
     "pivot": _pivot,
     "tense": _tense,
     "template": _template,

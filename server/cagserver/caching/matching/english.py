@@ -12,11 +12,11 @@ def _senses(text: str) -> list[frozenset[str]]:
 
 
 ARTICLES = _words("a an the my our your his her their its this that these those some any")
-COORDINATORS = _words("and or vs versus , &")
+COORDINATORS = _words("and or vs versus")
 NEGATIONS = _words("not no never without none nothing nobody neither nor non unable except")
 # Small words that change the answer when nothing else differs: "by" for "to", "was" for "is".
 PIVOTS = _words("must from for by as with about or because until since")
-TENSES = _senses("was were did had | will")
+TENSES = _senses("was were did had been | will")
 
 FUNCTION_WORDS = (
     ARTICLES
@@ -55,18 +55,20 @@ FOREIGN_MARKS = _words("""
     het een ik hoe mijn wat niet voor jag hur och jeg hvordan jak nie się czy nasıl bir saya apa
     """)
 
+# Two spellings of one quantity share a key. "One" is also a pronoun, so it stays a word.
 NUMBERS = (
     dict(
         zip(
-            """zero one two three four five six seven eight nine ten eleven twelve thirteen
+            """two three four five six seven eight nine ten eleven twelve thirteen
             fourteen fifteen sixteen seventeen eighteen nineteen""".split(),  # noqa: SIM905
-            map(str, range(20)),
+            map(str, range(2, 20)),
             strict=True,
         )
     )
-    | {"twenty": "20", "thirty": "30", "forty": "40", "fifty": "50", "sixty": "60"}
+    | {"zero": "0", "twenty": "20", "thirty": "30", "forty": "40", "fifty": "50", "sixty": "60"}
     | {"seventy": "70", "eighty": "80", "ninety": "90", "hundred": "100", "thousand": "1000"}
     | {"million": "1000000", "billion": "1000000000", "dozen": "12", "half": "1/2"}
+    | {"1": "one", "$": "dollar", "€": "euro", "£": "pound", "%": "percent"}
 )
 
 # In each group, a word of one sense cannot stand for a word of another.
@@ -137,7 +139,8 @@ ASKS = re.compile(
     r"|(?P<person>who|whom|whose))\b"
 )
 
-CONTRACTIONS = [
+# Applied in order.
+PLAIN_FORMS = [
     (re.compile(pattern, re.IGNORECASE), full)
     for pattern, full in (
         (r"\b(?:can ?'?t|ca n't|cannot)\b", "can not"),
@@ -150,6 +153,8 @@ CONTRACTIONS = [
         (r"\b(you|we|they) ?'re\b", r"\1 are"),
         (r"\b(I|you|we|they|it) ?'ll\b", r"\1 will"),
         (r"\b(I|you|we|they) ?'d\b", r"\1 would"),
+        (r"(?<=[a-z]{2}) & (?=[a-z]+ )", " and "),
+        (r"\bI (?:do not know|am not sure) (?=how|wh)", ""),
     )
 ]
 
@@ -166,14 +171,15 @@ _OPENINGS = (
     r"(?:(?:can|could|would|will) (?:you|someone|anyone) (?:please |kindly |mind )?)?"
     r"(?:tell(?:ing)? me|let(?:ting)? me know|remind me|explain(?:ing)?(?: to me)?|show me),? "
     r"(?=how|wh|if)",
-    r"(?:do you|does anyone) (?:happen to )?know,? (?=how|wh|if)",
+    r"(?:(?:do you|does anyone) (?:happen to )?know|any idea),? (?=how|wh|if)",
+    r"i would (?:really )?(?:appreciate it|be grateful) if you could ",
     r"i (?:(?:was|am) (?:just )?(?:wondering|curious)|(?:would like|want|wanted|need) to"
     r" (?:know|ask)),? ",
 )
 OPENING = re.compile(rf"^(?:(?:{'|'.join(_OPENINGS)}) *)+", re.IGNORECASE)
 CLOSING = re.compile(
-    r"(?:(?<=[.?!])|,) ?(?:(?:many )?(?:thanks|thank you|thx|cheers)"
+    r"(?:^|(?<=[.?!])|,) ?(?:(?:many )?(?:thanks|thank you|thx|cheers)"
     r"(?: (?:so much|very much|a lot|in advance|for (?:your|the|any) (?:help|time)))*"
-    r"|(?:much appreciated|i (?:would )?appreciate (?:it|(?:your|the|any) help))|please)[ .?!]*$",
+    r"|(?:much appreciated|(?:i (?:would )?)?appreciate (?:it|(?:your|the|any) help))|please)[ .?!]*$",
     re.IGNORECASE,
 )

@@ -52,8 +52,7 @@ class Matcher:
         rival = max(cosines.values(), default=0.0)
         if cosine < max(_LEAST_COSINE, min(_CLOSE_COSINE, rival + _LEAD)):
             return None
-        a, b = pairs[best]
-        evidence = gather(a, b, cosine, self._verifier.infer(a.text, b.text))
+        evidence = gather(*pairs[best], cosine, self._verifier)
         return (best, evidence) if evidence else None
 
     def _pair(
@@ -63,10 +62,10 @@ class Matcher:
         pairs = {}
         for index, candidate in enumerate(candidates):
             if asked and (cached := self._read(candidate, glossary)):
-                ours = reconcile(asked, cached, self._verifier.knows)
-                pairs[index] = ours, reconcile(cached, ours, self._verifier.knows)
+                ours = reconcile(asked, cached, self._verifier)
+                pairs[index] = ours, reconcile(cached, ours, self._verifier)
         return pairs
 
     def _read(self, question: str, glossary: Glossary) -> Wording | None:
-        wording = read(question, glossary, self._verifier.knows)
+        wording = read(question, glossary, self._verifier)
         return wording if wording and self.embedder.reads_whole(wording.text) else None

@@ -1,5 +1,6 @@
 """A natural language inference model, which reads two questions side by side."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ from cagserver.errors import Unavailable
 DEFAULT_VERIFIER = "cross-encoder/nli-deberta-v3-xsmall"
 
 # Vocabularies run from common to rare. Past this point they hold misspellings and foreign words.
-_COMMON_TOKENS = 40_000
+_COMMON_TOKENS = 64_000
 
 _LABELS = ("entailment", "contradiction")
 
@@ -22,8 +23,15 @@ class Verifier:
 
     def knows(self, word: str) -> bool:
         """Whether the word is one token, and a common one."""
-        ids = self._tokenizer(f" {word}", add_special_tokens=False)["input_ids"]
-        return len(ids) == 1 and bool(ids[0] < _COMMON_TOKENS)
+        return self._rank(word) < _COMMON_TOKENS
+
+    def rarity(self, word: str) -> float:
+        """From 0 for "the" to 1 for a word outside the vocabulary."""
+        return min(math.log1p(self._rank(word.lower()) / 100) / 7, 1.0)
+
+    def is_name(self, word: str) -> bool:
+        """Whether the word is far more common with a capital, however it was typed here."""
+        return 3 * self._rank(word.capitalize()) < self._rank(word.lower())
 
     def infer(self, a: str, b: str) -> Vectors:
         """Log odds. Rows: a to b, and b to a. Columns: entailment, contradiction."""
@@ -35,6 +43,10 @@ class Verifier:
         columns = [self._columns[label] for label in _LABELS]
         odds: Vectors = chances[:, columns].logit().numpy().astype(np.float32)
         return odds
+
+    def _rank(self, word: str) -> float:
+        ids = self._tokenizer(f" {word}", add_special_tokens=False)["input_ids"]
+        return float(ids[0]) if len(ids) == 1 else math.inf
 
     @cached_property
     def _columns(self) -> dict[str, int]:
@@ -54,9 +66,13 @@ class Verifier:
 
     @cached_property
     def _model(self) -> Any:
+        import torch
         from transformers import AutoModelForSequenceClassification
 
-        return self._load(AutoModelForSequenceClassification)
+        model = self._load(AutoModelForSequenceClassification)
+        # Three times faster where native. Loading in a dtype would swap torch's default for all.
+        native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+        return model.to(torch.bfloat16) if native else model
 
     def _load(self, kind: Any) -> Any:
         try:

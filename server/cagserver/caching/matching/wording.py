@@ -2,17 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import Stemmer
 
 from cagserver.caching.matching import english
 from cagserver.caching.matching.glossary import Glossary, spelling
-
-# Whether the verifier's vocabulary holds a word whole.
-Knows = Callable[[str], bool]
 
 # Longer texts are documents or templates, in which one changed word goes unnoticed.
 MAX_WORDS = 64
@@ -21,14 +18,16 @@ MAX_CHARACTERS = 1000
 _LIST_ITEM_WORDS = 6
 
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
+_QUOTED = re.compile(r"""(`[^`]*`|"[^"]*")""")
 _TOKEN = re.compile(
     r"""(?P<literal>`[^`]+` | "[^"]+" | (?<!\w)'[^']+'(?!\w)  # quoted
         | (?<![\w-])--?\w[\w-]*                  # a flag or a negative number
         | (?<![\w.?!])\.\w+                      # a dotfile or a fraction
+        | (?<!\w)[~.]*(?:/[\w.-]*\w)+ | \w+(?:/[\w.-]*\w){2,}  # a path
         | \b[A-Za-z]+-\d[\w-]*                   # a code
         | \d+(?:[.,:/-]\d+)+ | \d+(?=[A-Za-z]{2,}\b)(?!st|nd|rd|th)
         | \w+(?:(?:[@\\=]|\.(?![A-Z][a-z]))\w+)+ | \w*[\d_]\w*       # an address, a number or an identifier
-        | (?<=\d)! | !(?=[=\w]) | (?<=\d\ )-(?=\ \d) | [^\w\s.,;:?!'"()–—…-])
+        | (?<=\d)! | !(?=[=\w]) | (?<=\d\ )-(?=\ \d) | [^\w\s.,;:?!'"()–—…-]+)
       | (?P<word>\w+)(?:'s\b)?
       | [.,;:?!]""",
     re.VERBOSE,
@@ -36,7 +35,7 @@ _TOKEN = re.compile(
 _SAYS_WHO = re.compile(
     r"\b(?:my name is|call me|named|on behalf of|signed,?) (\w+)"
     r"|\b(?:i am|this is|it is) (\w+)(?=[,.;:!]| and | from |$)"
-    r"|^(\w+) (?:here|speaking)\b",
+    r"|^(\w+) (?:here|speaking)\b|\b(?:thanks|thank you|regards|cheers)[,.!]? (\w+)\W*$",
     re.IGNORECASE,
 )
 _ASKS_MEANING = re.compile(
@@ -55,6 +54,12 @@ def stem(word: str) -> str:
 
 
 _LIGHT_STEMS = frozenset(map(stem, english.LIGHT_WORDS))
+
+
+class Vocabulary(Protocol):
+    def knows(self, word: str) -> bool: ...
+
+    def is_name(self, word: str) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -105,28 +110,28 @@ class Wording:
         return ours, theirs
 
 
-def read(question: str, glossary: Glossary, knows: Knows) -> Wording | None:
-    """None for what cannot be judged: too long, laid out as code, not English, or empty."""
-    if len(question) > MAX_CHARACTERS or re.search(r"```|\n[ \t]+\S", question):
+def read(question: str, glossary: Glossary, vocabulary: Vocabulary) -> Wording | None:
+    """None for what cannot be judged: too long, laid out as code, broken, not English or empty."""
+    if len(question) > MAX_CHARACTERS or re.search(r"```|\n[ \t]+\S|[\ud800-\udfff]", question):
         return None
     text = unicodedata.normalize("NFC", question).translate(_QUOTES)
-    text = re.sub(r"""(`[^`]*`|"[^"]*")|\s+""", lambda match: match[1] or " ", text).strip()
-    if not _is_english(text, knows):
+    if not _is_english(text, vocabulary):
         return None
-    wording = _split(_outside_quotes(text, lambda part: _plain(glossary.expand(part))))
+    wording = _split(_plain(text, glossary), vocabulary)
     return wording if wording.content and len(wording.words) <= MAX_WORDS else None
 
 
-def reconcile(wording: Wording, other: Wording, knows: Knows) -> Wording:
+def reconcile(wording: Wording, other: Wording, vocabulary: Vocabulary) -> Wording:
     """Respell `wording` where it only mistypes, splits, abbreviates or relists `other`."""
     if _swaps_list(wording.sequence, other.sequence):
         return other
     theirs = [word.text for word in other.words if word.text.isalpha()]
     text = wording.text
-    for word in wording.beyond(other):
-        if not word.literal and (spelt := _respelling(word, theirs, knows)):
+    for word in wording.content:
+        differs = not word.literal and word.text.lower() not in map(str.lower, theirs)
+        if differs and (spelt := _respelling(word, theirs, vocabulary)):
             text = re.sub(rf"\b{re.escape(word.text)}\b", spelt, text)
-    return wording if text == wording.text else _split(text)
+    return wording if text == wording.text else _split(text, vocabulary)
 
 
 def _swaps_list(a: list[Word], b: list[Word]) -> bool:
@@ -144,16 +149,17 @@ def _swaps_list(a: list[Word], b: list[Word]) -> bool:
     )
 
 
-def _respelling(word: Word, theirs: list[str], knows: Knows) -> str | None:
+def _respelling(word: Word, theirs: list[str], vocabulary: Vocabulary) -> str | None:
     short = word.text.removesuffix("s")
     for start, their in enumerate(theirs):
         if len(short) > 2 and short.isupper() and (count := spelling(short, theirs[start:])):
             return " ".join(theirs[start : start + count])
         if word.text.lower() == "".join(theirs[start : start + 2]).lower():
             return " ".join(theirs[start : start + 2])
-    if word.text.islower() and not word.named and not knows(word.text):
-        return next((w for w in theirs if knows(w) and _is_typo(word.text, w.lower())), None)
-    return None
+    if word.named or not word.text.islower() or vocabulary.knows(word.text):
+        return None
+    meant = (their for their in theirs if _is_typo(word.text, their.lower()))
+    return next(filter(vocabulary.knows, meant), None)
 
 
 def _is_typo(typed: str, meant: str) -> bool:
@@ -166,7 +172,7 @@ def _is_typo(typed: str, meant: str) -> bool:
     return meant in (typed[1:], swapped) or meant[1:] in (typed, typed[1:])
 
 
-def _is_english(text: str, knows: Knows) -> bool:
+def _is_english(text: str, vocabulary: Vocabulary) -> bool:
     if any(c.isalpha() and not unicodedata.name(c, "").startswith("LATIN") for c in text):
         return False
     words = re.findall(r"\b[^\W\d_]+\b", text)
@@ -175,32 +181,29 @@ def _is_english(text: str, knows: Knows) -> bool:
     foreign = sum(word in english.FOREIGN_MARKS for word in plain)
     if native or foreign:
         return native > foreign
-    return 4 * sum(not knows(word) for word in plain) < len(words)
+    return 4 * sum(not vocabulary.knows(word) for word in plain) < len(words)
 
 
-def _outside_quotes(text: str, rewrite: Callable[[str], str]) -> str:
-    parts = re.split(r"""(`[^`]*`|"[^"]*")""", text)
-    parts[::2] = map(rewrite, parts[::2])
-    text = english.OPENING.sub("", "".join(parts))
+def _plain(text: str, glossary: Glossary) -> str:
+    parts = _QUOTED.split(text)
+    for index in range(0, len(parts), 2):  # quotations stay as they are
+        parts[index] = glossary.expand(re.sub(r"\s+", " ", parts[index]))
+        for pattern, plain in english.PLAIN_FORMS:
+            parts[index] = pattern.sub(plain, parts[index])
+    text = english.OPENING.sub("", "".join(parts).strip())
     while (shorter := english.CLOSING.sub("", text)) != text:
         text = shorter
     text = _STATES_AIM.sub(r"How do I \1?", _ASKS_MEANING.sub("What is ", text))
     return text[:1].upper() + text[1:] if re.match(r"(?:how|wh[a-z]+) ", text) else text
 
 
-def _plain(text: str) -> str:
-    for contraction, full in english.CONTRACTIONS:
-        text = contraction.sub(full, text)
-    return text
-
-
-def _split(text: str) -> Wording:
+def _split(text: str, vocabulary: Vocabulary) -> Wording:
     people = {"".join(names).lower() for names in _SAYS_WHO.findall(text)}
     words: list[Word] = []
     for token in _TOKEN.finditer(text):
         spelt = token["word"] or token[0]
         lower = spelt.lower()
-        if token["literal"] or (lower in english.NUMBERS and lower != "one"):
+        if token["literal"] or lower in english.NUMBERS:
             key = english.NUMBERS.get(lower, spelt)
             words.append(Word(spelt, key, literal=True, named=False, content=True))
         elif not token["word"]:
@@ -211,7 +214,7 @@ def _split(text: str) -> Wording:
             capital = spelt != "I" and spelt[opens:] != lower[opens:]
             grammar = lower in english.FUNCTION_WORDS and not (capital and spelt.isupper())
             cased = capital and len(spelt) <= 2 and not grammar
-            named = not grammar and (capital or lower in people)
+            named = not grammar and (capital or lower in people or vocabulary.is_name(lower))
             key = spelt if cased else lower if grammar else stem(lower)
             content = not grammar and (named or key not in _LIGHT_STEMS)
             words.append(Word(spelt, key, literal=False, named=named, content=content))
