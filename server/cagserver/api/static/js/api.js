@@ -1,0 +1,69 @@
+// Calls to the server. Every URL is relative to the page, and a key travels only in a header.
+
+export class ApiError extends Error {
+  /** `status` is 0 when no HTTP status tells what went wrong. */
+  constructor(message, status = 0, body = null) {
+    super(message);
+    this.status = status;
+    this.body = body;
+    this.code = body?.error?.code;
+  }
+}
+
+async function send(url, { key, body, headers = {}, signal }) {
+  let response;
+  try {
+    response = await fetch(url, {
+      method: body ? "POST" : "GET",
+      body: body && JSON.stringify(body),
+      headers: {
+        ...headers,
+        ...(key && { Authorization: `Bearer ${key}` }),
+        ...(body && { "Content-Type": "application/json" }),
+      },
+      signal,
+    });
+  } catch {
+    throw new ApiError("The server cannot be reached. Check that it is running.");
+  }
+  if (response.ok) return response;
+  const refusal = await response.json().catch(() => null);
+  const message = refusal?.error?.message ?? `The server answered with HTTP ${response.status}.`;
+  throw new ApiError(message, response.status, refusal);
+}
+
+export async function call(url, options) {
+  const response = await send(url, options);
+  return response.json().catch(() => {
+    throw new ApiError("The reply was not the server's. Reload the page.");
+  });
+}
+
+/** Yields the chunks of a streamed answer, and throws unless the stream reaches its end. */
+export async function* streamChat(messages, { key, afresh, signal }) {
+  const body = { messages, stream: true, stream_options: { include_usage: true } };
+  const headers = afresh ? { "Cache-Control": "no-cache" } : {};
+  const response = await send("v1/chat/completions", { key, body, headers, signal });
+  for await (const line of linesOf(response)) {
+    if (!line.startsWith("data:")) continue;
+    const data = line.slice("data:".length).trim();
+    if (data === "[DONE]") return;
+    const chunk = JSON.parse(data);
+    if (chunk.error) throw new ApiError(chunk.error.message, 0, chunk);
+    yield chunk;
+  }
+  throw new ApiError("The connection was lost before the answer ended.");
+}
+
+/** A read may end anywhere, even inside a character. A broken connection just ends the lines. */
+async function* linesOf(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (;;) {
+    const { done, value } = await reader.read().catch(() => ({ done: true }));
+    if (done) return;
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop();
+    yield* lines;
+  }
+}

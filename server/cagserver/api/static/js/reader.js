@@ -1,0 +1,84 @@
+// A document's text as the model reads it, opened at a source's passage.
+
+import { call } from "./api.js";
+import { fill, h } from "./dom.js";
+import { session } from "./session.js";
+import { button, icon, iconButton, notice, openDialog } from "./widgets.js";
+
+/** How much text is laid out at a time. A document may have millions of characters. */
+const STRETCH = 30_000;
+
+export function placeOf({ heading, page }) {
+  return [heading?.split(" > ").at(-1), page && `page ${page}`].filter(Boolean).join(", ");
+}
+
+export async function openDocument(path, source) {
+  const body = h("div.reader-body", { tabindex: 0 }, h("span.spinner"));
+  const place = (source && placeOf(source)) || "As the model reads it";
+  const title = h("div", {}, h("h2", {}, h("bdi", {}, path)), h("p", {}, h("bdi", {}, place)));
+  const close = iconButton("close", "Close", () => dialog.close());
+  const dialog = openDialog("reader", path, h("div.reader-head", {}, icon("file"), title, close), body);
+  body.focus();
+
+  const quote = source && h("blockquote.verbatim", { dir: "auto" }, source.text);
+  try {
+    const url = `v1/documents/${path.split("/").map(encodeURIComponent).join("/")}`;
+    const { text } = await call(url, { key: session.key });
+    const passage = source && locate(text, source);
+    const changed = notice("warn", "The document has changed since this answer, which rested on:", quote);
+    fill(body, source && !passage && changed, stretchOf(text, passage ?? [0, 0]));
+    const mark = body.querySelector("mark");
+    mark?.scrollIntoView({ block: mark.offsetHeight < body.clientHeight ? "center" : "start" });
+  } catch (error) {
+    fill(body, notice("bad", error.status === 404 ? "This document is no longer loaded." : error.message, quote));
+  }
+}
+
+/** The passage's range in `text`, or null. The server counts code points; strings count UTF-16. */
+function locate(text, source) {
+  let start = 0;
+  for (let point = 0; point < source.start && start < text.length; point++) {
+    start += text.codePointAt(start) > 0xffff ? 2 : 1;
+  }
+  if (!text.startsWith(source.text, start)) start = text.indexOf(source.text);
+  return start < 0 ? null : [start, start + source.text.length];
+}
+
+/** The text around a range, which is marked, with buttons that lay out more of it. */
+function stretchOf(text, [start, end]) {
+  let from = boundary(text, start - STRETCH);
+  let to = boundary(text, end + STRETCH);
+  const mark = end > start && h("mark", {}, styled(text.slice(start, end)));
+  const page = h("div.document.verbatim", {}, styled(text.slice(from, start)), mark, styled(text.slice(end, to)));
+  const earlier = button("Show earlier text", () => {
+    const until = from;
+    from = boundary(text, from - STRETCH);
+    page.prepend(...styled(text.slice(from, until)));
+    earlier.hidden = from === 0;
+  });
+  const later = button("Show more", () => {
+    const since = to;
+    to = boundary(text, to + STRETCH);
+    page.append(...styled(text.slice(since, to)));
+    later.hidden = to === text.length;
+  });
+  earlier.hidden = from === 0;
+  later.hidden = to === text.length;
+  return [earlier, page, later];
+}
+
+/** A place near `offset` to cut at: a line's start if one is close, and never inside a character. */
+function boundary(text, offset) {
+  if (offset <= 0) return 0;
+  if (offset >= text.length) return text.length;
+  const toLineStart = text.slice(offset, offset + 1000).indexOf("\n") + 1;
+  return offset + (toLineStart || Number(text.codePointAt(offset - 1) > 0xffff));
+}
+
+/** Sets headings and table rows apart by type alone. Every character stays as it is. */
+function styled(text) {
+  return text.split(/^(#{1,6} .*|\|.*)$/m).map((part, place) => {
+    if (place % 2 === 0) return part;
+    return h(part.startsWith("#") ? "strong" : "code", {}, part);
+  });
+}

@@ -1,0 +1,34 @@
+// A table that lays out only the first rows of a long list.
+
+import { h, patch } from "./dom.js";
+import { number } from "./format.js";
+import { button } from "./widgets.js";
+
+/** A column is `{title, cell(row), look}`. On a phone, a row's cells stack under their titles. */
+export function pagedTable({ columns, pageSize, empty }) {
+  let rows = [];
+  let limit = pageSize;
+  const tagOf = (tag, { look }) => (look ? `${tag}.${look}` : tag);
+  const titles = columns.map((column) => h(tagOf("th", column), { scope: "col" }, column.title));
+  const body = h("tbody");
+  const table = h("table.rows", {}, h("thead", {}, h("tr", {}, titles)), body);
+  const nothing = h("p.empty", {}, empty);
+  const tally = h("span");
+  const more = button("Show more", () => {
+    limit *= 2;
+    show(rows);
+  });
+  const foot = h("div.table-foot", {}, tally, more);
+
+  function show(all) {
+    rows = all;
+    const cellOf = (column, row) => h(tagOf("td", column), { "data-title": column.title }, column.cell(row));
+    const rowOf = (row) => h("tr", {}, columns.map((column) => cellOf(column, row)));
+    patch(body, rows.slice(0, limit).map(rowOf));
+    table.hidden = rows.length === 0;
+    nothing.hidden = rows.length > 0;
+    foot.hidden = rows.length <= limit;
+    tally.textContent = `${number(limit)} of ${number(rows.length)}`;
+  }
+  return { element: h("div", {}, table, nothing, foot), show };
+}

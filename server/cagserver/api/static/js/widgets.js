@@ -1,0 +1,94 @@
+// The small parts that every view uses.
+
+import { announce, fill, h, svg } from "./dom.js";
+
+const RING = "M12 3a9 9 0 1 0 0 18a9 9 0 0 0 0-18z";
+const ICONS = {
+  alert: `${RING}M12 8v4.5M12 16v.01`,
+  check: "M5 12.5l4.5 4.5L19 7.5",
+  close: "M6 6l12 12M18 6L6 18",
+  copy: "M11 9h7a2 2 0 0 1 2 2v7a2 2 0 0 1-2 2h-7a2 2 0 0 1-2-2v-7a2 2 0 0 1 2-2zM5 15a1 1 0 0 1-1-1V6a2 2 0 0 1 2-2h8a1 1 0 0 1 1 1",
+  file: "M13 3H7a2 2 0 0 0-2 2v14a2 2 0 0 0 2 2h10a2 2 0 0 0 2-2V9zM13 3v6h6M9 13.5h6M9 17h4",
+  key: "M8 11a4.5 4.5 0 1 0 0 9a4.5 4.5 0 0 0 0-9zM11.3 12.2L19.5 4M16.5 7l3 3",
+  leave: "M10 4H6a2 2 0 0 0-2 2v12a2 2 0 0 0 2 2h4M15 8l4 4l-4 4M19 12H9",
+  onward: "M5 12h14M14 7l5 5l-5 5",
+  plus: "M12 5v14M5 12h14",
+  redo: "M19.5 13A7.5 7.5 0 1 1 17.3 7.2L20 10M20 4.5V10h-5.5",
+  send: "M12 19V5M6 11l6-6l6 6",
+  stop: "M8 8h8v8H8z",
+  theme: `${RING}M12 3v18M12 9l4.5-4.5M12 14.5l7.3-7.3M12 20l8.8-8.8`,
+  trash: "M4 7h16M9.5 7V4h5v3M6.5 7l1 13h9l1-13",
+};
+
+export function icon(name) {
+  const look = { class: `icon icon-${name}`, viewBox: "0 0 24 24", "aria-hidden": "true" };
+  return svg("svg", look, svg("path", { d: ICONS[name] }));
+}
+
+export function button(label, onclick, { look = "plain", symbol } = {}) {
+  const content = [symbol && icon(symbol), h("span", {}, label)];
+  return h(`button.button.${look}`, { type: "button", onclick }, content);
+}
+
+export function iconButton(symbol, label, onclick) {
+  const attributes = { type: "button", title: label, "aria-label": label, onclick };
+  return h("button.button.quiet.square", attributes, icon(symbol));
+}
+
+export function copyButton(label, text) {
+  const element = iconButton("copy", label, async () => {
+    const copied = await copy(text());
+    announce(copied ? "Copied." : "The browser did not allow copying.");
+    fill(element, icon(copied ? "check" : "alert"));
+    setTimeout(() => fill(element, icon("copy")), 1500);
+  });
+  return element;
+}
+
+async function copy(text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    return true;
+  } catch {
+    // A page on plain HTTP under any name but localhost has no `navigator.clipboard`.
+    const supply = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    document.addEventListener("copy", supply);
+    const copied = document.execCommand("copy");
+    document.removeEventListener("copy", supply);
+    return copied;
+  }
+}
+
+/** `tone` is good, warn or bad. */
+export function notice(tone, ...content) {
+  return h(`div.notice.${tone}`, {}, icon(tone === "good" ? "check" : "alert"), h("div", {}, content));
+}
+
+export function badge(tone, label) {
+  return h(`span.badge.${tone}`, {}, label);
+}
+
+export function meter(share) {
+  return h("span.meter", { "--share": Math.min(1, share || 0), "aria-hidden": "true" });
+}
+
+export function card(title, aside, ...content) {
+  const head = h("div.card-head", {}, h("h2", {}, title), aside);
+  return h("section.card", { "aria-label": title }, head, content);
+}
+
+export function searchBox(label, oninput) {
+  return h("input.search", { type: "search", placeholder: label, "aria-label": label, oninput });
+}
+
+/** Opens a modal dialog, which leaves the page again when it closes. */
+export function openDialog(look, label, ...content) {
+  const attributes = { "aria-label": label, closedby: "any", onclose: () => dialog.remove() };
+  const dialog = h(`dialog.${look}`, attributes, content);
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
