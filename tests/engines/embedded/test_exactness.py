@@ -67,6 +67,21 @@ async def test_tokens_and_logits_alone_and_in_a_mixed_batch(start, kind, options
         assert (expected[:, None] - served).abs().amax(-1).amin(-1).max() < 2e-4
 
 
+async def test_huge_attention_scores_survive_bfloat16(start):
+    model = toy_model("qwen2", rope_parameters={"rope_type": "default", "rope_theta": 1e20})
+    # Like Qwen2.5's first layer: large biases on the slowest rotation raise all scores alike.
+    first = model.model.layers[0].self_attn
+    for projection in (first.q_proj, first.k_proj):
+        projection.weight[3::4], projection.bias[3::4] = 0, 64
+    prefix, suffix = Prefix("a", tuple(random_tokens(150, 1))), random_tokens(20, 2)
+    expected = plain_logits(model, [*prefix.token_ids, *suffix])[-1]
+    engine = start(model.bfloat16())
+    await engine.warm(prefix)
+    steps = Steps(engine)
+    await ask(engine, prefix, suffix, 1)
+    assert (steps.logits[0] - expected).abs().max() < 0.2
+
+
 async def test_products_cut_to_fit_the_scratch_space(start, model, monkeypatch):
     monkeypatch.setattr(attention, "_CPU_SCORES", 2000)
     engine = start()

@@ -49,6 +49,20 @@ async def test_what_can_never_fit_is_an_error_and_not_a_cut(start, prompt, answe
     assert (await ask(engine, NONE, [1])).finish.completion_tokens == 8
 
 
+async def test_what_does_not_fit_only_during_a_warm_up_may_be_retried(start):
+    engine = start(capacity=1200)
+    steps = Steps(engine)
+    steps.hold()
+    warming = asyncio.ensure_future(engine.warm(Prefix("b", tuple(random_tokens(800, 0)))))
+    first = await steps.next()
+    asking = asyncio.ensure_future(ask(engine, NONE, random_tokens(500, 1)))
+    await asyncio.sleep(0)
+    steps.let_go(first)
+    with pytest.raises(Overloaded):
+        await asking
+    await warming
+
+
 async def test_closing_the_generator_stops_the_work_within_a_step(start):
     engine = start()
     steps = Steps(engine)

@@ -61,6 +61,12 @@ async def test_releasing_a_prefix_erases_its_snapshot(run, folder):
     assert not list(folder.iterdir())
 
 
+async def test_an_owner_that_has_no_prefix_after_a_restart_loses_its_snapshot(run, folder):
+    await run(PREFIX)
+    await run(Prefix("a"), release=True)
+    assert not list(folder.iterdir())
+
+
 @pytest.mark.parametrize(
     "damage",
     [

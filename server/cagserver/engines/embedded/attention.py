@@ -40,7 +40,7 @@ class _PlannedStep:
     def __init__(self, memory: PortableAttention, spans: Sequence[Span]) -> None:
         self._memory = memory
         self._spans = spans
-        self._every_row = _Pass(memory, spans, [len(span.tokens) for span in spans])
+        self._passes: dict[tuple[bool, torch.dtype], _Pass] = {}
         self._block_writes: list[tuple[Tensor, slice, slice]] = []
         heads = memory.shape.heads
         rows: list[int] = []
@@ -70,10 +70,12 @@ class _PlannedStep:
         self._memory.pool.layers[layer].index_copy_(0, self._slots, kv)
 
     def attend(self, layer: int, queries: Tensor, scale: float, *, wanted: bool = False) -> Tensor:
-        if not wanted:
-            return self._every_row(layer, queries, scale)
-        counts = [span.wanted for span in self._spans]
-        return _Pass(self._memory, self._spans, counts)(layer, queries, scale)
+        shape = self._memory.shape
+        dtype = torch.float32 if layer in shape.sharp_layers else shape.dtype
+        if (planned := self._passes.get((wanted, dtype))) is None:
+            counts = [span.wanted if wanted else len(span.tokens) for span in self._spans]
+            planned = self._passes[wanted, dtype] = _Pass(self._memory, self._spans, counts, dtype)
+        return _as(planned(layer, _as(queries, dtype), scale), shape.dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,19 +95,28 @@ class _Product:
 class _Pass:
     """Attention for some rows. Stacked, a token has one row for each query head of a KV head."""
 
-    def __init__(self, memory: PortableAttention, spans: Sequence[Span], counts: list[int]) -> None:
+    def __init__(
+        self,
+        memory: PortableAttention,
+        spans: Sequence[Span],
+        counts: list[int],
+        dtype: torch.dtype,
+    ) -> None:
         shape = self._shape = memory.shape
-        self._memory = memory
+        self._pool = memory.pool
+        self._scratch = memory.scratch.view(dtype)
         self._count = sum(counts)
         groups = list(arrange(spans, counts))
-        new = memory.scratch.new_empty
+        new = self._scratch.new_empty
         by_head = (shape.heads, self._count, shape.group, shape.head_size)
         queries, out = new(by_head), new(by_head)
         self._queries_by_token, self._out_by_token = queries.transpose(0, 1), out.transpose(0, 1)
         self._queries, self._out = queries.flatten(1, 2), out.flatten(1, 2)
         self._log_sums = new(shape.heads, self._count * shape.group, 1)
         sizes = [tile.keys for group in groups for tile in group.tiles if tile.slots is not None]
-        self._gathered = new(2 * shape.heads * max(sizes, default=0), shape.head_size)
+        self._gathered = new(
+            2 * shape.heads * max(sizes, default=0), shape.head_size, dtype=shape.dtype
+        )
         self._operations: list[Callable[[int], None]] = []
         for group in groups:
             for tile in group.tiles:
@@ -128,11 +139,11 @@ class _Pass:
             lanes = 2 * shape.heads
             indices = torch.from_numpy((tile.slots * lanes + np.arange(lanes)[:, None]).ravel())
             gathered = self._gathered[: len(indices)]
-            gather = partial(_gather, self._memory.pool, indices.to(shape.device), gathered)
+            gather = partial(_gather, self._pool, indices.to(shape.device), gathered)
             self._operations.append(gather)
             keys, values = gathered.view(2, 1, shape.heads, tile.keys, shape.head_size)
         added = np.where(tile.visible, np.float32(0), np.float32("-inf")).repeat(shape.group, 0)
-        mask = torch.from_numpy(added).to(shape.device, shape.dtype)
+        mask = torch.from_numpy(added).to(self._scratch)
         merges = group.prefix_length > 0
         for product in self._products(tile.rows, keys, values):
             masked = product.scores[..., -mask.shape[1] :]
@@ -147,7 +158,7 @@ class _Pass:
 
     def _products(self, tokens: range, keys: Tensor, values: Tensor) -> Iterator[_Product]:
         """Pieces whose scores fit the scratch space. `keys`: [layers or 1, heads, keys, size]."""
-        scratch, group = self._memory.scratch, self._shape.group
+        scratch, group = self._scratch, self._shape.group
         layers, heads, width, _ = keys.shape
         stacked = slice(tokens.start * group, tokens.stop * group)
         count = len(tokens) * group
@@ -197,4 +208,9 @@ def _merge_in_prefix(product: _Product, unused: Tensor, link: Tensor, layer: int
 
 
 def _multiply(left: Tensor, right: Tensor, out: Tensor | None) -> Tensor:
-    return (torch.bmm if left.ndim == 3 else torch.mm)(left, right, out=out)
+    return (torch.bmm if left.ndim == 3 else torch.mm)(left, _as(right, left.dtype), out=out)
+
+
+def _as(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Cheaper than `to` where there is nothing to do."""
+    return tensor if tensor.dtype is dtype else tensor.to(dtype)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 import transformers
@@ -80,10 +80,10 @@ class EmbeddedEngine:
         snapshot_folder: Path | None = None,
         snapshot_bytes: int = 8 << 30,
         weights_id: str = "",
-    ) -> Self:
+    ) -> "EmbeddedEngine":
         """Blocks. `weights_id` must change whenever the model's files do."""
 
-        def build() -> Self:
+        def build() -> EmbeddedEngine:
             return cls(
                 *read_model(model_folder, dtype, device),
                 kv_bytes=kv_bytes,

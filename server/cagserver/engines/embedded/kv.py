@@ -51,6 +51,8 @@ class KvShape:
     head_size: int
     dtype: torch.dtype
     device: torch.device
+    sharp_layers: frozenset[int] = frozenset()
+    """Layers whose attention scores are too large to be rounded to `dtype`."""
 
     @property
     def token_bytes(self) -> int:

@@ -48,10 +48,10 @@ def read_model(folder: Path, dtype: str, device: str) -> tuple[Any, Tokenizer, s
         config = AutoConfig.from_pretrained(folder, **local)
         check_config(config)
         tokenizer: Any = AutoTokenizer.from_pretrained(folder, **local)
-        model: Any
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             folder, dtype=precision, use_safetensors=True, output_loading_info=True, **local
         )
+        model, report = loaded
         if missing := report["missing_keys"]:
             raise ValueError(f"its weights lack {min(missing)}")
         model.to(place)

@@ -73,6 +73,11 @@ class Prefixes:
         """The tokens of KV memory that blocks take now."""
         return sum(resident.size for resident in self.residents if resident.block is not None)
 
+    @property
+    def changing(self) -> bool:
+        """Whether a prefix is on its way in or out, so that memory may soon be free again."""
+        return any(r.retired or r.state is not State.READY for r in self.residents)
+
     def health(self, prefix: Prefix) -> PrefixHealth:
         if not (same := self._same(prefix)):
             return PrefixHealth(0.0, "it is not resident")
@@ -115,8 +120,7 @@ class Prefixes:
             resident.retired = True
             if resident.state is not State.READY:
                 self.fail(resident, Unavailable("The documents changed while warming. Try again."))
-        if self._snapshots:
-            self._disk.submit(self._snapshots.erase, prefix)
+        self._erase_stale_snapshots(prefix.owner)
 
     def find(self, prefix: Prefix, suffix: list[int]) -> tuple[Resident | None, int]:
         """The resident that serves a prompt best, and how many of its tokens do."""
@@ -211,14 +215,18 @@ class Prefixes:
         resident.index = NgramIndex(resident.prefix.token_ids)
         for old in self._same(resident.prefix):
             old.retired = old is not resident
+        self._erase_stale_snapshots(resident.prefix.owner)
         if self._snapshots:
-            if resident.fresh:
-                self._disk.submit(self._snapshots.erase, resident.prefix)
-            current = [other.prefix for other in self._current()]
-            self._disk.submit(self._snapshots.store, resident.prefix, resident.block, current)
+            store = self._snapshots.store
+            self._disk.submit(store, resident.prefix, resident.block, replace=resident.fresh)
         for watcher in resident.watchers:
             watcher(Warmth(resident.reused))
         resident.watchers = []
+
+    def _erase_stale_snapshots(self, owner: str) -> None:
+        if self._snapshots:
+            current = [resident.prefix for resident in self._current()]
+            self._disk.submit(self._snapshots.keep_only, owner, current)
 
     def _abandon(self, resident: Resident) -> None:
         resident.state, resident.retired, resident.watchers = State.ABANDONED, True, []

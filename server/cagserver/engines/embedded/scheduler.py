@@ -158,6 +158,10 @@ class Scheduler:
         """With nothing running, a request that was not let in is larger than the whole pool."""
         if not (startable := self._startable()):
             return False
+        if self._prefixes.changing:
+            busy = Overloaded("KV memory is short while documents load. Try again shortly.")
+            self.fail(startable[0], busy)
+            return True
         message = (
             f"This request needs more than the {self._pool.size:,} tokens of KV memory left beside "
             "the documents. Shorten it, or raise the KV budget."

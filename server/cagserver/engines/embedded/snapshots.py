@@ -36,7 +36,7 @@ class Snapshots:
     def restore(self, prefix: Prefix, block: Tensor) -> int:
         """Fill `block` with the leading tokens that the owner has stored. Returns how many."""
         own = self._path(prefix)
-        for path in sorted(self._of_owner(prefix), key=lambda path: path != own):
+        for path in sorted(self._of_owner(prefix.owner), key=lambda path: path != own):
             try:
                 if length := self._read(path, prefix, block):
                     return length
@@ -45,11 +45,10 @@ class Snapshots:
                 _erase(path)
         return 0
 
-    def store(self, prefix: Prefix, block: Tensor, resident: Collection[Prefix]) -> None:
-        """Also erases the owner's snapshots of prefixes that are not `resident`."""
+    def store(self, prefix: Prefix, block: Tensor, *, replace: bool) -> None:
         path = self._path(prefix)
-        for older in set(self._of_owner(prefix)) - {path, *map(self._path, resident)}:
-            _erase(older)
+        if replace:
+            _erase(path)
         size = block.nbytes + 4 * len(prefix.token_ids) + _HEADER_BYTES
         if path.exists() or size > self._most_bytes:
             return
@@ -60,8 +59,10 @@ class Snapshots:
         except (OSError, SafetensorError) as error:
             _log.warning("Cannot write a KV snapshot, so a restart will prefill again: %s", error)
 
-    def erase(self, prefix: Prefix) -> None:
-        _erase(self._path(prefix))
+    def keep_only(self, owner: str, prefixes: Collection[Prefix]) -> None:
+        """Erase the owner's other snapshots, whichever weights they were made with."""
+        for path in set(self._of_owner(owner)) - set(map(self._path, prefixes)):
+            _erase(path)
 
     def erase_unfinished(self) -> None:
         """Remove what a process that was killed while writing left behind."""
@@ -109,8 +110,8 @@ class Snapshots:
         name = f"{_digest(prefix.owner)}-{_digest(self._identity + prefix.key)}"
         return self._folder / (name + _SUFFIX)
 
-    def _of_owner(self, prefix: Prefix) -> list[Path]:
-        return list(self._folder.glob(f"{_digest(prefix.owner)}-*{_SUFFIX}"))
+    def _of_owner(self, owner: str) -> list[Path]:
+        return list(self._folder.glob(f"{_digest(owner)}-*{_SUFFIX}"))
 
 
 def _digest(text: str) -> str:
