@@ -13,6 +13,7 @@ import json
 import multiprocessing
 import os
 import random
+import secrets
 import shutil
 import signal
 import socket
@@ -36,6 +37,7 @@ from cagserver.engines.vllm import VllmOptions, launch
 MOCK_WINDOW = 131_072
 STREAMS, STREAM_TOKENS, TOKEN_SECONDS = 64, 500, 0.01
 REAL_KV_TOKENS = 2048
+ADMIN_KEY = secrets.token_hex()
 WORDS = ("leave", "travel", "hotel", "office", "budget", "laptop", "salary", "meeting", "review")
 
 
@@ -129,7 +131,8 @@ class Load:
         command = [sys.executable, "-m", "cagserver", "serve", "--model", name, "--port", port]
         command += ["--vllm-url", vllm, "--mode", "full", "--semantic", "off"]
         environment = {k: v for k, v in os.environ.items() if not k.startswith("CAG_")}
-        environment |= {"CAG_EMBEDDER": "off", "CAG_ADMIN_KEY": "k" * 32}
+        environment |= {"CAG_EMBEDDER": "off", "CAG_RETRIEVAL_TOKENS": "200"}
+        environment["CAG_ADMIN_KEY"] = ADMIN_KEY
         with running(command, cwd=home, env=environment) as process:
             await self.wait_for(f"http://127.0.0.1:{port}/readyz", process)
             yield f"http://127.0.0.1:{port}", process.pid
@@ -219,9 +222,8 @@ async def flood(load: Load, cag: str, vllm: str, rounds: int) -> None:
     """Between any two questions on the corpus come unrelated prompts that would fill the cache."""
     ours = bare = 0
     for _ in range(rounds):
-        await asyncio.gather(
-            *(load.ask(cag, prose(400, load.rng), mode="retrieval") for _ in range(5))
-        )
+        others = [load.ask(cag, prose(400, load.rng), mode="retrieval") for _ in range(5)]
+        await asyncio.gather(*others)
         _, usage = await load.ask(cag, "Hello", focus_tokens=0)
         ours += is_warm(usage)
     print(f"Through a flood, {ours} of {rounds} full-mode requests were warm")
@@ -236,7 +238,7 @@ async def flood(load: Load, cag: str, vllm: str, rounds: int) -> None:
 
 async def reset(load: Load, cag: str, vllm: str) -> None:
     async def evictions() -> list[str]:
-        headers = {"Authorization": f"Bearer {'k' * 32}"}
+        headers = {"Authorization": f"Bearer {ADMIN_KEY}"}
         async with load.session.get(f"{cag}/metrics", headers=headers) as response:
             return [line for line in (await response.text()).splitlines() if '"evicted"' in line]
 
