@@ -27,6 +27,7 @@ SAME = [
     ("How much PTO do I get?", "How much paid time off do I get?"),
     ("how much pto do i get", "How much PTO do I get?"),
     ("How do I order a monitor?", "Hi team, could you tell me how I can order a monitor? Thanks!"),
+    ("Where can I see my payslips?", "Could you let me know where I can see my payslips? Cheers"),
     ("How do I order a monitor?", "I'd like to order a monitor."),
     ("How do I request a replacement badge?", "How do I requst a replacment badge?"),
     ("Can I take 2 weeks of unpaid leave?", "Can I take two weeks of unpaid leave?"),

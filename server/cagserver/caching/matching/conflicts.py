@@ -101,7 +101,9 @@ def _exchange(a: Wording, b: Wording) -> bool:
 def _shuffle(a: Wording, b: Wording) -> bool:
     """The same words, in an order that moving one clause does not explain."""
     ours, theirs = ([word.key for word in side.sequence] for side in (a, b))
-    return set(ours) == set(theirs) and len(set(pairwise(ours)) - set(pairwise(theirs))) > 2
+    broken = set(pairwise(ours)) - set(pairwise(theirs))
+    telling = [pair for pair in broken if not english.FUNCTION_WORDS.issuperset(pair)]
+    return set(ours) == set(theirs) and len(telling) > 2
 
 
 def _pivot(a: Wording, b: Wording) -> bool:

@@ -26,7 +26,8 @@ FUNCTION_WORDS = (
     something anything there here am is are was were be been being do does did done doing have
     has had having can could may might must shall should will would what which who whom whose
     when where why how much many and or but so if whether because as than then though although
-    while since until between of to in on at by for from with about into onto via through during per regarding
+    while since until between of to in on at by for from with about into onto via through
+    during per regarding
     also just really very too still yet already even ever actually exactly currently vs versus
     """)
 )
@@ -180,6 +181,7 @@ OPENING = re.compile(rf"^(?:(?:{'|'.join(_OPENINGS)}) *)+", re.IGNORECASE)
 CLOSING = re.compile(
     r"(?:^|(?<=[.?!])|,) ?(?:(?:many )?(?:thanks|thank you|thx|cheers)"
     r"(?: (?:so much|very much|a lot|in advance|for (?:your|the|any) (?:help|time)))*"
-    r"|(?:much appreciated|(?:i (?:would )?)?appreciate (?:it|(?:your|the|any) help))|please)[ .?!]*$",
+    r"|(?:much appreciated|(?:i (?:would )?)?appreciate (?:it|(?:your|the|any) help))"
+    r"|please)[ .?!]*$",
     re.IGNORECASE,
 )

@@ -26,7 +26,8 @@ _TOKEN = re.compile(
         | (?<!\w)[~.]*(?:/[\w.-]*\w)+ | \w+(?:/[\w.-]*\w){2,}  # a path
         | \b[A-Za-z]+-\d[\w-]*                   # a code
         | \d+(?:[.,:/-]\d+)+ | \d+(?=[A-Za-z]{2,}\b)(?!st|nd|rd|th)
-        | \w+(?:(?:[@\\=]|\.(?![A-Z][a-z]))\w+)+ | \w*[\d_]\w*       # an address, a number or an identifier
+        | \w+(?:(?:[@\\=]|\.(?![A-Z][a-z]))\w+)+  # an address
+        | \w*[\d_]\w*                            # a number or an identifier
         | (?<=\d)! | !(?=[=\w]) | (?<=\d\ )-(?=\ \d) | [^\w\s.,;:?!'"()–—…-]+)
       | (?P<word>\w+)(?:'s\b)?
       | [.,;:?!]""",
@@ -151,7 +152,7 @@ def _swaps_list(a: list[Word], b: list[Word]) -> bool:
 
 def _respelling(word: Word, theirs: list[str], vocabulary: Vocabulary) -> str | None:
     short = word.text.removesuffix("s")
-    for start, their in enumerate(theirs):
+    for start in range(len(theirs)):
         if len(short) > 2 and short.isupper() and (count := spelling(short, theirs[start:])):
             return " ".join(theirs[start : start + count])
         if word.text.lower() == "".join(theirs[start : start + 2]).lower():
