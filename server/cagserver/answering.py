@@ -16,7 +16,7 @@ from cagserver.chores import Chores
 from cagserver.engines.protocol import Finish
 from cagserver.errors import Unavailable
 from cagserver.events import Answer, CacheResult, Delta, End, Event, Start, replay
-from cagserver.knowledge.composing import Prompt, compose, source_of
+from cagserver.knowledge.composing import Prompt, Room, compose, source_of
 from cagserver.knowledge.edition import Edition
 from cagserver.question import CacheControl, Question
 from cagserver.reasoning import ReasoningSplitter
@@ -190,8 +190,8 @@ class Answering:
         return _Request(tenant, edition, question, use, lookup, live)
 
     async def _compose(self, request: _Request) -> Prompt:
-        template, window = self._stack.template, self._stack.engine.window
-        return await asyncio.to_thread(compose, request.edition, request.question, template, window)
+        template, room = self._stack.template, Room.of(request.edition, self._stack.residency)
+        return await asyncio.to_thread(compose, request.edition, request.question, template, room)
 
     async def _count_miss(self, request: _Request, rejected: bool) -> None:
         key = request.lookup.key

@@ -59,7 +59,7 @@ class TenantOptions(BaseModel):
     instructions: str | None = _setting(None, "Replaces the built-in instructions to the model.")
     mode: ModeChoice = _setting("auto", "`auto` holds the whole corpus in the prompt if it fits.")
     focus_tokens: int = _setting(
-        300, "In full mode, tokens of the best passages to repeat before the question.", ge=0
+        100, "In full mode, tokens of the best passages to repeat before the question.", ge=0
     )
     retrieval_tokens: int = _setting(2000, "Tokens of passages in a retrieval prompt.", ge=200)
     max_tokens: int = _setting(1024, "An answer's length limit, unless its request has one.", ge=1)

@@ -129,9 +129,10 @@ def test_a_keyless_server_answers_only_local_callers(serve, headers, status):
     assert (reply.status_code, "access-control-allow-origin" in reply.headers) == (status, allowed)
 
 
-def test_every_length_is_answered_within_the_window_or_refused(serve, kb):
+@pytest.mark.parametrize("capacity", [100_000, 2600])
+def test_every_length_is_answered_within_the_window_or_refused(serve, kb, capacity):
     (kb / "more.md").write_text("Some rule about parking.\n\n" * 100)
-    server = serve(engine=ScriptedEngine(window=2048))
+    server = serve(engine=ScriptedEngine(2048, capacity))
     model = server.http.get("/v1/models").json()["data"][0]
     rng, outcomes = random.Random(0), []
     for words in sorted([model["max_model_len"] - 20, *rng.sample(range(1, 2200), 40)]):

@@ -51,6 +51,7 @@ def create_app(service: Service) -> FastAPI:
         version=__version__,
         docs_url=None,  # both viewers load their scripts from other hosts
         redoc_url=None,
+        servers=[{"url": "."}],  # right under any sub-path
         redirect_slashes=False,
         responses={"default": {"model": ErrorBody, "description": "A refusal or a failure"}},
         exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_parameter},

@@ -11,7 +11,7 @@ from cagserver.api.access import service_of, tenant_of
 from cagserver.api.bodies import Body, read_body, takes
 from cagserver.errors import NotFound
 from cagserver.events import Source
-from cagserver.knowledge.composing import conversation_room, source_of
+from cagserver.knowledge.composing import Room, source_of
 from cagserver.knowledge.edition import FileStatus
 from cagserver.settings import Mode
 
@@ -121,6 +121,6 @@ async def get_document(request: Request, path: str) -> DocumentText:
 def _model(request: Request) -> Model:
     tenant, service = tenant_of(request), service_of(request)
     stack, edition = service.running().stack, tenant.serving()
-    window, resident = stack.engine.window, len(edition.prefix.token_ids)
-    room = conversation_room(edition, window)
-    return Model(stack.model, int(service.started_at), room, window - resident if resident else 0)
+    room = Room.of(edition, stack.residency)
+    most = max(room.beside_corpus, room.by_retrieval)
+    return Model(stack.model, int(service.started_at), most, room.beside_corpus)

@@ -7,6 +7,7 @@ from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.errors import BadRequest, ContextTooLong
 from cagserver.events import Source
 from cagserver.knowledge.edition import Edition
+from cagserver.knowledge.residency import Residency
 from cagserver.knowledge.retrieval import Passage
 from cagserver.prompt import ChatTemplate, with_passages
 from cagserver.question import Question
@@ -27,39 +28,47 @@ class Prompt:
     """All that the model sees of the corpus. None when it sees the whole."""
 
 
-def conversation_room(edition: Edition, window: int) -> int:
-    """The tokens that a client has for its messages and the answer, by retrieval if need be."""
-    by_retrieval = window - edition.manuscript.instruction_tokens - _FEWEST_PASSAGE_TOKENS
-    beside_corpus = window - len(edition.prefix.token_ids) if edition.prefix.token_ids else 0
-    return max(by_retrieval, beside_corpus)
+@dataclass(frozen=True)
+class Room:
+    """The tokens that a client has for its messages and the answer, in each mode."""
+
+    beside_corpus: int
+    by_retrieval: int
+    retrieval_window: int
+
+    @classmethod
+    def of(cls, edition: Edition, residency: Residency) -> "Room":
+        resident = len(edition.prefix.token_ids)
+        beside = residency.window_for(edition.prefix) - resident if resident else 0
+        window = residency.window_for(Prefix(edition.prefix.owner))
+        ours = edition.manuscript.instruction_tokens + _FEWEST_PASSAGE_TOKENS
+        return cls(beside, max(0, window - ours), window)
 
 
-def compose(edition: Edition, question: Question, template: ChatTemplate, window: int) -> Prompt:
+def compose(edition: Edition, question: Question, template: ChatTemplate, room: Room) -> Prompt:
     limit = question.sampling.max_tokens or edition.options.max_tokens
-    is_resident = edition.placement.mode == "full"
-    if question.mode == "full" and not is_resident:
+    if question.mode == "full" and edition.placement.mode != "full":
         raise BadRequest(f"Full mode is not available: {edition.placement.reason}.", param="cag")
-
-    def fitted(prompt: Prompt) -> Prompt:
-        room = window - len(prompt.prefix.token_ids) - len(prompt.suffix)
-        return replace(prompt, sampling=replace(question.sampling, max_tokens=min(limit, room)))
-
+    beside = 0 if question.mode == "retrieval" else room.beside_corpus
+    by_retrieval = 0 if question.mode == "full" else room.by_retrieval
     bare = template.suffix(question.messages())
-    # A corpus that was forced in may leave little room. Half of that is still for the answer.
-    beside = window - len(edition.prefix.token_ids)
-    room = beside - min(limit, _ROOM_FOR_AN_ANSWER, beside // 2)
-    if is_resident and question.mode != "retrieval" and len(bare) <= room:
-        return fitted(_whole_corpus(edition, question, template, bare, room))
 
-    spare = conversation_room(edition, window) - len(bare)
-    if spare < 1 or question.mode == "full":
+    # A corpus that was forced in may leave little room. Half of that is still for the answer.
+    answer = min(limit, _ROOM_FOR_AN_ANSWER, beside // 2)
+    if len(bare) + answer <= beside or by_retrieval <= len(bare) < beside:
+        prompt, space = _whole_corpus(edition, question, template, bare, beside - answer), beside
+    elif len(bare) < by_retrieval:
+        space = room.retrieval_window
+        answer = min(limit, _ROOM_FOR_AN_ANSWER, by_retrieval - len(bare))
+        prompt = _retrieved(edition, question, template, len(bare), space - answer)
+    else:
         raise ContextTooLong(
             f"The messages take {len(bare):,} tokens, and there is room for "
-            f"{room if spare > 0 else spare + len(bare):,}. Shorten them or start a new chat.",
+            f"{max(beside, by_retrieval):,} with the answer. Shorten them or start a new chat.",
             param="messages",
         )
-    room = window - min(limit, _ROOM_FOR_AN_ANSWER, spare)
-    return fitted(_retrieved(edition, question, template, len(bare), room))
+    sampling = replace(question.sampling, max_tokens=min(limit, space - len(prompt.suffix)))
+    return replace(prompt, sampling=sampling)
 
 
 def _whole_corpus(
@@ -67,7 +76,7 @@ def _whole_corpus(
 ) -> Prompt:
     focus = edition.options.focus_tokens if question.focus_tokens is None else question.focus_tokens
     suffix = bare
-    if budget := min(focus, room - len(bare)):
+    if (budget := min(focus, room - len(bare))) > 0:
         passages = edition.index.search(question.text, budget, question.earlier, lexical=True)
         focused = template.suffix(question.messages(_last_turn(question, passages)))
         suffix = focused if len(focused) <= room else bare

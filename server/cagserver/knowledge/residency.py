@@ -12,15 +12,25 @@ class Residency:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._holds: Counter[str] = Counter()
+        self._held: dict[str, Prefix] = {}
+
+    def window_for(self, prefix: Prefix) -> int:
+        """The longest sequence that can run on a prefix, with the other corpora in KV memory."""
+        # During a reload an owner holds two prefixes, but briefly, and a request can wait for that.
+        sizes = {each.owner: len(each.token_ids) for each in self._held.values()}
+        free = self._engine.capacity - sum(sizes.values())
+        return min(self._engine.window, len(prefix.token_ids) + free)
 
     def take(self, prefix: Prefix) -> None:
         self._holds[prefix.key] += 1
+        if prefix.token_ids:
+            self._held.setdefault(prefix.key, prefix)
 
     def drop(self, prefix: Prefix) -> None:
         self._holds[prefix.key] -= 1
         if not self._holds[prefix.key]:
             del self._holds[prefix.key]
-            if prefix.token_ids:
+            if self._held.pop(prefix.key, None):
                 self._engine.release(prefix)
 
     @contextmanager

@@ -38,4 +38,5 @@ def with_passages(question: str, passages: Sequence[str]) -> str:
     """The last turn: passages, given best first, stand with the best nearest the question."""
     if not passages:
         return question
-    return "\n\n".join([*reversed(passages), f"Question: {question}"])
+    context = "\n\n".join(reversed(passages))
+    return f"Context:\n{context}\n\nUsing the context, answer briefly. {question}"

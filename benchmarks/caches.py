@@ -1,0 +1,107 @@
+"""The answer caches over HTTP: a stampede on two servers, and the cost of an exact hit.
+
+python benchmarks/caches.py        (needs redis-server and wrk)
+"""
+
+import asyncio
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from launching import cag, free_port, running, wait_for
+
+from cagserver.caching.scope import question_digest
+from cagserver.caching.stores.guarded import GuardedStore
+from cagserver.caching.stores.protocol import Record
+from cagserver.caching.stores.sqlite import SqliteStore
+
+KB = Path(__file__).resolve().parents[1] / "kb"
+KEY = "benchmark-key"
+QUESTION = "What is the hotel limit per night?"
+QUIET = {"kb": KB, "api_key": KEY, "semantic": "off", "embedder": "off", "warm_top": 0}
+
+bare = FastAPI()
+
+
+@bare.post("/v1/chat/completions")
+async def constant(request: Request) -> Response:
+    """The limit: a route that parses the same body and returns constant bytes."""
+    await request.json()
+    return Response(b'{"ok": true}', media_type="application/json")
+
+
+def stampede(scratch: Path) -> None:
+    port = free_port()
+    settings = QUIET | {"redis_url": f"redis://127.0.0.1:{port}"}
+    with (
+        running(["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]),
+        cag(scratch / "a", **settings) as first,
+        cag(scratch / "b", **settings) as second,
+        ThreadPoolExecutor(100) as pool,
+    ):
+        replies = list(pool.map(lambda n: (first, second)[n % 2].ask(QUESTION, ""), range(100)))
+        generations = sum(each.tenant()["counts"]["generations"] for each in (first, second))
+        served = dict(Counter(reply.cag["cache"] for reply in replies))
+        print(f"100 identical requests on two servers: {generations:.0f} generation, {served}")
+        print(f"Exact hit from Redis: {load(first.port, scratch, 1, 1)[0]:.3f} ms median")
+
+
+def load(port: int, scratch: Path, connections: int, questions: int) -> tuple[float, float]:
+    """Median milliseconds and requests a second, asking among the first `questions` at random."""
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": f"{QUESTION}%s"}]})
+    (scratch / "load.lua").write_text(
+        f"""request = function()
+            local n = math.random({questions}) - 1
+            local headers = {{Authorization = "Bearer {KEY}"}}
+            local body = string.format([==[{body}]==], n > 0 and n or "")
+            return wrk.format("POST", nil, headers, body)
+        end"""
+    )
+    command = ["wrk", "-t1", f"-c{connections}", "-d8s", "--latency", "-s", scratch / "load.lua"]
+    report = subprocess.check_output([*command, f"http://127.0.0.1:{port}/v1/chat/completions"])
+    assert b"Non-2xx" not in report, report
+    number, unit = re.findall(rb"50%\s+([\d.]+)(\w+)", report)[0]
+    rate = float(re.findall(rb"Requests/sec:\s+([\d.]+)", report)[0])
+    return float(number) * {b"us": 1e-3, b"ms": 1, b"s": 1e3}[unit], rate
+
+
+async def fill(state: Path, entries: int) -> None:
+    """Copies one real entry under other questions, as generating them would take a day."""
+    store = GuardedStore(SqliteStore(state, entries))
+    key, value, _ = (await store.ranked("default", "answer", 1))[0]
+    now, scope = time.time(), key.rpartition(":")[0]
+    record = Record("default", "answer", key, value, now + 3600, now)
+    keys = (f"{scope}:{question_digest(f'{QUESTION}{n}')}" for n in range(1, entries))
+    await store.put([replace(record, key=each) for each in keys])
+    await store.close()
+
+
+def hits(scratch: Path) -> None:
+    with cag(scratch / "c", **QUIET) as server:
+        server.ask(QUESTION, "")
+        _, ours = load(server.port, scratch, 32, 1)
+        for entries in (1000, 100_000):
+            asyncio.run(fill(scratch / "c/.cag", entries))
+            median, _ = load(server.port, scratch, 1, entries)
+            print(f"Exact hit among {entries:,} entries, SQLite: {median:.3f} ms median")
+        assert server.tenant()["counts"]["generations"] == 1, "some requests were not hits"
+    port = free_port()
+    command = [sys.executable, "-m", "uvicorn", "caches:bare", "--port", port, "--no-access-log"]
+    with running(command, cwd=Path(__file__).parent) as process:
+        wait_for(port, "/openapi.json", process)
+        _, limit = load(port, scratch, 32, 1)
+    print(f"32 connections: {ours:,.0f} hits/s; bare FastAPI {limit:,.0f}/s; {ours / limit:.0%}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        stampede(Path(folder))
+        hits(Path(folder))

@@ -1,0 +1,156 @@
+"""The commands, run as programs against a real HTTP server."""
+
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from cagserver.cli.evaluate import is_right
+from cagserver.keys import key_hash
+from support.model import TINY_MODEL
+from support.scripted import pieces, quoting
+from support.servers import CAG, free_port, run_cag, write_tenants
+
+
+def test_ask_streams_the_answer_and_names_its_source(serve):
+    server = serve(api_key="key")
+    server.engine.script = lambda call: pieces("You get 25 days of paid vacation.\x1b[2J")
+    done = server.cag("ask", "How", "many?", env={"CAG_API_KEY": "key"})
+    assert (done.returncode, done.stdout) == (0, "You get 25 days of paid vacation.\ufffd[2J\n")
+    assert "Source: leave.md, Leave" in done.stderr
+    piped = server.cag("ask", "--json", input="How many?\n", env={"CAG_API_KEY": "key"})
+    assert json.loads(piped.stdout)["cag"]["cache"] == "exact"
+    refused = server.cag("ask", "Hi")
+    assert (refused.returncode, "CAG_API_KEY" in refused.stderr) == (1, True)
+
+
+def test_ask_on_a_terminal_holds_a_conversation(serve):
+    server = serve()
+    keyboard, terminal = pty.openpty()
+    command = [CAG, "ask", "--url", server.url]
+    with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE) as process:
+        os.write(keyboard, b"First?\nSecond?\n/new\nThird?\n\x04")
+        assert process.wait(60) == 0
+    assert ["First?" in call.own_text for call in server.engine.calls] == [True, True, False]
+
+
+def test_reload_prints_the_changes_and_fails_aloud(serve, kb):
+    server = serve()
+    (kb / "travel.md").rename(kb / "trips.md")
+    (kb / "leave.md").write_text("New.")
+    done = server.cag("reload")
+    assert done.returncode == 0
+    assert done.stdout.split()[-6:] == [
+        "added",
+        "trips.md",
+        "changed",
+        "leave.md",
+        "removed",
+        "travel.md",
+    ]
+    kb.rename(kb.with_name("gone"))
+    failed = server.cag("reload")
+    assert (failed.returncode, str(kb) in failed.stderr) == (1, True)
+    assert server.cag("status").returncode == 1
+
+
+def test_the_cache_commands(serve, tmp_path):
+    write_tenants(tmp_path, {"a": {}, "b": {}})
+    server = serve()
+    (tmp_path / "peak.txt").write_text("One?\nTwo?\none?\n")
+    warm = ["cache", "warm", "peak.txt", "--like", '{"temperature": 0.7}']
+    assert "several tenants" in server.cag(*warm).stderr
+    assert server.cag(*warm, "--tenant", "a").stdout.startswith("2 answered, 1 already cached")
+    assert [server.cache("Two?", key=k, temperature=0.7) for k in ("key-a", "key-b")] == [
+        "exact",
+        "miss",
+    ]
+    stats = json.loads(server.cag("cache", "stats", "--tenant", "a", "--json").stdout)["tenants"]
+    assert [(each["requests"]["exact"], each["saved_tokens"]) for each in stats] == [(1, 5)]
+    assert "Saved 5 tokens" in server.cag("cache", "stats").stdout
+    assert server.cag("cache", "top", "--tenant", "a").stdout.split()[-3:] == ["1", "a", "Two?"]
+    assert "a: 0 would-be hits" in server.cag("cache", "shadow").stdout
+    assert server.cag("cache", "purge", "--tenant", "a").stdout == "Erased 2 answers.\n"
+    assert "100%" in server.cag("status").stdout
+
+
+def test_pairs_are_judged_without_a_server(tmp_path):
+    (tmp_path / "pairs.csv").write_text(
+        "a;b;same\n"
+        "How do I reset my password?;How can I reset my password?;TRUE\n"
+        "How do I enable MFA?;How do I disable MFA?;FALSE\n"
+    )
+    report = json.loads(run_cag(tmp_path, "cache", "pairs", "pairs.csv", "--json").stdout)
+    assert (report["recall"], report["false_hit_rate"], report["different"]) == (1, 0, 1)
+
+
+def test_eval_compares_the_ways_and_lists_what_each_got_wrong(serve, tmp_path):
+    server = serve(focus_tokens=0)
+    server.engine.script = lambda call: ["25 days"] if "$180" not in call.own_text else ["$180"]
+    (tmp_path / "q.csv").write_text("question,answer\nThe hotel limit?,one eighty|180\n")
+    results = json.loads(server.cag("eval", "q.csv", "--json").stdout)
+    assert {way: r["accuracy"] for way, r in results.items()} == {
+        "full": 0,
+        "focus": 1,
+        "retrieval": 1,
+    }
+    assert "Wrong (full): The hotel limit?" in server.cag("eval", "q.csv").stdout
+    assert server.admin("top").json() == []
+    server.stop()
+    beyond = serve(mode="retrieval")
+    beyond.engine.script = quoting(r"\$\d+")
+    assert "Full mode is not available" in beyond.cag("eval", "q.csv").stdout
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected", "right"),
+    [
+        ("It is $1200 a year.", "1,200", True),
+        ("The  Finance Director does.", "the finance director", True),
+        ("是1973年10月6日。", "1973年10月6日", True),
+        ("You get 25 days.", "5", False),
+        ("It is 1.5 days.", "5", False),
+        ("I do not know.", "no", False),
+        ("Anything.", "", False),
+    ],
+)
+def test_an_expected_answer_is_matched_by_whole_words(answer, expected, right):
+    assert is_right(answer, [expected]) is right
+
+
+def test_check_reports_every_file_without_a_server(kb, tmp_path):
+    (kb / "broken.pdf").write_bytes(b"%PDF-1.7 broken")
+    (kb / ".hidden").write_text("x")
+    done = run_cag(tmp_path, "check", kb, "--model", TINY_MODEL, "--json")
+    (tenant,) = json.loads(done.stdout)["tenants"]
+    assert (done.returncode, tenant["name"], tenant["mode"]) == (1, "default", "full")
+    files = {file["path"]: (file["status"], file["tokens"] > 0) for file in tenant["documents"]}
+    assert files == {
+        ".hidden": ("ignored", False),
+        "broken.pdf": ("failed", False),
+        "leave.md": ("loaded", True),
+        "travel.md": ("loaded", True),
+    }
+    (kb / "broken.pdf").unlink()
+    text = run_cag(tmp_path, "check", "--text")
+    assert (text.returncode, "25 days" in text.stdout) == (0, True)
+    table = run_cag(tmp_path, "check", "--model", TINY_MODEL, "--card-gb", "24").stdout
+    assert "full, an estimate for a 24 GB card" in table
+    assert not (tmp_path / ".cag").exists()
+
+
+def test_key_new_prints_a_key_and_its_hash(tmp_path):
+    _, key, _, digest = run_cag(tmp_path, "key", "new").stdout.split()
+    assert digest == key_hash(key)
+
+
+def test_with_no_server_a_client_says_what_to_do_and_imports_nothing_heavy(tmp_path):
+    env = {"PYTHONPROFILEIMPORTTIME": "1", "CAG_PORT": str(free_port())}
+    for command in ("status", "reload"):
+        done = run_cag(tmp_path, command, env=env)
+        assert (done.returncode, "cag serve" in done.stderr) == (3, True)
+        imported = {line.split()[-1] for line in done.stderr.splitlines()}
+        assert "typer" in imported
+        assert not imported & {"torch", "transformers", "numpy", "fastapi"}
