@@ -130,7 +130,7 @@ async def test_kept_turns_take_a_bounded_share_of_memory(start):
     engine = start(capacity=1000)
     for n in range(20):
         await ask(engine, NONE, random_tokens(60, n), 1)
-    assert 750 <= await when_idle(engine, lambda: engine.loop.pool.free) < 1000
+    assert 830 <= await when_idle(engine, lambda: engine.loop.pool.free) < 1000
 
 
 async def test_an_end_token_stops_the_answer_and_is_counted_but_not_shown(start):

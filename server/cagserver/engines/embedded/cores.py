@@ -2,7 +2,7 @@
 
 A step is hundreds of short parallel operations, each of which waits for its slowest thread. With
 one core taken by other work, that makes all threads together many times slower than one alone. So
-the engine gives up threads while they wait for cores, and tries them again later.
+the engine gives up threads while they wait for cores, and takes back cores that fall idle.
 """
 
 import math
@@ -19,52 +19,41 @@ _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _WINDOW_SECONDS = 0.25
 _CROWDED = 0.4
 """The number of threads that wait for a core, on average, above which fewer are faster."""
-_LEAST_PATIENCE = 1.0
-_MOST_PATIENCE = 16.0
+_FREE_ENOUGH = 0.7
+"""The share of a core that must be free for it to be taken back."""
 
 
-class ThreadPolicy:
-    def __init__(self, most: int) -> None:
-        self.most = self.threads = most
-        self._patience = _LEAST_PATIENCE
-        self._retry_at = 0.0
-
-    def update(self, now: float, waiting: float) -> int:
-        if waiting > _CROWDED and self.threads > 1:
-            self.threads = max(1, self.threads - math.ceil(waiting))
-            self._retry_at = now + self._patience
-            self._patience = min(2 * self._patience, _MOST_PATIENCE)
-        elif self.threads == self.most:
-            self._patience = max(self._patience / 2, _LEAST_PATIENCE)
-        elif now >= self._retry_at and waiting <= _CROWDED:
-            self.threads = self.most
-        return self.threads
+def next_threads(threads: int, most: int, waiting: float, available: float) -> int:
+    """`available` is the cores that were idle or the engine's own, on average."""
+    if waiting > _CROWDED:
+        return max(1, threads - math.ceil(waiting))
+    return min(most, max(threads, int(available + 1 - _FREE_ENOUGH)))
 
 
 class Cores:
     """For the step loop's thread. It needs Linux's accounts; elsewhere torch's default stands."""
 
     def __init__(self) -> None:
-        self._policy = ThreadPolicy(_usable_cores())
-        self._use(self._policy.threads)
-        self.restart()
+        self._most = _usable_cores()
+        self._use(self._most)
+        self._since, self._clocks = time.monotonic(), _clocks()
 
     @staticmethod
     def are_accounted() -> bool:
         return (_TASKS.parent / "schedstat").exists()
 
-    def restart(self) -> None:
-        """Begin a new measurement, after time spent idle."""
-        self._since, self._waited = time.monotonic(), _seconds_waited()
-
     def adapt(self) -> None:
-        since, waited = self._since, self._waited
-        if time.monotonic() - since < _WINDOW_SECONDS:
+        now = time.monotonic()
+        if self._most == 1 or now - self._since < _WINDOW_SECONDS:
             return
-        self.restart()
-        threads = self._policy.update(self._since, (self._waited - waited) / (self._since - since))
-        if threads != torch.get_num_threads():
-            self._use(threads)
+        clocks = _clocks()
+        waiting, idle, busy = (
+            (new - old) / (now - self._since) for new, old in zip(clocks, self._clocks, strict=True)
+        )
+        self._since, self._clocks = now, clocks
+        threads = torch.get_num_threads()
+        if (chosen := next_threads(threads, self._most, waiting, idle + busy * threads)) != threads:
+            self._use(chosen)
 
     def _use(self, threads: int) -> None:
         torch.get_num_threads()  # a thread's first use of torch would undo the next line
@@ -72,7 +61,7 @@ class Cores:
         # That also set the default of threads that have yet to use torch, such as an embedder's.
         # Once a process has more OpenMP workers than processors, they all sleep between
         # operations, which slows every step by half. So others get only spare processors.
-        spare = max(1, (len(os.sched_getaffinity(0)) - self._policy.most) // 4)
+        spare = max(1, (len(os.sched_getaffinity(0)) - self._most) // 4)
         other = threading.Thread(target=torch.set_num_threads, args=(min(spare, threads),))
         other.start()
         other.join()
@@ -93,6 +82,18 @@ def _usable_cores() -> int:
         cores.add(siblings.read_text() if siblings.exists() else str(cpu))
     quota, period = _CPU_QUOTA.read_text().split() if _CPU_QUOTA.exists() else ("max", "")
     return len(cores) if quota == "max" else max(1, min(len(cores), int(quota) // int(period)))
+
+
+def _clocks() -> tuple[float, float, float]:
+    return _seconds_waited(), _seconds_idle(), time.thread_time()
+
+
+def _seconds_idle() -> float:
+    """Summed over the processors that this process may use."""
+    ours = {f"cpu{cpu}" for cpu in os.sched_getaffinity(0)}
+    rows = map(str.split, Path("/proc/stat").read_text().splitlines())
+    ticks = sum(int(row[4]) + int(row[5]) for row in rows if row and row[0] in ours)
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _seconds_waited() -> float:

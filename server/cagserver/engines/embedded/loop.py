@@ -76,17 +76,15 @@ class StepLoop:
         cores = Cores() if on_cpu and Cores.are_accounted() else None
         work: list[Work] = []
         while self._obey(wait=not work):
-            was_idle, work = not work, self.scheduler.schedule()
+            work = self.scheduler.schedule()
             # Outcomes that scheduling has settled need not wait for the step.
             self._mail.deliver()
             if not work:
                 continue
-            if cores and was_idle:
-                cores.restart()
-            self._compute(work)
-            self._mail.deliver()
             if cores:
                 cores.adapt()
+            self._compute(work)
+            self._mail.deliver()
 
     def _obey(self, *, wait: bool) -> bool:
         with suppress(Empty):

@@ -217,8 +217,7 @@ class Prefixes:
             old.retired = old is not resident
         self._erase_stale_snapshots(resident.prefix.owner)
         if self._snapshots:
-            store = self._snapshots.store
-            self._disk.submit(store, resident.prefix, resident.block, replace=resident.fresh)
+            self._disk.submit(_store, self._snapshots, resident)
         for watcher in resident.watchers:
             watcher(Warmth(resident.reused))
         resident.watchers = []
@@ -245,6 +244,12 @@ class Prefixes:
             if resident.state is State.READY and resident.prefix.owner == prefix.owner
         ]
         return max(matches, key=lambda match: match[1], default=(None, 0))
+
+
+def _store(snapshots: Snapshots, resident: Resident) -> None:
+    # The block is fetched only now, so that writes queued on a slow disk keep no old one alive.
+    if (block := resident.block) is not None and not resident.retired:
+        snapshots.store(resident.prefix, block, replace=resident.fresh)
 
 
 def _out_of_room(tokens: int, room: int) -> OutOfRoom:

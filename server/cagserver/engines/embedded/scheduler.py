@@ -41,7 +41,7 @@ class Scheduler:
         self._capacity = pool.size
         self._prefixes = prefixes
         self._limits = limits
-        self._turns = TurnCache(pool, self._capacity // 4)
+        self._turns = TurnCache(pool, self._capacity // 6)
         self._drafters: defaultdict[str, Drafter] = defaultdict(Drafter)
         self.waiting: deque[Request] = deque()
         self.running: list[Request] = []
