@@ -69,8 +69,8 @@ class Cores:
 
 def limit_kernel_caches() -> None:
     """oneDNN keeps 0.6 MB for each shape of product it has seen, by default for 1,024 of them."""
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "128")
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "32")  # torch's own cache in front of it
 
 
 def _usable_cores() -> int:
