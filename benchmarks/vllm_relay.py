@@ -10,103 +10,34 @@ import argparse
 import asyncio
 import contextlib
 import json
-import multiprocessing
 import os
 import random
-import secrets
 import shutil
-import signal
-import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
 import aiohttp
+import mock_vllm
 import psutil
-from aiohttp import web
-from tokenizers import Tokenizer
+from launching import ADMIN_KEY, free_port, running
 
 from cagserver import model
 from cagserver.engines.vllm import VllmOptions, launch
 
-MOCK_WINDOW = 131_072
-STREAMS, STREAM_TOKENS, TOKEN_SECONDS = 64, 500, 0.01
+STREAMS, STREAM_TOKENS = 64, 500
 REAL_KV_TOKENS = 2048
-ADMIN_KEY = secrets.token_hex()
 WORDS = ("leave", "travel", "hotel", "office", "budget", "laptop", "salary", "meeting", "review")
 
 
 def prose(words: int, rng: random.Random) -> str:
     """About a token a word."""
     return "\n\n".join(" ".join(rng.choices(WORDS, k=48)) for _ in range(words // 50))
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return int(free.getsockname()[1])
-
-
-def run_mock(folder: Path, port: int) -> None:
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    labels = 'block_size="64",kv_cache_size_tokens="4000000",enable_prefix_caching="True"'
-    pages = {
-        "health": "",
-        "version": '{"version": "mock"}',
-        "v1/models": json.dumps({"data": [{"id": str(folder), "max_model_len": MOCK_WINDOW}]}),
-        "metrics": f'vllm:cache_config_info{{{labels},engine="0"}} 1\n',
-    }
-
-    async def page(request: web.Request) -> web.Response:
-        return web.Response(text=pages[request.match_info["name"]])
-
-    async def tokenize(request: web.Request) -> web.Response:
-        return web.json_response({"tokens": tokenizer.encode((await request.json())["prompt"]).ids})
-
-    app = web.Application(client_max_size=2**24)
-    app.add_routes([web.get("/{name:.*}", page), web.post("/tokenize", tokenize)])
-    app.add_routes([web.post("/v1/completions", mock_completion)])
-    web.run_app(app, host="127.0.0.1", port=port, print=None)
-
-
-async def mock_completion(request: web.Request) -> web.StreamResponse:
-    data = await request.read()
-    if b"return_token_ids" in data[-200:]:
-        return web.json_response({"choices": [{"prompt_token_ids": json.loads(data)["prompt"]}]})
-    # The ids are counted, not parsed: the mock's own time would only add noise.
-    ids, _, rest = data.partition(b"],")
-    prompt_tokens, count = ids.count(b",") + 1, json.loads(b"{" + rest)["max_tokens"]
-    response = web.StreamResponse()
-    await response.prepare(request)
-    for index in range(count):
-        choice = {"text": f" {index}", "finish_reason": "length" if index == count - 1 else None}
-        await response.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
-        await asyncio.sleep(TOKEN_SECONDS)
-    usage: dict[str, Any] = {"prompt_tokens": prompt_tokens, "completion_tokens": count}
-    usage["prompt_tokens_details"] = {"cached_tokens": (prompt_tokens - 1) // 64 * 64}
-    await response.write(f"data: {json.dumps({'usage': usage})}\n\ndata: [DONE]\n\n".encode())
-    return response
-
-
-@contextlib.contextmanager
-def running(command: Sequence[object], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    with tempfile.TemporaryFile() as log:
-        arguments = [str(part) for part in command]
-        process = subprocess.Popen(arguments, stdout=log, stderr=log, process_group=0, **options)
-        try:
-            yield process
-        except Exception:
-            log.seek(0)
-            sys.stderr.buffer.write(log.read()[-3000:])
-            raise
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGTERM)
-            process.wait()
 
 
 class Load:
@@ -197,20 +128,16 @@ async def measure_cost(load: Load) -> None:
     shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.safetensors"))
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(
-        json.dumps(config | {"max_position_embeddings": MOCK_WINDOW})
+        json.dumps(config | {"max_position_embeddings": mock_vllm.WINDOW})
     )
     port = free_port()
-    mock = multiprocessing.get_context("spawn").Process(target=run_mock, args=(folder, port))
-    mock.start()
-    try:
-        await load.wait_for(f"{(url := f'http://127.0.0.1:{port}')}/health")
+    with running(mock_vllm.command(folder, port)) as mock:
+        await load.wait_for(f"{(url := f'http://127.0.0.1:{port}')}/health", mock)
         async with load.cag(folder, url, 6500) as (cag, pid):
             await added_time(load, cag, url)
             await relay_rate(load, cag, pid)
         async with load.cag(folder, url, 100_000) as (cag, _):
             await added_time(load, cag, url)
-    finally:
-        mock.kill()
 
 
 def is_warm(usage: Any) -> bool:

@@ -2,13 +2,14 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from cagserver.errors import Unavailable
+from cagserver.errors import Unavailable, first_line
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -62,26 +63,33 @@ class Embedder:
 
 
 def _load(name: str, device: str) -> Any:
-    import torch
     from sentence_transformers import SentenceTransformer
 
-    try:
-        try:
-            model = SentenceTransformer(name, device=device, local_files_only=True)
-        except (OSError, ValueError):
-            model = SentenceTransformer(name, device=device)
-    except (OSError, ValueError, RuntimeError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise Unavailable(
-            f"Cannot load the embedder {name} on {device} ({cause}). "
-            "Name a sentence-transformers model on the Hugging Face Hub, or a folder with one."
-        ) from error
+    model = load_pretrained(partial(SentenceTransformer, device=device), name, "embedder")
     if not isinstance(model.max_seq_length, int):
         raise Unavailable(
             f"The embedder {name} is not a transformer. Name one like {DEFAULT_EMBEDDER}."
         )
-    # Cast after loading: to load in a dtype, transformers swaps torch's default for all threads.
-    capabilities = torch.cpu.get_capabilities()
-    if device == "cpu" and any(capabilities.get(flag) for flag in ("avx512_bf16", "amx_bf16")):
-        model.to(torch.bfloat16)
-    return model
+    return in_fastest_dtype(model) if device == "cpu" else model
+
+
+def load_pretrained(load: Callable[..., Any], name: str, role: str) -> Any:
+    """From the local cache if it is there, so that a start needs no network."""
+    try:
+        try:
+            return load(name, local_files_only=True)
+        except (OSError, ValueError):
+            return load(name)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise Unavailable(
+            f"Cannot load the {role} {name} ({first_line(error)}). "
+            "Check its name, and that the Hugging Face Hub can be reached or its cache holds it."
+        ) from error
+
+
+def in_fastest_dtype(model: Any) -> Any:
+    """Cast after loading: to load in a dtype, transformers swaps the default for all threads."""
+    import torch
+
+    is_native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    return model.to(torch.bfloat16) if is_native else model

@@ -52,3 +52,8 @@ class Unavailable(CagError):
     status = 503
     code = "unavailable"
     retry_after = 5
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in one of ours."""
+    return str(error).strip().partition("\n")[0][:200]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from cagserver.errors import CagError
+from cagserver.errors import CagError, first_line
 from cagserver.state import State
 
 GIB = 1 << 30
@@ -65,9 +65,8 @@ def fetch(name: str, *, weights: bool) -> Path:
             f"The model {name} is gated. Accept its licence on huggingface.co and set HF_TOKEN."
         ) from None
     except (OSError, errors.HFValidationError, errors.EntryNotFoundError) as error:
-        cause = str(error).strip().partition("\n")[0][:160]
         raise CagError(
-            f"Cannot get the model {name} ({cause}). Check its name and the network, "
+            f"Cannot get the model {name} ({first_line(error)}). Check its name and the network, "
             "or give --model a local folder."
         ) from None
     if not is_whole(folder):
@@ -112,7 +111,7 @@ class ModelShape:
             width, layers = config.hidden_size, config.num_hidden_layers
             heads, window = config.num_attention_heads, config.max_position_embeddings
         except (OSError, ValueError, AttributeError) as error:
-            cause = str(error).strip().partition("\n")[0][:160]
+            cause = first_line(error)
             raise CagError(f"Cannot read {folder}/config.json ({cause}). Check --model.") from None
         head = getattr(config, "head_dim", None) or width // heads
         kv_width = head * (getattr(config, "num_key_value_heads", None) or heads)

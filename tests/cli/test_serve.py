@@ -14,7 +14,7 @@ from support.model import TINY_MODEL
 from support.servers import Process, eventually, run_cag, user
 
 SAMPLES = [
-    ("How many vacation days do employees get?", "25", "time-off.md"),
+    ("What is the daily meal allowance?", "$60", "expenses.md"),
     ("What is the hotel limit per night?", "$180", "expenses.md"),
     ("How long is parental leave?", "16 weeks", "time-off.md"),
 ]

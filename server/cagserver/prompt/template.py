@@ -12,7 +12,7 @@ from typing import Any, Self
 from jinja2 import TemplateError
 from tokenizers import AddedToken, Tokenizer
 
-from cagserver.errors import BadRequest, CagError
+from cagserver.errors import BadRequest, CagError, first_line
 from cagserver.prompt.conversation import Message, alternate
 from cagserver.prompt.framing import CLOSING
 
@@ -111,8 +111,7 @@ class ChatTemplate:
         try:
             return cls(AutoTokenizer.from_pretrained(folder))
         except (OSError, ValueError, TemplateError) as error:
-            cause = str(error).splitlines()[0]
-            raise CagError(f"Cannot use the tokenizer in {folder}: {cause}") from None
+            raise CagError(f"Cannot use the tokenizer in {folder}: {first_line(error)}") from None
 
     def prefix(self, system: str) -> tuple[int, ...]:
         """The ids that every conversation begins with. `system` comes from `system_text`."""

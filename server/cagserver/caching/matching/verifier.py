@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cagserver.embedding import Vectors
+from cagserver.embedding import Vectors, in_fastest_dtype, load_pretrained
 from cagserver.errors import Unavailable
 
 DEFAULT_VERIFIER = "cross-encoder/nli-deberta-v3-xsmall"
@@ -62,27 +62,10 @@ class Verifier:
     def _tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
-        return self._load(AutoTokenizer)
+        return load_pretrained(AutoTokenizer.from_pretrained, self.name, "verifier")
 
     @cached_property
     def _model(self) -> Any:
-        import torch
-        from transformers import AutoModelForSequenceClassification
+        from transformers import AutoModelForSequenceClassification as Classifier
 
-        model = self._load(AutoModelForSequenceClassification)
-        # Three times faster where native. Loading in a dtype would swap torch's default for all.
-        native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-        return model.to(torch.bfloat16) if native else model
-
-    def _load(self, kind: Any) -> Any:
-        try:
-            try:
-                return kind.from_pretrained(self.name, local_files_only=True)
-            except (OSError, ValueError):
-                return kind.from_pretrained(self.name)
-        except (OSError, ValueError, RuntimeError) as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise Unavailable(
-                f"Cannot load the verifier {self.name} ({cause}). "
-                "Name a natural language inference model on the Hugging Face Hub, or its folder."
-            ) from error
+        return in_fastest_dtype(load_pretrained(Classifier.from_pretrained, self.name, "verifier"))

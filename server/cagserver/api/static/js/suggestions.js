@@ -1,7 +1,7 @@
 // The questions that an empty chat suggests, only while the sample handbook is what is loaded.
 
 const SAMPLE_QUESTIONS = [
-  "How many vacation days do employees get?",
+  "What is the daily meal allowance?",
   "What is the hotel limit per night?",
   "How long is parental leave?",
 ];
@@ -18,6 +18,7 @@ const SAMPLE_FILES = [
 ];
 
 export function suggestedQuestions(paths) {
-  const isSample = paths.length === SAMPLE_FILES.length && SAMPLE_FILES.every((path) => paths.includes(path));
+  const isSample =
+    paths.length === SAMPLE_FILES.length && SAMPLE_FILES.every((path) => paths.includes(path));
   return isSample ? SAMPLE_QUESTIONS : [];
 }
