@@ -315,3 +315,19 @@ def test_the_shadow_serves_nothing_and_forgets_either_side(serve, purged):
     server.admin("purge", {"question": purged})
     assert server.admin("shadow").json()[0]["would_be_hits"] == 0
     assert json.dumps(purged).encode() not in stored_bytes(server, {})
+
+
+def test_purging_a_question_erases_the_answer_that_it_was_matched_to(serve):
+    server = serve(semantic="on")
+    assert [server.cache(each) for each in PARAPHRASES] == ["miss", "semantic"]
+    server.admin("purge", {"question": PARAPHRASES[1]})
+    assert server.cache(PARAPHRASES[1]) == "miss"
+
+
+def test_a_follow_up_does_not_keep_a_purged_question(serve):
+    server = serve()
+    server.cache(
+        [*user("My number is zebra."), {"role": "assistant", "content": "Ok."}, *user("So?")]
+    )
+    server.admin("top")
+    assert b"zebra" not in stored_bytes(server, {})

@@ -250,3 +250,49 @@ def test_an_answer_retrieved_without_vectors_does_not_outlive_their_arrival(star
     assert [ask(server)[0], ask(server)[0]] == ["miss", "exact"]
     server.stop()
     assert ask(start(**settings))[0] == "exact"
+
+
+def test_too_many_files_keep_the_last_good_corpus_but_for_its_deletions(start, kb):
+    server = start(max_files=3, watch=True, settle_seconds=0.1)
+    write_files(kb, {f"{number}.md": "$1" for number in range(5)})
+    assert "max_files" in eventually(lambda: server.status()["warnings"])[0]
+    assert ask(server)[2] == ["$180", "25 days"]
+    (kb / "travel.md").unlink()
+    server.run(server.service.running().reloader.mend())
+    assert ask(server)[2] == ["25 days"]
+
+
+@pytest.mark.parametrize("place", ["cagserver.reloading.measure", "support.scripted._until"])
+def test_an_unforeseen_failure_is_reported_and_tried_again(start, kb, monkeypatch, place):
+    server = start(mode="full")
+    (kb / "leave.md").write_text("Vacation is now 30 days.")
+    with monkeypatch.context() as broken:
+        broken.setattr(place, lambda *args: 1 / 0)
+        assert server.admin("reload", {}).status_code == 409
+    assert server.status()["warnings"]
+    server.run(server.service.running().reloader.mend())
+    assert (ask(server)[1:], server.status()["warnings"]) == (("full", ["$180", "30 days"]), [])
+
+
+def test_a_new_cache_policy_applies_even_if_its_reload_is_refused(start, kb, tmp_path):
+    server = start(window=2048, mode="full")
+    (kb / "parking.md").write_text(LONG)
+    (tmp_path / "cag.toml").write_text('cache_never = ["salary"]')
+    assert server.admin("reload", {}).status_code == 409
+    assert server.cache("My salary?") == "bypass"
+
+
+def test_answers_of_earlier_versions_are_erased(start, kb):
+    def stored(server):
+        return server.run(server.service.running().caches.store.ranked("default", "answer", 9))
+
+    server = start()
+    ask(server)
+    (kb / "leave.md").write_text("Now 30 days.")
+    server.reload()
+    eventually(lambda: not stored(server))
+    ask(server)
+    server.stop()
+    (kb / "travel.md").unlink()
+    server = start()
+    eventually(lambda: not stored(server))

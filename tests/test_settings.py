@@ -56,6 +56,9 @@ def test_a_file_as_notepad_saves_it(config):
         ("[tenants.a]\nkeys = []", "no folder"),
         ('[tenants."../a"]\nkb = "a"', r"\.\./a"),
         ('cache_never = ["("]', "cache_never"),
+        ('cache_never = ["\\bssn"]', "single quotes"),
+        ('exclude = "hr/*, secret/*"', "write a list"),
+        ('kb = ""', "empty"),
         ('mode = "ful"', "mode.*'full'"),
         ("cache_ttl = inf", "cache_ttl"),
         ('api_key = " "', "api_key"),
@@ -86,3 +89,9 @@ def test_a_misspelt_variable_is_named_but_an_orchestrators_is_not(monkeypatch):
 def test_a_named_file_must_exist():
     with pytest.raises(CagError, match=r"missing\.toml"):
         load_settings({"config": "missing.toml"})
+
+
+def test_a_flag_wins_over_a_tenants_table(monkeypatch):
+    monkeypatch.setenv("CAG_TENANTS", '{"a": {"kb": "~/a", "semantic": "on", "mode": "full"}}')
+    tenant = load_settings({"semantic": "off"}).resolved_tenants()["a"]
+    assert (tenant.semantic, tenant.mode, tenant.kb[0].is_absolute()) == ("off", "full", True)

@@ -29,6 +29,7 @@ def test_files_as_people_save_them(tmp_path, data):
         ("A?,a\n", "no header row"),
         ('{"question": "A?", "answer": "a"}\n{"question"\n', "not valid JSON"),
         ("question,answer\n", "no rows"),
+        ('{"question": "A?", "answers": {"text": ["a"]}}', "plain text"),
     ],
 )
 def test_a_doubtful_file_is_refused_by_cause(tmp_path, text, named):

@@ -144,3 +144,26 @@ def test_the_state_is_private_and_never_a_document(serve, kb):
     assert server.reload()["added"] == []
     files = [server.state, *(path for path in server.state.rglob("*") if path.is_file())]
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in files} == {0}
+
+
+def test_one_tenant_cannot_take_every_connection(serve, tmp_path):
+    write_tenants(tmp_path, {"a": {}, "b": {}})
+    server, go_on = serve(max_connections=4), threading.Event()
+    server.engine.script = lambda call: [go_on, "Late."] if "Slow" in call.own_text else ["Now."]
+    with ThreadPoolExecutor() as pool:
+        for _ in range(2):
+            pool.submit(server.text, "Slow", key="key-a")
+        eventually(lambda: server.service.activity.in_progress["a"] == 2)
+        assert [server.ask("Quick", key=key).status_code for key in ("key-a", "key-b")] == [
+            429,
+            200,
+        ]
+        go_on.set()
+
+
+def test_a_list_of_questions_is_no_tenants_document(serve, tmp_path, kb):
+    (kb / "warm.txt").write_text("A private question?")
+    write_tenants(tmp_path, {"a": {"warm_file": "kb/warm.txt"}, "b": {}})
+    server = serve()
+    server.ask("Hi", key="key-b")
+    assert "private" not in next(c for c in server.engine.calls if "Hi" in c.own_text).prompt

@@ -45,6 +45,8 @@ class Activity:
         """By tenant, cache result and mode."""
         self.refusals: Counter[tuple[str, int]] = Counter()
         """By tenant and HTTP status."""
+        self.in_progress: Counter[str] = Counter()
+        """By tenant."""
         self.recent: deque[Served] = deque(maxlen=300)
         self._first_token, self._total = (
             Histogram(name, meaning, ["tenant", "cache"], registry=self.registry, buckets=_BUCKETS)

@@ -109,8 +109,7 @@ class Answering:
                     events = _stored("coalesced", found) if found else self._generate(request)
                     async with aclosing(events):
                         async for event in events:
-                            if not (announced and isinstance(event, Start)):
-                                yield event
+                            yield event
                     return
             if not announced:
                 announced = True
@@ -157,12 +156,12 @@ class Answering:
 
         It is not stored if the tenant has been purged since `planned`.
         """
-        if decide_use(tenant.serving().options, question, control) is Use.BYPASS:
+        if decide_use(tenant.settings, question, control) is Use.BYPASS:
             return "bypass"
         async with self._one_in_the_background:
             await self._traffic.lull()
             events = [e async for e in self.answer(tenant, question, control, planned)]
-        return next(event.cache for event in events if isinstance(event, Start))
+        return [event.cache for event in events if isinstance(event, Start)][-1]
 
     async def close(self) -> None:
         await self._chores.close()
@@ -171,8 +170,9 @@ class Answering:
         self, tenant: Tenant, question: Question, control: CacheControl, planned: float | None
     ) -> _Request:
         edition, live = tenant.serving(), planned is None
-        options, version = edition.options, edition.corpus.version
-        serving = serving_digest(self._stack.identity, options, edition.placement.mode)
+        # Policy follows the settings at once, even if the reload that brought them has failed.
+        options, version = tenant.settings, edition.corpus.version
+        serving = serving_digest(self._stack.identity, edition.options, edition.placement.mode)
         key = Key.of(tenant.name, version, serving, question)
         use = decide_use(options, question, control)
         if live and use is not Use.BYPASS:
@@ -191,7 +191,10 @@ class Answering:
 
     async def _compose(self, request: _Request) -> Prompt:
         template, room = self._stack.template, Room.of(request.edition, self._stack.residency)
-        return await asyncio.to_thread(compose, request.edition, request.question, template, room)
+        async with request.tenant.gate.threads:
+            return await asyncio.to_thread(
+                compose, request.edition, request.question, template, room
+            )
 
     async def _count_miss(self, request: _Request, rejected: bool) -> None:
         key = request.lookup.key

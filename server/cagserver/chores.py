@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from cagserver.errors import CagError
+from cagserver.errors import explained
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Chores:
                 try:
                     await work()
                 except Exception as error:
-                    _report(error)
+                    log.warning("%s", explained(error))
                 await asyncio.sleep(seconds)
 
         self.start(forever())
@@ -39,11 +39,4 @@ class Chores:
     def _ended(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            _report(error)
-
-
-def _report(error: BaseException) -> None:
-    if isinstance(error, CagError):
-        log.warning("%s", error)
-    else:
-        log.error("A background task failed.", exc_info=error)
+            log.warning("%s", explained(error))

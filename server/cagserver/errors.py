@@ -1,5 +1,9 @@
 """Failures that a user can act on. Each message is one line that names the cause and the fix."""
 
+import logging
+
+log = logging.getLogger(__name__)
+
 
 class CagError(Exception):
     """Shown as one line by the command line, and in OpenAI's error shape over HTTP."""
@@ -52,6 +56,14 @@ class Unavailable(CagError):
     status = 503
     code = "unavailable"
     retry_after = 5
+
+
+def explained(error: BaseException) -> CagError:
+    """An unforeseen failure goes to the log, as its text may not be a client's to see."""
+    if isinstance(error, CagError):
+        return error
+    log.error("An unforeseen failure.", exc_info=error)
+    return CagError("The server failed unexpectedly. Its log has the cause.")
 
 
 def first_line(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """An answer is a stream of events: one `Start`, any number of `Delta`s, one `End`.
 
-Hits and misses, plain and streamed replies are all this stream, rendered at the edge.
+Hits and misses, plain and streamed replies are all this stream, rendered at the edge. A request
+that waits for another server gets a second `Start`, which says how it was served in the end.
 """
 
 from dataclasses import dataclass

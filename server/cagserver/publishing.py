@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from cagserver.chores import Chores
 from cagserver.engines.protocol import OutOfRoom, Prefix
-from cagserver.errors import CagError
+from cagserver.errors import CagError, explained
 from cagserver.knowledge.corpus import Corpus
 from cagserver.knowledge.edition import Edition, Manuscript
 from cagserver.knowledge.planning import Placement
@@ -32,11 +33,19 @@ class Draft:
 
 
 class Publisher:
-    def __init__(self, stack: Stack, state: State, traffic: Traffic, progress: Progress) -> None:
+    def __init__(
+        self,
+        stack: Stack,
+        state: State,
+        traffic: Traffic,
+        progress: Progress,
+        rewarm: Callable[[Tenant], None],
+    ) -> None:
         self._stack = stack
         self._state = state
         self._traffic = traffic
         self._progress = progress
+        self.rewarm = rewarm
         self._embedding_threads = ThreadPoolExecutor(2, thread_name_prefix="vectors")
         self._embedding: dict[str, tuple[Index, asyncio.Task[None]]] = {}
         self._chores = Chores()
@@ -50,19 +59,23 @@ class Publisher:
             self._swap(tenant, draft, placement, nothing)
             return 0
         prefix = Prefix(tenant.kv_owner, draft.manuscript.token_ids)
-        meanwhile = Placement("retrieval", "the corpus is being warmed")
+        was_served = tenant.edition is not None
+        meanwhile = Placement("retrieval", "the corpus is being warmed", temporary=True)
         try:
             try:
                 return await self._warm_and_swap(tenant, draft, placement, prefix, fresh)
             except OutOfRoom:
                 old = tenant.edition.prefix if tenant.edition else nothing
+                if not was_served:
+                    raise
                 self._swap(tenant, draft, meanwhile, nothing)
                 if old.token_ids:
                     await self._stack.residency.released(old, _DRAIN_SECONDS)
                 return await self._warm_and_swap(tenant, draft, placement, prefix, fresh)
-        except CagError as error:
-            if draft.options.mode == "full" and tenant.edition is None:
-                raise
+        except Exception as failure:
+            error = explained(failure)
+            if draft.options.mode == "full" and not was_served:
+                raise error from None
             log.warning("Tenant %s is answered by retrieval for now. %s", tenant.name, error)
             self._swap(tenant, draft, replace(meanwhile, reason=str(error)), nothing)
             return 0
@@ -139,5 +152,7 @@ class Publisher:
         )
         if fused and tenant.edition and is_served():
             tenant.edition = replace(tenant.edition, index=fused, awaits_vectors=False)
+            if tenant.edition.placement.mode == "retrieval":
+                self.rewarm(tenant)
         if self._embedding.get(tenant.name, (None,))[0] is index:
             del self._embedding[tenant.name]

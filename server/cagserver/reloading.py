@@ -4,15 +4,16 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from cagserver.activity import Activity
 from cagserver.caching.caches import Caches
-from cagserver.errors import CagError, Unavailable
-from cagserver.knowledge.corpus import Corpus, FileReport
+from cagserver.errors import CagError, Unavailable, explained
+from cagserver.knowledge.corpus import Corpus, FileReport, version_of
 from cagserver.knowledge.edition import Edition, in_prompt_order, measure
-from cagserver.knowledge.folders import Rested, StillChanging
+from cagserver.knowledge.folders import Rested, StillChanging, locations_in
 from cagserver.knowledge.planning import Placement, plan
 from cagserver.knowledge.reading import FolderGone
 from cagserver.knowledge.retrieval import Index
@@ -64,7 +65,6 @@ class Reloader:
         caches: Caches,
         activity: Activity,
         progress: Progress,
-        on_new_edition: Callable[[Tenant], None],
     ) -> None:
         self._tenants = tenants
         self._stack = stack
@@ -72,7 +72,6 @@ class Reloader:
         self._caches = caches
         self._activity = activity
         self._progress = progress
-        self._on_new_edition = on_new_edition
         self._lock = asyncio.Lock()
 
     async def reload(
@@ -95,14 +94,23 @@ class Reloader:
             return ReloadReport(reports, time.monotonic() - began, problem)
 
     async def mend(self) -> None:
-        """End a grace period that has run out, and warm a corpus that is still waiting for it."""
+        """Follow up on what went wrong: a grace period, a failed reload, a corpus not yet warm."""
         async with self._lock:
             for tenant in self._tenants:
                 since = tenant.unreadable_since
                 if since is not None and time.monotonic() - since > GRACE_SECONDS:
                     await self._withdraw(tenant)
-            if not self._stack.engine.fault:
+            if failing := [t for t in self._tenants if await self._is_due_again(t)]:
+                await self._reload(failing, {}, fresh=False)
+            elif not self._stack.engine.fault:
                 await self._publish({}, {}, fresh=False)
+
+    async def _is_due_again(self, tenant: Tenant) -> bool:
+        """Past a limit, a folder's snapshot shows no more changes, but deletions must apply."""
+        if tenant.needs_retry or not (tenant.trouble and tenant.edition) or tenant.unreadable_since:
+            return tenant.needs_retry
+        present = await asyncio.to_thread(_still_present, tenant)
+        return any(document.path not in present for document in tenant.edition.corpus.documents)
 
     async def _reread_settings(self) -> None:
         for tenant in self._tenants.reconfigure():
@@ -117,14 +125,18 @@ class Reloader:
         before = {tenant: tenant.edition for tenant in chosen}
         reports, drafts = {}, {}
         for tenant in chosen:
-            report = TenantReload(tenant.name)
+            report, tenant.needs_retry = TenantReload(tenant.name), False
             try:
                 corpus = await self._read(tenant, rested)
                 drafts[tenant] = await self._draft(tenant, corpus, tenant.settings)
             except StillChanging:
                 continue
-            except CagError as error:
-                report.error = str(error)
+            except Exception as error:
+                report.error = str(explained(error))
+                tenant.needs_retry = not isinstance(error, CagError)
+                if not isinstance(error, FolderGone):
+                    present = await asyncio.to_thread(_still_present, tenant)
+                    await self._apply_deletions(tenant, present, drafts)
             reports[tenant] = report
         await self._refuse_what_cannot_fit(drafts, reports)
         await self._publish(drafts, reports, fresh)
@@ -142,14 +154,18 @@ class Reloader:
                 watched = rested.get(tenant) if rested else None
                 corpus, seen = await asyncio.to_thread(folders.read, served, watched)
             folders.require_documents(corpus)
-        except CagError as error:
-            tenant.seen, tenant.read_with, tenant.trouble = seen, tenant.settings, str(error)
-            tenant.unreadable_since = tenant.unreadable_since or time.monotonic()
+        except StillChanging:
+            raise
+        except Exception as error:
             is_gone = isinstance(error, FolderGone)
-            if (is_gone and rested is None) or (corpus is not None and not is_gone):
+            since = (tenant.unreadable_since or time.monotonic()) if is_gone else None
+            tenant.seen, tenant.read_with, tenant.unreadable_since = seen, tenant.settings, since
+            if (rested is None) if is_gone else (corpus is not None):
+                tenant.trouble = str(error)
                 await self._withdraw(tenant)
             raise
         tenant.seen, tenant.read_with, tenant.unreadable_since = seen, tenant.settings, None
+        tenant.locations = locations_in(seen)
         return corpus
 
     async def _draft(self, tenant: Tenant, corpus: Corpus, options: TenantOptions) -> Draft:
@@ -189,15 +205,20 @@ class Reloader:
         for tenant in culprits:
             reports[tenant].error = (refused.get(tenant) or next(iter(refused.values()))).refusal
             present = {document.path for document in drafts.pop(tenant).manuscript.corpus.documents}
-            if (old := tenant.edition) is None:
-                continue
-            kept = tuple(document for document in old.corpus.documents if document.path in present)
-            if not kept:
-                await self._withdraw(tenant)
-            elif kept != old.corpus.documents:
-                gone = {document.path for document in old.corpus.documents} - present
-                files = tuple(file for file in old.corpus.files if file.path not in gone)
-                drafts[tenant] = await self._draft(tenant, Corpus(kept, files), old.options)
+            await self._apply_deletions(tenant, present, drafts)
+
+    async def _apply_deletions(
+        self, tenant: Tenant, present: Container[str], drafts: dict[Tenant, Draft]
+    ) -> None:
+        """After a failure the last good corpus answers, less the documents that are gone."""
+        if (old := tenant.edition) is None:
+            return
+        kept = tuple(document for document in old.corpus.documents if document.path in present)
+        if not kept:
+            await self._withdraw(tenant)
+        elif kept != old.corpus.documents:
+            files = tuple(file for file in old.corpus.files if file.path in present)
+            drafts[tenant] = await self._draft(tenant, Corpus(kept, files), old.options)
 
     async def _publish(
         self, drafts: Mapping[Tenant, Draft], reports: Mapping[Tenant, TenantReload], fresh: bool
@@ -211,14 +232,19 @@ class Reloader:
                 try:
                     prefilled = await self._publisher.publish(tenant, draft, placement, fresh)
                     reports[tenant].prefilled_tokens = prefilled
+                    if draft.options.mode == "full" and tenant.serving().placement.temporary:
+                        reports[tenant].error = tenant.serving().placement.reason
                 except CagError as error:
                     reports[tenant].error = str(error)
             elif old and old.placement.mode != placement.mode:
                 moved = Draft(old.manuscript, old.options, old.index)
                 await self._publisher.publish(tenant, moved, placement)
                 if tenant.serving().placement.mode != old.placement.mode:
+                    tenant.trouble = (
+                        None if tenant.trouble == old.placement.reason else tenant.trouble
+                    )
                     log.info("%s is now in %s mode: %s.", tenant.name, *_why(tenant.serving()))
-                    self._on_new_edition(tenant)
+                    self._publisher.rewarm(tenant)
             elif old:
                 tenant.edition = replace(old, placement=placement)
 
@@ -246,20 +272,22 @@ class Reloader:
             await asyncio.to_thread(self._tenants.remember_order, tenant, new.corpus)
             await self._publisher.erase_vectors(tenant, new.index)
             log.info("%s serves corpus %s in %s mode: %s.", tenant.name, report.corpus, *_why(new))
-        if old and report.removed:
-            await self._erase_answers(tenant, old)
+        earlier = old.corpus.version if old else version_of(tenant.earlier_order)
+        if earlier != new.corpus.version and (old or tenant.earlier_order):
+            erasing = self._caches.retire(tenant.name, earlier)
+            if report.removed:
+                await erasing
         if not old or was != now or old.options != new.options:
-            self._on_new_edition(tenant)
+            self._publisher.rewarm(tenant)
 
     async def _withdraw(self, tenant: Tenant) -> None:
         if old := tenant.edition:
             await self._publisher.withdraw(tenant)
-            await self._erase_answers(tenant, old)
+            await self._caches.retire(tenant.name, old.corpus.version)
 
-    async def _erase_answers(self, tenant: Tenant, old: Edition) -> None:
-        """They can never be served again, and their sources quote a deleted document."""
-        with contextlib.suppress(Unavailable):
-            await self._caches.store.erase(tenant.name, f"{old.corpus.version}:", purge=False)
+
+def _still_present(tenant: Tenant) -> set[str]:
+    return {path for path, location in tenant.locations.items() if Path(location).exists()}
 
 
 def _why(edition: Edition) -> tuple[str, str]:

@@ -21,15 +21,19 @@ class Rewarmer:
         self._chores = Chores()
 
     def start(self, tenant: Tenant) -> None:
-        if earlier := self._running.get(tenant.name):
-            earlier.cancel()
+        self.stop(tenant)
         self._running[tenant.name] = self._chores.start(self._rewarm(tenant))
+
+    def stop(self, tenant: Tenant) -> bool:
+        """Whether it was under way."""
+        earlier = self._running.pop(tenant.name, None)
+        return earlier is not None and earlier.cancel()
 
     async def close(self) -> None:
         await self._chores.close()
 
     async def _rewarm(self, tenant: Tenant) -> None:
-        options, planned = tenant.serving().options, time.time()
+        options, planned = tenant.settings, time.time()
 
         async def answer(questions: list[Question]) -> None:
             for question in questions:

@@ -39,6 +39,7 @@ class Running:
     stack: Stack
     caches: Caches
     answering: Answering
+    rewarmer: Rewarmer
     reloader: Reloader
 
 
@@ -95,16 +96,14 @@ class Service:
         matcher = Matcher(embedder or Embedder(DEFAULT_QUESTION_EMBEDDER, settings.embedder_device))
         caches = Caches(store or self._store(), matcher, settings.cache_max_entries, self._traffic)
         answering = Answering(stack, caches, self.activity, self._traffic)
-        publisher = Publisher(stack, self.state, self._traffic, self.progress)
         rewarmer = Rewarmer(caches.popularity, answering)
+        publisher = Publisher(stack, self.state, self._traffic, self.progress, rewarmer.start)
         for part in (caches, answering, publisher, rewarmer, self._chores):
             closing.push_async_callback(part.close)
         closing.callback(self._traffic.close)
 
         await caches.open()
-        reloader = Reloader(
-            self.tenants, stack, publisher, caches, self.activity, self.progress, rewarmer.start
-        )
+        reloader = Reloader(self.tenants, stack, publisher, caches, self.activity, self.progress)
         watcher = Watcher(self.tenants, reloader)
         if any(tenant.settings.semantic == "on" for tenant in self.tenants):
             with self.progress.step("Loading the semantic cache's models"):
@@ -112,7 +111,7 @@ class Service:
         report = await reloader.reload()
         if not any(tenant.edition for tenant in self.tenants):
             raise CagError(report.errors[-1])
-        self.parts = Running(stack, caches, answering, reloader)
+        self.parts = Running(stack, caches, answering, rewarmer, reloader)
         self._chores.repeat(reloader.mend, 10)
         if settings.watch:
             self._chores.repeat(watcher.poll, 0.01)

@@ -29,7 +29,26 @@ def _as_list(value: Any) -> Any:
     """One value stands for a list of one; a variable spells a longer list as JSON."""
     if isinstance(value, str) and re.match(r'\[\s*["\]]', value):
         return json.loads(value)
+    if isinstance(value, str) and "," in value:
+        raise ValueError('a comma may be part of one value or part two; write a list: ["a", "b"]')
     return [value] if isinstance(value, str | Path) else value
+
+
+def _as_tables(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def _as_path(value: Any) -> Any:
+    """No shell has seen a path from a file or a service manager."""
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("the path is empty")
+    return os.path.expanduser(value) if isinstance(value, str | Path) else value  # noqa: PTH111
+
+
+def _as_pattern(value: Any) -> Any:
+    if isinstance(value, str) and re.search(r"[\x00-\x08]", value):
+        raise ValueError("in double quotes \\b is a backspace; put the pattern in single quotes")
+    return value
 
 
 def _stripped(value: Any) -> Any:
@@ -39,6 +58,8 @@ def _stripped(value: Any) -> Any:
 
 T = TypeVar("T")
 Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
+Place = Annotated[Path, BeforeValidator(_as_path)]
+Pattern = Annotated[re.Pattern[str], BeforeValidator(_as_pattern)]
 KeyHash = Annotated[str, Field(pattern=r"^sha256:[0-9a-fA-F]{64}$")]
 Secret = Annotated[SecretStr, BeforeValidator(_stripped), Field(min_length=1)]
 TenantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
@@ -53,7 +74,7 @@ class TenantOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    kb: Many[Path] = _setting((Path("kb"),), "The folder of documents, or several.", min_length=1)
+    kb: Many[Place] = _setting((Path("kb"),), "The folder of documents, or several.", min_length=1)
     include: Many[str] = _setting((), "Read only files that match these gitignore patterns.")
     exclude: Many[str] = _setting((), "Skip files that match these gitignore patterns.")
     instructions: str | None = _setting(None, "Replaces the built-in instructions to the model.")
@@ -71,17 +92,17 @@ class TenantOptions(BaseModel):
         "shadow", "`on` serves verified paraphrases; `shadow` only records them."
     )
     cache_ttl: float = _setting(86_400, "Seconds an answer is kept. 0 turns caching off.", ge=0)
-    cache_allow: Many[re.Pattern[str]] = _setting(
+    cache_allow: Many[Pattern] = _setting(
         (), "Cache only questions that match one of these regular expressions."
     )
-    cache_never: Many[re.Pattern[str]] = _setting(
+    cache_never: Many[Pattern] = _setting(
         (), "Never cache a conversation that matches one of these regular expressions."
     )
     cache_headers: Many[str] = _setting((), "Request headers whose values join the cache key.")
     warm_top: int = _setting(
         20, "How many of the most asked questions to answer again after a start or reload.", ge=0
     )
-    warm_file: Path | None = _setting(None, "A file of questions to answer along with those.")
+    warm_file: Place | None = _setting(None, "A file of questions to answer along with those.")
 
 
 class TenantSettings(TenantOptions):
@@ -94,7 +115,7 @@ class Settings(BaseSettings, TenantOptions):
     )
 
     config: Path | None = _setting(None, "The settings file. Unset: `./cag.toml`, if it exists.")
-    state_dir: Path = _setting(Path(".cag"), "Where caches and keys are kept, beside `cag.toml`.")
+    state_dir: Place = _setting(Path(".cag"), "Where caches and keys are kept, beside `cag.toml`.")
     host: str = _setting("127.0.0.1", "The address to listen on. Beyond loopback needs a key.")
     port: int = _setting(8000, "The port to listen on. 0 takes a free one.", ge=0, le=65_535)
     url: str | None = _setting(None, "The server that client commands talk to. Unset: the local.")
@@ -105,7 +126,9 @@ class Settings(BaseSettings, TenantOptions):
     log_format: Literal["text", "json"] = _setting("text", "The form of log lines.")
     shutdown_seconds: float = _setting(20, "How long running answers get after SIGTERM.", ge=0)
     max_body_bytes: int = _setting(4 * MIB, "The largest request body.", ge=1)
-    max_connections: int = _setting(2048, "Requests in progress. Further ones get 503.", ge=1)
+    max_connections: int = _setting(
+        2048, "Requests in progress; one of several tenants gets half.", ge=1
+    )
 
     model: str | None = _setting(None, "A hub name or a local folder. Unset: chosen by hardware.")
     engine: EngineChoice = _setting("auto", "`auto` takes vLLM if installed and there is a GPU.")
@@ -140,7 +163,9 @@ class Settings(BaseSettings, TenantOptions):
     redis_url: Secret | None = _setting(None, "Keep answers in Redis or Valkey, not SQLite.")
     cache_max_entries: int = _setting(100_000, "Answers kept for each tenant.", ge=1)
 
-    tenants: dict[TenantName, TenantSettings] = _setting({}, "One table for each tenant.")
+    tenants: Annotated[dict[TenantName, TenantSettings], BeforeValidator(_as_tables)] = _setting(
+        {}, "One table for each tenant."
+    )
 
     def resolved_tenants(self) -> dict[str, TenantSettings]:
         """Every tenant with the top level's options filled in; `default` if none is named."""
@@ -155,11 +180,14 @@ class Settings(BaseSettings, TenantOptions):
         }
 
 
+_OVERRIDABLE = TenantOptions.model_fields.keys() - {"kb"}
+
+
 def load_settings(flags: Mapping[str, Any]) -> Settings:
     """Read all three sources. A flag that is None was not given."""
     _refuse_misspelt_variables()
     given = EnvSettingsSource(Settings)() | {k: v for k, v in flags.items() if v is not None}
-    path = Path(given.get("config") or CONFIG_NAME).absolute()
+    path = Path(_as_path(given.get("config", CONFIG_NAME))).absolute()
     from_file = _read_config(path) if "config" in given or path.exists() else {}
     values: dict[str, Any] = {"state_dir": path.parent / ".cag"} | from_file | given
     try:
@@ -169,7 +197,10 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
     for name, table in settings.tenants.items():
         if "kb" not in table.model_fields_set:
             raise CagError(f'Tenant {name} has no folder. Add kb = "..." to [tenants.{name}].')
-    return settings.model_copy(update={"config": path})
+    # A flag is for this run, so it wins even over a tenant's own table.
+    forced = {k: getattr(settings, k) for k in _OVERRIDABLE if flags.get(k) is not None}
+    tables = {name: table.model_copy(update=forced) for name, table in settings.tenants.items()}
+    return settings.model_copy(update={"config": path, "tenants": tables})
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -197,7 +228,7 @@ def _anchor_paths(section: dict[str, Any], folder: Path) -> None:
     def anchor(value: Any) -> Any:
         if isinstance(value, list):
             return [anchor(item) for item in value]
-        return folder / Path(value).expanduser() if isinstance(value, str) else value
+        return folder / _as_path(value) if isinstance(value, str) and value.strip() else value
 
     for key in section.keys() & {"kb", "state_dir", "warm_file"}:
         section[key] = anchor(section[key])
@@ -226,4 +257,4 @@ def _explain(error: ErrorDetails) -> str:
         )
     if error["type"] == "string_pattern_mismatch" and error["loc"][2:3] == ("keys",):
         return f"{place} must be a hash, 'sha256:' and 64 hex digits. `cag key new` makes one."
-    return f"Setting {place}: {error['msg']}"
+    return f"Setting {place}: {error['msg'].removeprefix('Value error, ')}"

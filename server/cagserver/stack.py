@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -55,7 +54,6 @@ class Choice:
                 name,
             )
         folder = model.fetch(name, weights=False)
-        _hide_loading_bars()
         shape = ModelShape.read(folder)
         return cls(engine, card_bytes, name, folder, shape, ChatTemplate.load(folder))
 
@@ -77,10 +75,13 @@ class Stack:
     async def start(
         cls, choice: Choice, settings: Settings, state: State, progress: Progress
     ) -> Self:
+        from transformers.utils.logging import disable_progress_bar
+
         weights = settings.vllm_url is None
         with progress.step(f"Fetching the weights of {choice.model}"):
             folder = await asyncio.to_thread(model.fetch, choice.model, weights=weights)
             fingerprint = await asyncio.to_thread(model.fingerprint, folder, state, weights=weights)
+        disable_progress_bar()  # or every model that loads draws one, even in the middle of a log
         with progress.step(f"Loading the model into the {choice.engine} engine"):
             kv_folder = state.folder / "kv" / choice.engine if settings.kv_disk_bytes else None
             if choice.engine == "vllm":
@@ -92,18 +93,6 @@ class Stack:
         name = settings.embedder or DEFAULT_EMBEDDER
         embedder = None if name == "off" else Embedder(name, settings.embedder_device)
         return cls(choice.model, fingerprint, choice.template, engine, Residency(engine), embedder)
-
-
-def _hide_loading_bars() -> None:
-    """transformers draws one for every model it loads, even in the middle of a log."""
-    from huggingface_hub.utils import are_progress_bars_disabled, enable_progress_bars
-    from transformers.utils.logging import disable_progress_bar
-
-    shows_downloads = not are_progress_bars_disabled()
-    with warnings.catch_warnings(action="ignore"):
-        disable_progress_bar()  # which turns off the hub's as well
-        if shows_downloads:
-            enable_progress_bars()
 
 
 def _embedded(folder: Path, settings: Settings, kv_folder: Path | None, weights_id: str) -> Engine:

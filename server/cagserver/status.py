@@ -156,6 +156,8 @@ def _fate(tenant: Tenant) -> str:
 def _add_edition(status: TenantStatus, edition: Edition) -> None:
     status.corpus, status.tokens = edition.corpus.version, edition.manuscript.tokens
     status.mode, status.reason = edition.placement.mode, edition.placement.reason
+    if edition.placement.temporary:
+        status.warnings.append(f"Retrieval answers for now: {edition.placement.reason}")
     status.retrieval = edition.index.kind
     status.files = dict(Counter(file.status for file in edition.corpus.files))
     losses = [file for file in edition.corpus.files if file.status != "ignored" and file.reason]

@@ -23,7 +23,7 @@ def read_rows(path: Path, columns: Sequence[Sequence[str]]) -> list[Row]:
         raise CagError(f"Cannot read {path}: {error.strerror}.") from None
     except Unreadable as error:
         raise CagError(f"Cannot read {path}: {error}.") from None
-    is_json = re.match(r'\s*(\{|\[\s*[{"])', text)
+    is_json = path.suffix.lower().startswith(".json") or re.match(r'\s*(\{|\[\s*[{"])', text)
     try:
         rows = [
             _picked(row, columns, f"{path}, {place}")
@@ -93,6 +93,9 @@ def _picked(row: Any, columns: Sequence[Sequence[str]], place: str) -> Row:
         value = value.strip() if isinstance(value, str) else value
         if value is None or value in ("", []):
             raise CagError(f'{place} has no "{names[0]}". Fill it in, or delete the row.')
+        several = value if isinstance(value, list) and names[0] == "answers" else [value]
+        if any(isinstance(each, list | dict) for each in several):
+            raise CagError(f'{place}: "{names[0]}" must be plain text. Give each its own row.')
         picked[names[0]] = value
     return picked
 

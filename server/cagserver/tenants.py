@@ -2,7 +2,7 @@
 
 import hmac
 import logging
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cagserver.errors import CagError, NotFound, Unauthorized, Unavailable
@@ -33,6 +33,9 @@ class Tenant:
     seen: Hashable = None
     """How its files stood at the last reload."""
     read_with: TenantSettings | None = None
+    locations: Mapping[str, str] = field(default_factory=dict)
+    """Where each file was, when they were last read."""
+    needs_retry: bool = False
     earlier_order: Sequence[str] = ()
     """The order of its documents when the server last ran."""
 
@@ -50,6 +53,7 @@ class Tenants:
         self.trouble: str | None = None
         """What is wrong with the settings as they were last read."""
         self._reread = reread
+        self._had_file = False
         self._state = state
         self._admin_key = admin_key
         self._by_name: dict[str, Tenant] = {}
@@ -112,6 +116,10 @@ class Tenants:
         open the old documents, not even until the reload ends.
         """
         self._state.note_tenancy(bool(settings.tenants))
+        has_file = settings.config is not None and settings.config.exists()
+        if self._had_file and not has_file:
+            raise CagError(f"{settings.config} is gone. Restore it, or restart to do without it.")
+        self._had_file = has_file
         wanted = settings.resolved_tenants()
         hashes = self._checked_hashes(settings, wanted)
         before, self._by_name = self._by_name, {}

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 
 from cagserver.errors import Overloaded
 
+_THREADS_EACH = 4
 _QUIET_SECONDS = 0.25
 _PATIENCE_SECONDS = 5.0
 """On a server that is never idle, a chore still gets one small step this often."""
@@ -21,6 +22,8 @@ class Gate:
         self._slots = asyncio.Semaphore(running)
         self.running = 0
         self.waiting = 0
+        self.threads = asyncio.Semaphore(_THREADS_EACH)
+        """For building prompts, which comes before an answer's turn."""
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:

@@ -204,3 +204,18 @@ def test_one_log_line_a_request_and_no_text_of_the_clients(serve, capsys, monkey
     assert (first["id"], first["cache"], second["status"]) == ("abc-1", "miss", 404)
     assert reply.headers["x-request-id"] == "abc-1"
     assert "secret" not in logged and "answer number" not in logged
+
+
+def test_a_huge_request_is_refused_before_it_is_worked_through(serve, monkeypatch):
+    server = serve()
+    monkeypatch.setattr("cagserver.prompt.ChatTemplate.suffix", None)
+    assert server.ask("word " * 800_000).json()["error"]["code"] == "context_length_exceeded"
+    assert server.ask("Hi", modalities=[1] * 10**6).status_code == 413
+
+
+def test_an_answer_that_outlasts_the_shutdown_gets_a_clear_error(serve):
+    server = serve(shutdown_seconds=0.1)
+    server.engine.script = lambda call: ["Half", threading.Event()]
+    with server.stream("Hi") as reply:
+        server._server.should_exit = True
+        assert "cut short" in reply.read().decode()

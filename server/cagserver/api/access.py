@@ -2,7 +2,7 @@
 
 from starlette.requests import Request
 
-from cagserver.errors import Unauthorized
+from cagserver.errors import Overloaded, Unauthorized
 from cagserver.keys import is_among, key_hash
 from cagserver.service import Service
 from cagserver.tenants import Tenant
@@ -14,8 +14,14 @@ def service_of(request: Request) -> Service:
 
 
 def tenant_of(request: Request) -> Tenant:
-    tenant = service_of(request).tenants.authenticate(_bearer(request))
+    """Called once for a request, which counts as the tenant's until the doorman sees it leave."""
+    service = service_of(request)
+    tenant = service.tenants.authenticate(_bearer(request))
     request.scope["cag"].tenant = tenant.name
+    service.activity.in_progress[tenant.name] += 1
+    share = service.settings.max_connections // 2
+    if len(service.settings.tenants) > 1 and service.activity.in_progress[tenant.name] > share:
+        raise Overloaded(f"This tenant has {share} requests in progress. Try again shortly.")
     return tenant
 
 

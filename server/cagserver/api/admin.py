@@ -100,8 +100,13 @@ async def reload(request: Request, service: Admin) -> ReloadReport | JSONRespons
 async def purge(request: Request, service: Admin) -> Purged:
     """Erase cached answers and all traces of their questions."""
     body = await read_body(request, PurgeRequest)
-    caches, tenants = service.running().caches, service.tenants.named(body.tenant)
-    return Purged(sum([await caches.purge(tenant.name, body.question) for tenant in tenants]))
+    running, answers = service.running(), 0
+    for tenant in service.tenants.named(body.tenant):
+        was_rewarming = running.rewarmer.stop(tenant)
+        answers += await running.caches.purge(tenant.name, body.question)
+        if was_rewarming and body.question:
+            running.rewarmer.start(tenant)
+    return Purged(answers)
 
 
 @router.post("/warm", openapi_extra=takes(WarmRequest))

@@ -1,6 +1,7 @@
 """Request bodies. Routes read them by hand, since FastAPI would do so before authentication."""
 
 import asyncio
+import re
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -11,7 +12,9 @@ from cagserver.errors import BadRequest, TooLarge
 
 SCHEMAS = "#/components/schemas/"
 _UPLOAD_SECONDS = 60
-_PARSED_ON_THE_LOOP = 64 << 10
+_PARSED_ON_THE_LOOP = 16 << 10
+_MOST_VALUES = 50_000
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 class Body(BaseModel):
@@ -52,9 +55,21 @@ async def read_body(request: Request, model: type[B]) -> B:
     if too_large:
         raise TooLarge(f"The body is over {limit:,} bytes. Shorten it, or raise max_body_bytes.")
     text = body.removeprefix(b"\xef\xbb\xbf") or b"{}"
+    if len(text) <= _PARSED_ON_THE_LOOP:
+        return _parse(text, model)
+    return await asyncio.to_thread(_parse_large, text, model)
+
+
+def _parse_large(text: bytes | bytearray, model: type[B]) -> B:
+    # Text is cheap, but a few bytes of JSON make an object, or an error that is larger still.
+    structure = _STRING.sub(b"", text)
+    if sum(map(structure.count, b",[{")) > _MOST_VALUES:
+        raise TooLarge(f"The body holds over {_MOST_VALUES:,} JSON values. Send fewer.")
+    return _parse(text, model)
+
+
+def _parse(text: bytes | bytearray, model: type[B]) -> B:
     try:
-        if len(text) > _PARSED_ON_THE_LOOP:
-            return await asyncio.to_thread(model.model_validate_json, text)
         return model.model_validate_json(text)
     except ValidationError as invalid:
         raise _refusal(invalid) from None
@@ -62,7 +77,10 @@ async def read_body(request: Request, model: type[B]) -> B:
 
 def _refusal(invalid: ValidationError) -> BadRequest:
     # Of a union's branches, the one that got furthest is the one that the client meant.
-    error = max(invalid.errors(include_input=False)[:20], key=lambda each: len(each["loc"]))
+    error = max(
+        invalid.errors(include_input=False, include_url=False)[:20],
+        key=lambda each: len(each["loc"]),
+    )
     if not error["loc"]:
         return BadRequest(f"The body must be one JSON object. {error['msg']}.")
     place = [str(part)[:80] for part in error["loc"] if "[" not in str(part)]

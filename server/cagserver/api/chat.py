@@ -39,11 +39,12 @@ class ChatMessage(Open):
     content: Content = ""
     name: str = ""
     tool_calls: tuple[Any, ...] = ()
+    function_call: Any = None
 
     def message(self) -> Message:
         role, text = message_of(self.role, self.content, "messages")
-        if self.tool_calls:
-            text = f"{text}\nTool calls: {json.dumps(self.tool_calls, ensure_ascii=False)}".lstrip()
+        if calls := self.tool_calls or self.function_call:
+            text = f"{text}\nTool calls: {json.dumps(calls, ensure_ascii=False)}".lstrip()
         return Message(role, f"{self.name}: {text}" if self.name else text)
 
 

@@ -11,8 +11,8 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cagserver.api.errors import error_response, explained
-from cagserver.errors import Forbidden, Unavailable
+from cagserver.api.errors import error_response
+from cagserver.errors import Forbidden, Unavailable, explained
 from cagserver.events import Start
 from cagserver.service import Service
 
@@ -82,7 +82,7 @@ class Doorman:
 
     def _admit(self, scope: Scope, headers: Headers) -> None:
         settings = self._service.settings
-        if self._in_progress > settings.max_connections:
+        if self._in_progress > settings.max_connections and scope["path"] not in _POLLED:
             raise Unavailable(
                 f"{settings.max_connections} requests are in progress. Try again shortly; "
                 "an operator can raise max_connections."
@@ -104,6 +104,8 @@ class Doorman:
             )
 
     def _record(self, scope: Scope, visit: Visit) -> None:
+        if visit.tenant:
+            self._service.activity.in_progress[visit.tenant] -= 1
         if visit.tenant and visit.status >= 400:
             self._service.activity.refusals[visit.tenant, visit.status] += 1
         # The route's pattern, never the path: that is the client's text, and may hold anything.

@@ -1,14 +1,11 @@
 """Every failure leaves in OpenAI's error shape."""
 
-import logging
 from typing import Any
 
 from pydantic import BaseModel
 from starlette.responses import JSONResponse
 
 from cagserver.errors import CagError
-
-log = logging.getLogger(__name__)
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -22,14 +19,6 @@ class ErrorDetail(BaseModel):
 
 class ErrorBody(BaseModel):
     error: ErrorDetail
-
-
-def explained(error: Exception) -> CagError:
-    """An unforeseen failure goes to the log, as its text may not be this client's to see."""
-    if isinstance(error, CagError):
-        return error
-    log.error("A request failed.", exc_info=error)
-    return CagError("The server failed on this request. Its log has the cause.")
 
 
 def error_body(error: CagError) -> dict[str, Any]:

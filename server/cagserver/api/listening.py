@@ -1,5 +1,6 @@
 """The port and the HTTP server on it."""
 
+import asyncio
 import contextlib
 import errno
 import math
@@ -36,6 +37,7 @@ def listen(service: Service) -> socket.socket:
 
 class HttpServer(uvicorn.Server):
     def __init__(self, service: Service) -> None:
+        self._service = service
         super().__init__(
             uvicorn.Config(
                 create_app(service),
@@ -47,9 +49,15 @@ class HttpServer(uvicorn.Server):
                 server_header=False,
                 # Longer than clients and proxies keep theirs, so that they never reuse a dying one.
                 timeout_keep_alive=95,
-                timeout_graceful_shutdown=math.ceil(service.settings.shutdown_seconds),
+                timeout_graceful_shutdown=math.ceil(service.settings.shutdown_seconds) + 2,
             )
         )
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if parts := self._service.parts:
+            deadline = self._service.settings.shutdown_seconds
+            asyncio.get_running_loop().call_later(deadline, parts.caches.flights.cut_short)
+        await super().shutdown(sockets)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -19,8 +19,7 @@ from cagserver.api.access import service_of, tenant_of
 from cagserver.api.asking import Asking, cache_control
 from cagserver.api.bodies import read_body
 from cagserver.api.doorman import Visit
-from cagserver.api.errors import explained
-from cagserver.errors import CagError
+from cagserver.errors import CagError, explained
 from cagserver.events import Answer, CacheResult, Delta, End, Source, Start
 from cagserver.settings import Mode
 
@@ -116,6 +115,9 @@ class _Reply(Response):
         first_token = 0.0
         try:
             async for event in self._events:
+                if isinstance(event, Start):
+                    self._start = self._visit.start = event
+                    continue
                 first_token = first_token or time.perf_counter() - self._visit.began
                 if isinstance(event, End):
                     return await self._finish(event.answer, first_token)

@@ -180,7 +180,7 @@ class _ResponsesRendering(Rendering):
         ending = self._close_item("completed")
         self._open, self._pieces = kind, []
         self._index += 1
-        item = self._item(kind, "", "in_progress") | {"content": []}
+        item = {**self._item(kind, "", "in_progress"), "content": []}
         added = self._event("response.output_item.added", output_index=self._index, item=item)
         return ending + added + self._part_event("content_part.added", part=_part(kind, ""))
 
@@ -196,7 +196,7 @@ class _ResponsesRendering(Rendering):
         )
 
     def _item(self, kind: Kind, text: str, status: str = "completed") -> Json:
-        item = {"id": self._item_id(kind), "type": kind, "status": status}
+        item: Json = {"id": self._item_id(kind), "type": kind, "status": status}
         own: Json = {"summary": []} if kind == "reasoning" else {"role": "assistant"}
         return item | own | {"content": [_part(kind, text)]}
 

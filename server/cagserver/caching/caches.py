@@ -16,12 +16,14 @@ from cagserver.caching.shadow import ShadowReport
 from cagserver.caching.stores.guarded import GuardedStore
 from cagserver.caching.stores.protocol import Store
 from cagserver.chores import Chores
+from cagserver.errors import Unavailable
 from cagserver.settings import TenantOptions
 from cagserver.traffic import Traffic
 
 _SEMANTIC_DEADLINE = 2.0
 """Past this, generating the answer is the quicker way."""
 _SHADOW_BACKLOG = 1000
+_MATCHES_REMEMBERED = 20_000
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Caches:
         self.flights = Flights()
         self._traffic = traffic
         self._unshadowed: deque[tuple[Lookup, bool]] = deque(maxlen=_SHADOW_BACKLOG)
+        self._matched: deque[tuple[str, str, str]] = deque(maxlen=_MATCHES_REMEMBERED)
+        """Tenant, question, and the question whose answer it was given, as digests."""
         self._chores = Chores()
 
     async def open(self) -> None:
@@ -58,8 +62,11 @@ class Caches:
     async def similar(self, lookup: Lookup) -> Entry | None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SEMANTIC_DEADLINE):
-                match = await self._find(lookup)
-                return match[1] if match else None
+                if match := await self._find(lookup):
+                    self._matched.append(
+                        (lookup.key.tenant, lookup.key.question, match[0].question)
+                    )
+                    return match[1]
         return None
 
     async def keep(self, lookup: Lookup, entry: Entry, *, could_have_hit: bool) -> None:
@@ -76,11 +83,22 @@ class Caches:
         self.flights.close_to_newcomers(tenant)
         await self.popularity.flush()
         fragment = "" if question is None else question_digest(question)
+        # The answer that a question was given may be stored under another wording.
+        others = {other for *asked, other in self._matched if asked == [tenant, fragment]}
         try:
-            return await self.store.erase(tenant, fragment, purge=True)
+            return sum([await self.store.erase(tenant, f, purge=True) for f in (fragment, *others)])
         finally:
             self.flights.close_to_newcomers(tenant)
             self.semantic.forget(tenant)
+
+    def retire(self, tenant: str, corpus: str) -> asyncio.Task[None]:
+        """Erase an old corpus's answers. They are never served, but they quote its documents."""
+
+        async def erase() -> None:
+            with contextlib.suppress(Unavailable):  # the fault is in the log and the status
+                await self.store.erase(tenant, f"{corpus}:", purge=False)
+
+        return self._chores.start(erase())
 
     async def close(self) -> None:
         await self._chores.close()

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from weakref import WeakSet
 
 from cagserver.caching.scope import Key
 from cagserver.errors import Unavailable
@@ -60,6 +61,7 @@ class _Flight:
 class Flights:
     def __init__(self) -> None:
         self._by_key: dict[Key, _Flight] = {}
+        self._all: WeakSet[_Flight] = WeakSet()
 
     def join(self, key: Key) -> AsyncGenerator[Event, None] | None:
         flight = self._by_key.get(key)
@@ -67,6 +69,7 @@ class Flights:
 
     def lead(self, key: Key, source: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:
         flight = self._by_key[key] = _Flight(source)
+        self._all.add(flight)
 
         def land(_: object) -> None:
             if self._by_key.get(key) is flight:
@@ -77,7 +80,13 @@ class Flights:
 
     def alone(self, source: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:
         """A flight that nobody can join."""
-        return _Flight(source).listen(joining=False)
+        self._all.add(flight := _Flight(source))
+        return flight.listen(joining=False)
+
+    def cut_short(self) -> None:
+        """End them all, with an error that their clients can read."""
+        for flight in self._all:
+            flight.task.cancel()
 
     def close_to_newcomers(self, tenant: str) -> None:
         """After a purge, nobody may be handed an answer that began before it."""

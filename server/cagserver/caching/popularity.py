@@ -11,7 +11,7 @@ from cagserver.caching.stores.protocol import Record, Store
 from cagserver.question import Question
 
 _LONGEST_KEPT = 16_000
-"""Characters in a conversation. Longer ones are not asked twice."""
+"""Characters in a request. Longer ones are not asked twice."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,10 @@ class Popularity:
 
     def note(self, key: Key, question: Question, ttl: float) -> None:
         if (tally := self._pending.get(key)) is None:
-            if sum(len(message.text) for message in question.messages()) > _LONGEST_KEPT:
+            # A follow-up would keep the question before it, beyond that one's purge or expiry.
+            follows_up = any(message.role == "user" for message in question.before)
+            texts = [question.sampling.json_schema or "", *(m.text for m in question.messages())]
+            if follows_up or sum(map(len, texts)) > _LONGEST_KEPT:
                 return
             now = time.time()
             tally = self._pending[key] = _Tally(Asked(question, key.scope), now, now + ttl)

@@ -34,12 +34,11 @@ class Client:
     def __init__(self, url: str | None, config: Path | None, state_dir: Path | None) -> None:
         self._settings = load_settings({"url": url, "config": config, "state_dir": state_dir})
         self._state = State(self._settings.state_dir)
-        # The state folder knows the port even if it was only ever given as a flag.
-        address = (
-            self._settings.url
-            or self._state.recall("address")
-            or local_url(self._settings.host, self._settings.port)
-        )
+        configured = local_url(self._settings.host, self._settings.port)
+        is_explicit = "port" in self._settings.model_fields_set and self._settings.port
+        # The state folder knows a port that was only ever given as a flag.
+        last_served = None if is_explicit else self._state.recall("address")
+        address = self._settings.url or last_served or configured
         self.url = (address if "://" in address else f"http://{address}").rstrip("/")
         self.url = self.url.removesuffix("/v1")
 

@@ -61,7 +61,8 @@ async def _serve(service: Service, port: socket.socket) -> None:
 
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(signal_number, stop)
-    service.state.remember("address", url)
+    if not service.state.recall("address"):  # a start that fails must not hide a running server
+        service.state.remember("address", url)
     try:
         await asyncio.wait([starting])
         if not starting.cancelled():
@@ -76,4 +77,5 @@ async def _serve(service: Service, port: socket.socket) -> None:
 async def _start(service: Service, url: str) -> None:
     async with show_progress(service.progress):
         await service.start()
+    service.state.remember("address", url)
     show_welcome(service, url)

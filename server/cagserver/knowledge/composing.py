@@ -51,6 +51,9 @@ def compose(edition: Edition, question: Question, template: ChatTemplate, room: 
         raise BadRequest(f"Full mode is not available: {edition.placement.reason}.", param="cag")
     beside = 0 if question.mode == "retrieval" else room.beside_corpus
     by_retrieval = 0 if question.mode == "full" else room.by_retrieval
+    most = max(beside, by_retrieval)
+    if template.exceeds([message.text for message in question.messages()], most):
+        raise _too_long(f"over {most:,}", most)
     bare = template.suffix(question.messages())
 
     # A corpus that was forced in may leave little room. Half of that is still for the answer.
@@ -62,13 +65,17 @@ def compose(edition: Edition, question: Question, template: ChatTemplate, room: 
         answer = min(limit, _ROOM_FOR_AN_ANSWER, by_retrieval - len(bare))
         prompt = _retrieved(edition, question, template, len(bare), space - answer)
     else:
-        raise ContextTooLong(
-            f"The messages take {len(bare):,} tokens, and there is room for "
-            f"{max(beside, by_retrieval):,} with the answer. Shorten them or start a new chat.",
-            param="messages",
-        )
+        raise _too_long(f"{len(bare):,}", most)
     sampling = replace(question.sampling, max_tokens=min(limit, space - len(prompt.suffix)))
     return replace(prompt, sampling=sampling)
+
+
+def _too_long(taken: str, most: int) -> ContextTooLong:
+    return ContextTooLong(
+        f"The messages take {taken} tokens, and there is room for {most:,} with the answer. "
+        "Shorten them or start a new chat.",
+        param="messages",
+    )
 
 
 def _whole_corpus(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -38,5 +39,8 @@ class Corpus:
 
     @cached_property
     def version(self) -> str:
-        digests = sorted(document.digest for document in self.documents)
-        return hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
+        return version_of(document.digest for document in self.documents)
+
+
+def version_of(digests: Iterable[str]) -> str:
+    return hashlib.sha256("".join(sorted(digests)).encode()).hexdigest()[:16]

@@ -9,6 +9,7 @@ from typing import Self
 from cagserver.errors import CagError
 from cagserver.knowledge.corpus import Corpus, FileReport
 from cagserver.knowledge.reading import FolderGone, Limits, Shelf, read, snapshot
+from cagserver.knowledge.reading.walk import Found
 from cagserver.settings import Settings, TenantOptions
 
 STILL_CHANGING = "still being written; it is read once it rests"
@@ -35,7 +36,8 @@ class Folders:
 
     @classmethod
     def of(cls, options: TenantOptions, settings: Settings, conversions: Path | None) -> Self:
-        ours = (settings.config, settings.state_dir, options.warm_file)
+        lists = (each.warm_file for each in (settings, *settings.tenants.values()))
+        ours = (settings.config, settings.state_dir, *lists)
         never = tuple(path for path in ours if path)
         limits = Limits(
             settings.max_file_bytes,
@@ -76,6 +78,11 @@ class Folders:
                 "`cag check` lists them all."
             )
         raise FolderGone(f"There are no documents in {place}. Add some, or name another folder.")
+
+
+def locations_in(seen: Hashable) -> dict[str, str]:
+    entries = seen if isinstance(seen, tuple) else ()
+    return {entry.path: entry.location for entry in entries if isinstance(entry, Found)}
 
 
 def _holding_back(moving: set[str], corpus: Corpus, served: Corpus | None) -> Corpus:

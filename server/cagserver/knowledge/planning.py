@@ -16,6 +16,8 @@ class Placement:
     reason: str
     refused: bool = False
     """Full mode was demanded and cannot be had."""
+    temporary: bool = False
+    """It is planned for full mode, and not yet warm."""
 
     @property
     def refusal(self) -> str:

@@ -24,6 +24,7 @@ _FROZEN_CLOCK = "{{% macro strftime_now(form) %}}{{{{ form{} }}}}{{% endmacro %}
         for code in ("-d", "-m", *"aAbBcdefFHIjmMpSTxXyYzZ")
     )
 )
+_SLICE = 32_000
 _STAND_IN = "stand-in" + CLOSING
 _ONE_TURN = [Message("user", "a")]
 _THREE_TURNS = [Message("user", "b"), Message("assistant", "c"), Message("user", "d")]
@@ -140,6 +141,19 @@ class ChatTemplate:
             for ids in self._tokenizer.encode_texts(texts[start : start + 256])
         ]
 
+    def exceeds(self, texts: Sequence[str], limit: int) -> bool:
+        """Whether texts are surely over a limit, at a cost that is bounded by the limit."""
+        if sum(map(len, texts)) <= _SLICE:
+            return False
+        tokens = 0
+        for text in texts:
+            for start in range(0, len(text), _SLICE):
+                (ids,) = self._tokenizer.encode_texts([text[start : start + _SLICE]])
+                tokens += max(0, len(ids) - 8)  # a cut word may take a few more
+                if tokens > limit:
+                    return True
+        return False
+
     def render(self, system: str, turns: Sequence[Message]) -> str:
         if self._has_system_role:
             return self._apply([Message("system", system), *turns])
@@ -149,7 +163,7 @@ class ChatTemplate:
         """Cut where no message can merge with the tokens before: after a control token, if one
         follows the documents, and otherwise before the last character of their closing tag."""
         shared = commonprefix([self.encode(_STAND_IN, t) for t in (_ONE_TURN, _THREE_TURNS)])
-        in_closing = len(commonprefix([shared, self.encode(_STAND_IN[:-1], _ONE_TURN)]))
+        in_closing = len(commonprefix([list(shared), self.encode(_STAND_IN[:-1], _ONE_TURN)]))
         after_controls = [n + 1 for n, token in enumerate(shared) if self._tokenizer.steers(token)]
         return list(shared[: max([in_closing, *after_controls])])
 

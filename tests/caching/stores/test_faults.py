@@ -91,12 +91,12 @@ def test_a_lock_outlasts_a_slow_answer_but_not_its_holder(serve, redis, tmp_path
     with ThreadPoolExecutor() as pool:
         pool.submit(holder.ask, "How many?")
         eventually(lambda: dying.running)
-        waiting = pool.submit(other.text, "How many?")
+        waiting = pool.submit(other.cache, "How many?")
         with pytest.raises(TimeoutError):
             waiting.result(2)
         holder._loop.call_soon_threadsafe(thawed.wait)  # as good as dead: it renews nothing
         try:
-            assert waiting.result(20) == "This is answer number 1."
+            assert (waiting.result(20), len(other.engine.calls)) == ("miss", 1)
         finally:
             thawed.set()
 
