@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -93,6 +93,14 @@ class Publisher:
             await asyncio.to_thread(kept.forget_others, self._state.tenant_folder(tenant.name))
         except CagError as error:
             log.warning("%s", error)
+
+    def erase_idle_kv(self, tenants: Sequence[Tenant]) -> None:
+        """KV on disk holds documents, and may be from a run with other tenants, keys or modes."""
+        resident = {t.kv_owner for t in tenants if t.edition and t.edition.prefix.token_ids}
+        if resident != (earlier := set(self._state.recall("kv-owners") or ())):
+            for owner in earlier - resident:
+                self._stack.engine.release(Prefix(owner))
+            self._state.remember("kv-owners", sorted(resident))
 
     async def close(self) -> None:
         await self._chores.close()

@@ -142,6 +142,7 @@ class Reloader:
         await self._publish(drafts, reports, fresh)
         for tenant, report in reports.items():
             await self._conclude(tenant, before[tenant], report)
+        self._publisher.erase_idle_kv(list(self._tenants))
         return list(reports.values())
 
     async def _read(self, tenant: Tenant, rested: Mapping[Tenant, Rested] | None) -> Corpus:
@@ -240,9 +241,8 @@ class Reloader:
                 moved = Draft(old.manuscript, old.options, old.index)
                 await self._publisher.publish(tenant, moved, placement)
                 if tenant.serving().placement.mode != old.placement.mode:
-                    tenant.trouble = (
-                        None if tenant.trouble == old.placement.reason else tenant.trouble
-                    )
+                    if tenant.trouble == old.placement.reason:
+                        tenant.trouble = None
                     log.info("%s is now in %s mode: %s.", tenant.name, *_why(tenant.serving()))
                     self._publisher.rewarm(tenant)
             elif old:

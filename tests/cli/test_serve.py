@@ -125,3 +125,18 @@ def test_a_bad_start_is_one_clear_line(tmp_path, kb, args, named):
     last = done.stderr.splitlines()[-1]
     assert (done.returncode, last.startswith("error: "), named in last) == (1, True, True), last
     assert "Traceback" not in done.stderr
+
+
+def test_a_restart_restores_kv_and_one_in_retrieval_mode_erases_it(tmp_path, kb):
+    def snapshots():
+        return list((tmp_path / ".cag/kv").rglob("*.safetensors"))
+
+    prefills = []
+    for mode in ("full", "full", "retrieval"):
+        server = Process(tmp_path, kb, "--mode", mode).wait_until_ready()
+        try:
+            prefills.append(sum(server.status()["tenants"][0]["cold_starts"].values()))
+            eventually(lambda mode=mode: len(snapshots()) == (mode == "full"))
+        finally:
+            server.stop()
+    assert prefills == [1, 0, 0]
