@@ -30,7 +30,12 @@ export class ChatView {
     oninput: () => this.#fitInput(),
     onkeydown: (event) => this.#onKey(event),
   });
-  #form = h("form.composer", { onsubmit: (event) => this.#onSubmit(event) }, this.#input, this.#send);
+  #form = h(
+    "form.composer",
+    { onsubmit: (event) => this.#onSubmit(event) },
+    this.#input,
+    this.#send,
+  );
   #footnote = h("p.footnote");
   element = h("div.view.chat", {}, this.#scroller, h("div.dock", {}, this.#form, this.#footnote));
 
@@ -69,8 +74,12 @@ export class ChatView {
 
   #showLibrary(library) {
     if (library.tenant !== this.#conversation.tenant) this.#conversation.resume(library.tenant);
-    patch(this.#welcome, welcome(library, (question) => this.#ask(question)));
-    fill(this.#footnote, `Answers by ${library.model.split("/").at(-1)} can be wrong. Check the sources.`);
+    patch(
+      this.#welcome,
+      welcome(library, (question) => this.#ask(question)),
+    );
+    const model = h("span", {}, `by ${library.model.split("/").at(-1)} `);
+    fill(this.#footnote, "Answers ", model, "can be wrong. Check the sources.");
   }
 
   #ask(question) {
@@ -79,8 +88,9 @@ export class ChatView {
 
   async #begin(answering) {
     this.#focus();
+    const answered = answering();
     announce("Answering.");
-    await answering();
+    await answered;
     const turn = this.#conversation.turns.at(-1);
     if (!turn || turn.state === "running") return;
     announce({ done: turn.text, stopped: "Stopped.", failed: turn.error?.message }[turn.state]);
@@ -116,6 +126,7 @@ export class ChatView {
     this.#views = new Map(turns.map((turn) => [turn, viewOf(turn)]));
     const elements = [...this.#views.values()].map((view) => view.element);
     fill(this.#transcript, h("h1.unseen", {}, "Chat"), elements);
+    announce("");
     this.#welcome.hidden = turns.length > 0;
     this.#transcript.hidden = turns.length === 0;
     this.#showButton();
@@ -158,7 +169,12 @@ function welcome({ documents, mode }, ask) {
   const questions = suggestedQuestions(paths);
   const link = (text) => h("a", { href: "#documents" }, text);
   const suggest = (question) =>
-    h("button.suggestion", { type: "button", onclick: () => ask(question) }, question, icon("onward"));
+    h(
+      "button.suggestion",
+      { type: "button", onclick: () => ask(question) },
+      question,
+      icon("onward"),
+    );
   const offer = (path) => button(path, () => openDocument(path), { symbol: "file" });
   return [
     h("img", { src: "static/icon.svg", alt: "", width: 48, height: 48 }),

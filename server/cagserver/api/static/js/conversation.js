@@ -54,7 +54,9 @@ export class Conversation {
   }
 
   #keep() {
-    const turns = this.turns.map((turn) => (turn.state === "running" ? { ...turn, state: "stopped" } : turn));
+    const turns = this.turns.map((turn) =>
+      turn.state === "running" ? { ...turn, state: "stopped" } : turn,
+    );
     thisTab.set("chat", turns.length ? { tenant: this.tenant, turns } : null);
   }
 

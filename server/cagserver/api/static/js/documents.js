@@ -35,17 +35,21 @@ export class DocumentsView {
     empty: "No file matches.",
     columns: [
       { title: "File", look: "lead", cell: fileCell },
-      { title: "Status", cell: (file) => badge(FATES[fateOf(file)].tone, FATES[fateOf(file)].label) },
+      {
+        title: "Status",
+        cell: (file) => badge(FATES[fateOf(file)].tone, FATES[fateOf(file)].label),
+      },
       {
         title: "Tokens",
         look: "figure",
-        cell: (file) => file.status === "loaded" && [number(file.tokens), meter(file.tokens / this.#largest)],
+        cell: (file) =>
+          file.status === "loaded" && [number(file.tokens), meter(file.tokens / this.#largest)],
       },
     ],
   });
   element = h(
     "div.view.sheet",
-    {},
+    { tabindex: -1 },
     h("div.sheet-head", {}, h("div", {}, h("h1", {}, "Documents"), this.#subtitle)),
     this.#window,
     card("Files", h("div.tools", {}, this.#filters, this.#search), this.#table.element),
@@ -56,6 +60,7 @@ export class DocumentsView {
   }
 
   enter() {
+    this.element.focus();
     session.refresh();
   }
 
@@ -71,7 +76,10 @@ export class DocumentsView {
     if (!this.#having(this.#fate).length) this.#fate = "all";
     const present = Object.entries(FATES).filter(([fate]) => this.#having(fate).length);
     const choices = present.length > 1 ? [["all", { label: "All" }], ...present] : [];
-    fill(this.#filters, choices.map(([fate, { label }]) => this.#filter(fate, label)));
+    fill(
+      this.#filters,
+      choices.map(([fate, { label }]) => this.#filter(fate, label)),
+    );
     this.#list();
   }
 
@@ -106,12 +114,15 @@ function fileCell({ path, status, reason }) {
 }
 
 function windowCard({ documents, tokens, window: size, mode, reason }) {
-  const loaded = documents.filter((file) => file.status === "loaded").sort((a, b) => b.tokens - a.tokens);
+  const loaded = documents
+    .filter((file) => file.status === "loaded")
+    .sort((a, b) => b.tokens - a.tokens);
   const instructions = Math.max(0, tokens - tokensOf(loaded));
   const free = Math.max(0, size - tokens);
   const scale = Math.max(size, tokens);
   const segment = (look, name, amount) =>
-    amount > 0 && h(`span.${look}`, { "--tokens": amount, title: `${name}: ${counted(amount, "token")}` });
+    amount > 0 &&
+    h(`span.${look}`, { "--tokens": amount, title: `${name}: ${counted(amount, "token")}` });
   // Only a document that is wide enough to be seen gets a segment of its own.
   const large = loaded.slice(0, SEGMENTS).filter((file) => file.tokens > scale / 100);
   const small = loaded.slice(large.length);
@@ -132,14 +143,21 @@ function windowCard({ documents, tokens, window: size, mode, reason }) {
     h(
       "div.card-body",
       {},
-      h("p.headline", {}, h("b", {}, share), ` ${tokens > size ? "" : "of "}the window of ${number(size)} tokens`),
+      h(
+        "p.headline",
+        {},
+        h("b", {}, share),
+        ` ${tokens > size ? "" : "of "}the window of ${number(size)} tokens`,
+      ),
       picture,
       h(
         "ul.legend",
         {},
         key("instructions", "Instructions", instructions),
         key("text", counted(loaded.length, "document"), tokensOf(loaded)),
-        tokens > size ? key("beyond", "Beyond the window", tokens - size) : key("free", "Free for the chat", free),
+        tokens > size
+          ? key("beyond", "Beyond the window", tokens - size)
+          : key("free", "Free for the chat", free),
       ),
       h(
         "p.small",

@@ -15,12 +15,16 @@ export function keyForm({ title, help, label, mayRemember, submit }) {
     event.preventDefault();
     const key = input.value.trim();
     try {
-      if (!/^[ -~]+$/.test(key)) throw new Error("A key has only ASCII characters. Paste it again.");
+      if (!/^[ -~]+$/.test(key))
+        throw new Error("A key has only ASCII characters. Paste it again.");
       await submit(key, remember.checked);
       form.reset();
       fill(refusal);
     } catch (error) {
-      fill(refusal, notice("bad", error.status === 401 ? "That key was not accepted." : error.message));
+      fill(
+        refusal,
+        notice("bad", error.status === 401 ? "That key was not accepted." : error.message),
+      );
       input.select();
     }
   }

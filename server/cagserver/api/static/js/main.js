@@ -9,7 +9,11 @@ import { session } from "./session.js";
 import { thisDevice } from "./storage.js";
 import { button, iconButton } from "./widgets.js";
 
-const views = { chat: new ChatView(), documents: new DocumentsView(), operator: new OperatorView() };
+const views = {
+  chat: new ChatView(),
+  documents: new DocumentsView(),
+  operator: new OperatorView(),
+};
 const gate = gateView();
 const root = document.documentElement;
 const signOut = iconButton("leave", "Forget my key", () => session.signOut());
@@ -33,7 +37,11 @@ function switchTheme() {
 
 /** The operator needs no tenant, and a chat stays readable while the server is away. */
 function viewFor(name) {
-  const usable = { operator: true, chat: session.library, documents: session.library && !session.trouble };
+  const usable = {
+    operator: true,
+    chat: session.library,
+    documents: session.library && !session.trouble,
+  };
   return usable[name] ? views[name] : gate;
 }
 
@@ -62,9 +70,17 @@ function show() {
 }
 
 root.dataset.theme = thisDevice.get("theme") ?? "";
-fill(document.getElementById("tools"), newChat, iconButton("theme", "Switch light and dark", switchTheme), signOut);
+fill(
+  document.getElementById("tools"),
+  newChat,
+  iconButton("theme", "Switch light and dark", switchTheme),
+  signOut,
+);
 session.addEventListener("change", show);
 addEventListener("hashchange", show);
-document.addEventListener("visibilitychange", () => document.hidden || session.needsKey || session.refresh());
+document.addEventListener(
+  "visibilitychange",
+  () => document.hidden || session.needsKey || session.refresh(),
+);
 show();
 session.refresh();

@@ -17,7 +17,12 @@ export async function openDocument(path, source) {
   const place = (source && placeOf(source)) || "As the model reads it";
   const title = h("div", {}, h("h2", {}, h("bdi", {}, path)), h("p", {}, h("bdi", {}, place)));
   const close = iconButton("close", "Close", () => dialog.close());
-  const dialog = openDialog("reader", path, h("div.reader-head", {}, icon("file"), title, close), body);
+  const dialog = openDialog(
+    "reader",
+    path,
+    h("div.reader-head", {}, icon("file"), title, close),
+    body,
+  );
   body.focus();
 
   const quote = source && h("blockquote.verbatim", { dir: "auto" }, source.text);
@@ -25,12 +30,23 @@ export async function openDocument(path, source) {
     const url = `v1/documents/${path.split("/").map(encodeURIComponent).join("/")}`;
     const { text } = await call(url, { key: session.key });
     const passage = source && locate(text, source);
-    const changed = notice("warn", "The document has changed since this answer, which rested on:", quote);
+    const changed = notice(
+      "warn",
+      "The document has changed since this answer, which rested on:",
+      quote,
+    );
     fill(body, source && !passage && changed, stretchOf(text, passage ?? [0, 0]));
     const mark = body.querySelector("mark");
     mark?.scrollIntoView({ block: mark.offsetHeight < body.clientHeight ? "center" : "start" });
   } catch (error) {
-    fill(body, notice("bad", error.status === 404 ? "This document is no longer loaded." : error.message, quote));
+    fill(
+      body,
+      notice(
+        "bad",
+        error.status === 404 ? "This document is no longer loaded." : error.message,
+        quote,
+      ),
+    );
   }
 }
 
@@ -49,7 +65,13 @@ function stretchOf(text, [start, end]) {
   let from = boundary(text, start - STRETCH);
   let to = boundary(text, end + STRETCH);
   const mark = end > start && h("mark", {}, styled(text.slice(start, end)));
-  const page = h("div.document.verbatim", {}, styled(text.slice(from, start)), mark, styled(text.slice(end, to)));
+  const page = h(
+    "div.document.verbatim",
+    {},
+    styled(text.slice(from, start)),
+    mark,
+    styled(text.slice(end, to)),
+  );
   const earlier = button("Show earlier text", () => {
     const until = from;
     from = boundary(text, from - STRETCH);

@@ -2,13 +2,19 @@
 
 export const SERVED = {
   miss: { label: "Fresh answer", meaning: "The model wrote this answer just now." },
-  exact: { label: "From cache", meaning: "The same question was answered before, from the same documents." },
+  exact: {
+    label: "From cache",
+    meaning: "The same question was answered before, from the same documents.",
+  },
   semantic: {
     label: "Similar question",
     meaning: "A question with the same meaning was answered before, from the same documents.",
   },
   coalesced: { label: "Shared answer", meaning: "The same question was already being answered." },
-  bypass: { label: "Not cached", meaning: "The model wrote this answer just now, and it is not kept." },
+  bypass: {
+    label: "Not cached",
+    meaning: "The model wrote this answer just now, and it is not kept.",
+  },
 };
 
 export const MODES = { full: "All documents", retrieval: "Best passages" };

@@ -46,7 +46,7 @@ class Session extends EventTarget {
   async #use(key, remember) {
     this.key = key;
     this.library = null;
-    thisTab.set("key", key);
+    thisTab.set("key", remember ? null : key);
     thisDevice.set("key", remember ? key : null);
     await this.refresh();
   }

@@ -22,8 +22,14 @@ export function pagedTable({ columns, pageSize, empty }) {
 
   function show(all) {
     rows = all;
-    const cellOf = (column, row) => h(tagOf("td", column), { "data-title": column.title }, column.cell(row));
-    const rowOf = (row) => h("tr", {}, columns.map((column) => cellOf(column, row)));
+    const cellOf = (column, row) =>
+      h(tagOf("td", column), { "data-title": column.title }, column.cell(row));
+    const rowOf = (row) =>
+      h(
+        "tr",
+        {},
+        columns.map((column) => cellOf(column, row)),
+      );
     patch(body, rows.slice(0, limit).map(rowOf));
     table.hidden = rows.length === 0;
     nothing.hidden = rows.length > 0;

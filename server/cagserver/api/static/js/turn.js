@@ -26,7 +26,10 @@ export function turnView(turn, actions) {
     patch(prose, renderMarkdown(turn.text));
     if (shown === turn.state) return;
     shown = element.dataset.state = turn.state;
-    fill(foot, running ? h("span.pulse", { role: "img", "aria-label": "Answering" }) : ending(turn, actions));
+    fill(
+      foot,
+      running ? h("span.pulse", { role: "img", "aria-label": "Answering" }) : ending(turn, actions),
+    );
   }
   paint();
   return { element, paint };
@@ -42,21 +45,68 @@ function ending(turn, actions) {
   }
   const regenerate = iconButton("redo", "Regenerate", actions.regenerate);
   regenerate.classList.add("latest");
-  const tools = h("div.tools", {}, turn.text && copyButton("Copy answer", () => turn.text), regenerate);
+  const tools = h(
+    "div.tools",
+    {},
+    turn.text && copyButton("Copy answer", () => turn.text),
+    regenerate,
+  );
   if (turn.state === "stopped") return h("div.receipt", {}, badge("neutral", "Stopped"), tools);
   return [
-    turn.finish === "length" && notice("warn", "The answer reached the length limit and was cut off."),
-    turn.finish === "stop" && !turn.text.trim() && notice("warn", "The model gave an empty answer."),
-    turn.cag.sources.length > 0 && h("ul.sources", { "aria-label": "Sources" }, turn.cag.sources.map(sourceCard)),
+    turn.finish === "length" &&
+      notice("warn", "The answer reached the length limit and was cut off."),
+    turn.finish === "stop" &&
+      !turn.text.trim() &&
+      notice("warn", "The model gave an empty answer."),
+    turn.cag.sources.length > 0 && [
+      h("p.sources-title", {}, "Sources"),
+      h("ul.sources", {}, turn.cag.sources.map(sourceCard)),
+    ],
     h("div.receipt", {}, provenance(turn), tools),
   ];
 }
 
 function sourceCard(source) {
-  const name = h("span.source-name", {}, icon("file"), h("bdi", {}, source.path), h("bdi.place", {}, placeOf(source)));
-  const excerpt = source.text.replace(/^#{1,6} .*\n/gm, "").slice(0, 300);
-  const attributes = { type: "button", title: source.path, onclick: () => openDocument(source.path, source) };
-  return h("li", {}, h("button.source", attributes, name, h("span.excerpt", { dir: "auto" }, excerpt)));
+  const name = h(
+    "span.source-name",
+    {},
+    icon("file"),
+    h("bdi", {}, source.path),
+    h("bdi.place", {}, placeOf(source)),
+  );
+  const attributes = {
+    type: "button",
+    title: source.path,
+    onclick: () => openDocument(source.path, source),
+  };
+  return h(
+    "li",
+    {},
+    h(
+      "button.source",
+      attributes,
+      name,
+      h("span.excerpt", { dir: "auto" }, excerptOf(source.text)),
+    ),
+  );
+}
+
+/** The start of a passage, without the marks of headings and tables. */
+function excerptOf(text) {
+  const lines = text
+    .slice(0, 400)
+    .split("\n")
+    .filter((line) => !/^[-|: ]*$/.test(line));
+  const cellsOf = (row) =>
+    row
+      .split("|")
+      .map((cell) => cell.trim())
+      .filter(Boolean);
+  return lines
+    .map((line) =>
+      line.startsWith("|") ? `${cellsOf(line).join(", ")};` : line.replace(/^#+ /, ""),
+    )
+    .join(" ");
 }
 
 function provenance({ cag, usage, seconds, firstSeconds }) {
@@ -69,13 +119,24 @@ function provenance({ cag, usage, seconds, firstSeconds }) {
   const facts = [
     ...(work || []),
     ["Answer", counted(usage.completion_tokens, "token")],
+    ["Drawn from", MODES[cag.mode]],
     ["Corpus version", cag.corpus],
   ];
   return h(
     "details.provenance",
     {},
-    h("summary", {}, badge(cag.cache, label), h("span", {}, duration(seconds)), h("span", {}, MODES[cag.mode])),
+    h(
+      "summary",
+      {},
+      badge(cag.cache, label),
+      h("span", {}, duration(seconds)),
+      h("span", {}, MODES[cag.mode]),
+    ),
     h("p", {}, meaning),
-    h("dl", {}, facts.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)])),
+    h(
+      "dl",
+      {},
+      facts.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
+    ),
   );
 }

@@ -64,7 +64,12 @@ async function copy(text) {
 
 /** `tone` is good, warn or bad. */
 export function notice(tone, ...content) {
-  return h(`div.notice.${tone}`, {}, icon(tone === "good" ? "check" : "alert"), h("div", {}, content));
+  return h(
+    `div.notice.${tone}`,
+    {},
+    icon(tone === "good" ? "check" : "alert"),
+    h("div", {}, content),
+  );
 }
 
 export function badge(tone, label) {

@@ -59,9 +59,20 @@ export class Actions {
 }
 
 function confirmed(title, effect, verb, look) {
-  const choices = [button("Cancel", () => dialog.close()), button(verb, () => dialog.close("yes"), { look })];
-  const dialog = openDialog("confirm", title, h("h2", {}, title), h("p", {}, effect), h("div.tools", {}, choices));
-  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes")));
+  const choices = [
+    button("Cancel", () => dialog.close()),
+    button(verb, () => dialog.close("yes"), { look }),
+  ];
+  const dialog = openDialog(
+    "confirm",
+    title,
+    h("h2", {}, title),
+    h("p", {}, effect),
+    h("div.tools", {}, choices),
+  );
+  return new Promise((resolve) =>
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes")),
+  );
 }
 
 function reloadNotice({ tenants, seconds, settings_error: settingsError }) {
@@ -74,12 +85,17 @@ function reloadNotice({ tenants, seconds, settings_error: settingsError }) {
     return notice("bad", "The reload met errors.", h("ul", {}, lines));
   }
   const tone = tenants.some((tenant) => tenant.failed.length) ? "warn" : "good";
-  return notice(tone, `Reloaded in ${duration(seconds)}.`, lines.length ? h("ul", {}, lines) : " Nothing changed.");
+  return notice(
+    tone,
+    `Reloaded in ${duration(seconds)}.`,
+    lines.length ? h("ul", {}, lines) : " Nothing changed.",
+  );
 }
 
 function newsOf({ error, added, changed, removed, failed, prefilled_tokens: prefilled }) {
   const listed = (verb, paths) => {
-    const rest = paths.length > NAMES_SHOWN ? ` and ${number(paths.length - NAMES_SHOWN)} more` : "";
+    const rest =
+      paths.length > NAMES_SHOWN ? ` and ${number(paths.length - NAMES_SHOWN)} more` : "";
     return paths.length > 0 && `${verb} ${paths.slice(0, NAMES_SHOWN).join(", ")}${rest}.`;
   };
   const news = [
@@ -87,7 +103,10 @@ function newsOf({ error, added, changed, removed, failed, prefilled_tokens: pref
     listed("Added", added),
     listed("Changed", changed),
     listed("Removed", removed),
-    listed("Could not read", failed.map((file) => file.path)),
+    listed(
+      "Could not read",
+      failed.map((file) => file.path),
+    ),
     prefilled > 0 && `Prefilled ${counted(prefilled, "token")}.`,
   ];
   return news.filter(Boolean).join(" ");

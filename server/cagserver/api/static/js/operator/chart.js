@@ -23,30 +23,53 @@ export function chart(requests) {
   const powers = Array.from({ length: top - FLOOR_POWER + 1 }, (_, step) => FLOOR_POWER + step);
   const grid = powers.map((power) => [
     svg("line", { x1: 0, x2: "100%", y1: y(power), y2: y(power) }),
-    svg("text", { x: -10, y: y(power) }, power < 0 ? duration(10 ** power) : `${number(10 ** power)} s`),
+    svg("text", { x: -10, y: y(power) }, tick(power)),
   ]);
   const points = requests.map((request, place) => {
     const { cache, seconds, tenant, at } = request;
     const x = `${(100 * (place + 0.5)) / requests.length}%`;
-    const title = svg("title", {}, `${SERVED[cache].label}, ${duration(seconds)}\n${tenant}, ${moment(at)}`);
+    const title = svg(
+      "title",
+      {},
+      `${SERVED[cache].label}, ${duration(seconds)}\n${tenant}, ${moment(at)}`,
+    );
     return svg("svg", { class: `point ${cache}`, x, y: y(powerOf(request)) }, title, shape(cache));
   });
   const label = `How long the last ${counted(requests.length, "request")} took`;
   return [
     h("div.chart", {}, svg("svg", { role: "img", "aria-label": label }, grid, points)),
-    h("p.axis", {}, [requests[0], requests.at(-1)].map(({ at }) => h("span", {}, moment(at)))),
-    h("ul.series", {}, Object.keys(SERVED).map((cache) => series(cache, requests))),
+    h(
+      "p.axis",
+      {},
+      [requests[0], requests.at(-1)].map(({ at }) => h("span", {}, moment(at))),
+    ),
+    h(
+      "ul.series",
+      {},
+      Object.keys(SERVED).map((cache) => series(cache, requests)),
+    ),
   ];
+}
+
+function tick(power) {
+  if (power === FLOOR_POWER) return `≤${duration(10 ** power)}`;
+  return power < 0 ? duration(10 ** power) : `${number(10 ** power)} s`;
 }
 
 const shape = (cache) => svg("path", { d: SHAPES[cache] });
 
 function series(cache, requests) {
-  const times = requests.filter((request) => request.cache === cache).map((request) => request.seconds);
+  const times = requests
+    .filter((request) => request.cache === cache)
+    .map((request) => request.seconds);
   if (!times.length) return null;
   times.sort((a, b) => a - b);
   const median = (times[(times.length - 1) >> 1] + times[times.length >> 1]) / 2;
-  const key = svg("svg", { class: `point ${cache}`, viewBox: "-6 -6 12 12", "aria-hidden": "true" }, shape(cache));
+  const key = svg(
+    "svg",
+    { class: `point ${cache}`, viewBox: "-6 -6 12 12", "aria-hidden": "true" },
+    shape(cache),
+  );
   const summary = ` ${number(times.length)}, median ${duration(median)}`;
   return h("li", { title: `X-Cag-Cache: ${cache}` }, key, h("b", {}, SERVED[cache].label), summary);
 }

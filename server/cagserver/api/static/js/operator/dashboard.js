@@ -18,7 +18,12 @@ export class Dashboard {
   #subtitle = h("p");
   #scope = h("select", { "aria-label": "Tenant", hidden: true, onchange: () => this.#rescope() });
   #progress = h("div");
-  #warnings = h("div.warnings", { tabindex: 0, role: "group", "aria-label": "Warnings", hidden: true });
+  #warnings = h("div.warnings", {
+    tabindex: 0,
+    role: "group",
+    "aria-label": "Warnings",
+    hidden: true,
+  });
   #figures = h("dl.figures");
   #chart = h("div.card-body");
   #tenants = tenantsCard();
@@ -30,7 +35,9 @@ export class Dashboard {
       this.wantQuestions();
       poll();
     }));
-    this.#questions = questionCards(admin, scope, (tenant, question) => actions.purge(tenant, question));
+    this.#questions = questionCards(admin, scope, (tenant, question) =>
+      actions.purge(tenant, question),
+    );
     const tools = h(
       "div.tools",
       {},
@@ -40,7 +47,12 @@ export class Dashboard {
       button("Purge", () => actions.purge(scope()), { symbol: "trash" }),
       iconButton("leave", "Forget the admin key", lock),
     );
-    const title = h("div", {}, h("div.title", {}, h("h1", {}, "Operator"), this.#state), this.#subtitle);
+    const title = h(
+      "div",
+      {},
+      h("div.title", {}, h("h1", {}, "Operator"), this.#state),
+      this.#subtitle,
+    );
     this.element = h(
       "div.sheet",
       {},
@@ -66,7 +78,10 @@ export class Dashboard {
 
   showLost(error) {
     patch(this.#state, badge("bad", "Unreachable"));
-    patch(this.#progress, notice("bad", error.message, this.#status && " What follows is its last report."));
+    patch(
+      this.#progress,
+      notice("bad", error.message, this.#status && " What follows is its last report."),
+    );
   }
 
   show(status) {
@@ -75,14 +90,21 @@ export class Dashboard {
     const { engine, store, warnings } = status;
     const inScope = (name) => !this.#scope.value || name === this.#scope.value;
     const tenants = status.tenants.filter((tenant) => inScope(tenant.name));
-    const about = [engine?.model, engine && `${engine.name} engine`, store && `${store.name} cache`];
+    const about = [
+      engine?.model,
+      engine && `${engine.name} engine`,
+      store && `${store.name} cache`,
+    ];
     about.push(`version ${status.version}`, `up ${duration(Math.ceil(status.uptime_seconds))}`);
     const step = status.step ?? (this.#actions.reloading && { label: "Reloading" });
 
     patch(this.#state, stateOf(status));
     fill(this.#subtitle, about.filter(Boolean).join(" · "));
     patch(this.#progress, step && progress(step));
-    patch(this.#warnings, warnings.map((warning) => notice("warn", warning)));
+    patch(
+      this.#warnings,
+      warnings.map((warning) => notice("warn", warning)),
+    );
     this.#warnings.hidden = warnings.length === 0;
     patch(this.#figures, figures(tenants, engine));
     patch(this.#chart, chart(status.recent.filter((request) => inScope(request.tenant))));
@@ -110,7 +132,9 @@ export class Dashboard {
 function stateOf({ ready, engine, warnings }) {
   if (!engine) return badge("neutral", "Starting");
   if (!ready) return badge("bad", "Not ready");
-  return warnings.length ? badge("warn", `Ready, ${counted(warnings.length, "warning")}`) : badge("good", "Ready");
+  return warnings.length
+    ? badge("warn", `Ready, ${counted(warnings.length, "warning")}`)
+    : badge("good", "Ready");
 }
 
 function progress({ label, done, total }) {
@@ -121,19 +145,31 @@ function progress({ label, done, total }) {
 
 function figures(tenants, engine) {
   const sum = (amountOf) => tenants.reduce((total, tenant) => total + amountOf(tenant), 0);
-  const figure = (name, value, ...detail) => h("div", {}, h("dt", {}, name), h("dd", {}, h("b", {}, value), detail));
+  const figure = (name, value, ...detail) =>
+    h("div", {}, h("dt", {}, name), h("dd", {}, h("b", {}, value), detail));
   const [answers, hits] = [sum(answersOf), sum(hitsOf)];
   const resident = sum((tenant) => tenant.warm !== null);
   const held = sum((tenant) => (tenant.mode === "full" ? tenant.tokens : 0));
   return [
     resident
-      ? figure("Warm corpora", `${sum((tenant) => tenant.warm === true)} of ${resident}`, "kept in KV memory")
+      ? figure(
+          "Warm corpora",
+          `${sum((tenant) => tenant.warm === true)} of ${resident}`,
+          "kept in KV memory",
+        )
       : figure("Warm corpora", "–", "none is kept in KV memory"),
-    figure("From cache", answers ? percent(hits / answers) : "–", `${number(hits)} of ${counted(answers, "answer")}`),
+    figure(
+      "From cache",
+      answers ? percent(hits / answers) : "–",
+      `${number(hits)} of ${counted(answers, "answer")}`,
+    ),
     figure(
       "Time saved",
       duration(sum((tenant) => tenant.counts.saved_seconds)),
-      `${counted(sum((tenant) => tenant.counts.saved_tokens), "token")} not generated`,
+      `${counted(
+        sum((tenant) => tenant.counts.saved_tokens),
+        "token",
+      )} not generated`,
     ),
     engine
       ? figure(

@@ -4,7 +4,8 @@ import { fill, h } from "../dom.js";
 import { counted, duration, moment, number } from "../format.js";
 import { button, card, iconButton, meter, notice } from "../widgets.js";
 
-const SHOWN = 20;
+const TOP_SHOWN = 10;
+const PAIRS_SHOWN = 50;
 
 export function questionCards(admin, scope, purge) {
   const top = h("div");
@@ -13,17 +14,25 @@ export function questionCards(admin, scope, purge) {
 
   async function load() {
     const mine = ++loads;
-    const query = new URLSearchParams({ limit: SHOWN, ...(scope() && { tenant: scope() }) });
-    const read = (route, render) =>
-      admin(`${route}?${query}`).then(render, (error) => h("div.card-body", {}, notice("bad", error.message)));
-    const reports = await Promise.all([read("top", (asked) => mostAsked(asked, purge)), read("shadow", shadowReport)]);
+    const query = (limit) => new URLSearchParams({ limit, ...(scope() && { tenant: scope() }) });
+    const read = (route, limit, render) =>
+      admin(`${route}?${query(limit)}`).then(render, (error) =>
+        h("div.card-body", {}, notice("bad", error.message)),
+      );
+    const reports = await Promise.all([
+      read("top", TOP_SHOWN, (asked) => mostAsked(asked, purge)),
+      read("shadow", PAIRS_SHOWN, shadowReport),
+    ]);
     if (mine !== loads) return;
     fill(top, reports[0]);
     fill(shadow, reports[1]);
   }
 
   const refresh = () => button("Refresh", load, { look: "quiet", symbol: "redo" });
-  return { elements: [card("Most asked", refresh(), top), card("Shadow report", refresh(), shadow)], load };
+  return {
+    elements: [card("Most asked", refresh(), top), card("Shadow report", refresh(), shadow)],
+    load,
+  };
 }
 
 const tenantTag = (tenant) => tenant !== "default" && h("span.tag", {}, tenant);
@@ -47,21 +56,42 @@ function shadowReport(summaries) {
   const hits = summaries.flatMap(({ tenant, latest }) => latest.map((hit) => ({ ...hit, tenant })));
   if (!hits.length) {
     const mode = h("code", {}, "--semantic shadow");
-    return h("p.empty", {}, "Nothing yet. With ", mode, ", each question that could have reused another's answer is listed here.");
+    return h(
+      "p.empty",
+      {},
+      "Nothing yet. With ",
+      mode,
+      ", each question that could have reused another's answer is listed here.",
+    );
   }
   const saving = `${counted(sum("tokens"), "token")} and ${duration(sum("seconds"))}`;
   return h(
     "div.card-body",
     {},
-    h("p", {}, `The semantic cache would have served ${counted(sum("would_be_hits"), "answer")} and saved ${saving}. `,
-      "If these pairs agree, turn it on with ", h("code", {}, "--semantic on"), "."),
-    hits.sort((a, b) => b.at - a.at).slice(0, SHOWN).map(pair),
+    h(
+      "p",
+      {},
+      `The semantic cache would have served ${counted(sum("would_be_hits"), "answer")} and saved ${saving}. `,
+      "If these pairs agree, turn it on with ",
+      h("code", {}, "--semantic on"),
+      ".",
+    ),
+    hits
+      .sort((a, b) => b.at - a.at)
+      .slice(0, PAIRS_SHOWN)
+      .map(pair),
   );
 }
 
 function pair(hit) {
   const side = (title, question, answer) =>
-    h("div", {}, h("p.small", {}, title), h("h3", { dir: "auto" }, question), h("p.verbatim", { dir: "auto" }, answer));
+    h(
+      "div",
+      {},
+      h("p.small", {}, title),
+      h("h3", { dir: "auto" }, question),
+      h("p.verbatim", { dir: "auto" }, answer),
+    );
   return h(
     "div.pair",
     {},

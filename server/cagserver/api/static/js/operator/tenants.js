@@ -6,10 +6,14 @@ import { isGenerated } from "../served.js";
 import { pagedTable } from "../table.js";
 import { badge, card, meter } from "../widgets.js";
 
-export const answersOf = (tenant) => Object.values(tenant.requests).reduce((sum, count) => sum + count, 0);
+export const answersOf = (tenant) =>
+  Object.values(tenant.requests).reduce((sum, count) => sum + count, 0);
 
 export const hitsOf = (tenant) =>
-  Object.entries(tenant.requests).reduce((sum, [cache, count]) => sum + (isGenerated(cache) ? 0 : count), 0);
+  Object.entries(tenant.requests).reduce(
+    (sum, [cache, count]) => sum + (isGenerated(cache) ? 0 : count),
+    0,
+  );
 
 /** Tenants that cannot answer come first, then those with a warning. */
 const urgencyOf = (tenant) => (tenant.corpus ? Number(tenant.warnings.length > 0) : 2);
@@ -17,7 +21,9 @@ const urgencyOf = (tenant) => (tenant.corpus ? Number(tenant.warnings.length > 0
 function warmthOf({ corpus, warm, warm_share: share }) {
   if (!corpus) return badge("bad", "Not serving");
   if (warm === null) return badge("neutral", "Retrieval");
-  return warm ? badge("good", "Warm") : badge("warn", share ? `Cold, ${percent(share)} kept` : "Cold");
+  return warm
+    ? badge("good", "Warm")
+    : badge("warn", share ? `Cold, ${percent(share)} kept` : "Cold");
 }
 
 function nameOf({ name, reason, warnings }) {
@@ -25,13 +31,18 @@ function nameOf({ name, reason, warnings }) {
 }
 
 function filesOf({ files }) {
-  return [number(files.loaded ?? 0), files.failed && h("span.failures", {}, `${number(files.failed)} failed`)];
+  return [
+    number(files.loaded ?? 0),
+    files.failed && h("span.failures", {}, `${number(files.failed)} failed`),
+  ];
 }
 
 export function tenantsCard() {
   let capacity;
-  const heldBy = ({ mode, tokens }) => (mode === "full" ? [number(tokens), meter(tokens / capacity)] : "–");
-  const cachedOf = (tenant) => (answersOf(tenant) ? percent(hitsOf(tenant) / answersOf(tenant)) : "–");
+  const heldBy = ({ mode, tokens }) =>
+    mode === "full" ? [number(tokens), meter(tokens / capacity)] : "–";
+  const cachedOf = (tenant) =>
+    answersOf(tenant) ? percent(hitsOf(tenant) / answersOf(tenant)) : "–";
   const table = pagedTable({
     pageSize: 10,
     empty: "There are no tenants.",
@@ -42,7 +53,11 @@ export function tenantsCard() {
       { title: "Files", look: "figure", cell: filesOf },
       { title: "Answers", look: "figure", cell: (tenant) => number(answersOf(tenant)) },
       { title: "From cache", look: "figure", cell: cachedOf },
-      { title: "Running + queued", look: "figure", cell: ({ running, waiting }) => `${running} + ${waiting}` },
+      {
+        title: "Running + queued",
+        look: "figure",
+        cell: ({ running, waiting }) => `${running} + ${waiting}`,
+      },
     ],
   });
   const tally = h("span.small");

@@ -30,13 +30,17 @@ export class OperatorView {
       this.#use(key);
     },
   });
-  element = h("div.view");
+  element = h("div.view", { tabindex: -1 });
 
   enter() {
     const admin = (route, body) => call(`admin/${route}`, { key: this.#key, body });
     if (this.#key) {
-      this.#dashboard ??= new Dashboard(admin, () => this.#poll(), () => this.#use(null));
-      fill(this.element, this.#dashboard.element);
+      this.#dashboard ??= new Dashboard(
+        admin,
+        () => this.#poll(),
+        () => this.#use(null),
+      );
+      fill(this.element, this.#dashboard.element).focus();
       this.#dashboard.wantQuestions();
       this.#poll();
     } else {
