@@ -476,7 +476,7 @@ def test_a_reload_shows_its_progress_and_its_outcome(visit, serve, kb):
 
     button(page, "Prefill again").click()
     button(page, "Prefill").click()
-    expect(page.locator(".outcome")).to_contain_text("Prefilled")
+    expect(page.locator(".outcome")).to_have_text(re.compile(r"^Reloaded in [^A-Z]+Prefilled"))
     assert server.engine.warmed[-1][1] is True
 
     shutil.rmtree(kb)
