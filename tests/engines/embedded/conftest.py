@@ -1,5 +1,6 @@
 import pytest
 
+from cagserver.engines.embedded.kernels import plain_kernels
 from engines.embedded.toy_models import toy_engine, toy_model
 
 
@@ -8,12 +9,15 @@ def model():
     return toy_model()
 
 
-@pytest.fixture
-async def start(model):
+@pytest.fixture(params=["portable", "fast"])
+async def start(model, request):
+    """Each test runs on the CPU's path, and on the GPU's with plain twins for its kernels."""
+    kernels = [plain_kernels()] if request.param == "fast" else []
     engines = []
 
     def start(model=model, **options):
-        engines.append(toy_engine(model, **options))
+        engines.append(toy_engine(model, kernels=kernels, **options))
+        assert bool(engines[-1].kernels) == bool(kernels)
         return engines[-1]
 
     yield start

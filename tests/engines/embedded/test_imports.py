@@ -8,7 +8,7 @@ from cagserver.engines import embedded
 
 def test_the_engine_needs_no_more_than_torch_and_transformers_bring():
     imported = set()
-    for path in Path(embedded.__file__).parent.glob("*.py"):
+    for path in Path(embedded.__file__).parent.rglob("*.py"):
         for statement in ast.parse(path.read_text()).body:
             if isinstance(statement, ast.Import):
                 imported |= {alias.name for alias in statement.names}

@@ -22,7 +22,7 @@ from cagserver.engines.embedded.tiles import Group, Tile, arrange
 
 _CPU_SCORES = 3 << 20
 """The scores held at once on a CPU, where they should stay in its cache."""
-_DEVICE_SCORES = 1 << 28
+_DEVICE_SCORES = 1 << 27
 
 
 class PortableAttention:

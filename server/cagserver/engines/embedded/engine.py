@@ -1,8 +1,9 @@
 """The embedded engine as the event loop sees it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Collection, Sequence
+from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from tokenizers import Tokenizer
 
 from cagserver.engines.embedded.budget import kv_budget_bytes
 from cagserver.engines.embedded.grammar import GrammarCompiler
+from cagserver.engines.embedded.kernels import Kernels, cuda_kernels
 from cagserver.engines.embedded.kv import KvShape
 from cagserver.engines.embedded.loading import build_network, read_model
 from cagserver.engines.embedded.loop import StepLoop
@@ -19,6 +21,7 @@ from cagserver.engines.embedded.mail import Mail
 from cagserver.engines.embedded.request import Request
 from cagserver.engines.embedded.sampling import Sampler
 from cagserver.engines.embedded.scheduler import Limits
+from cagserver.engines.embedded.selfcheck import first_sound
 from cagserver.engines.embedded.snapshots import Snapshots
 from cagserver.engines.embedded.text import TextStream
 from cagserver.engines.protocol import Finish, Prefix, PrefixHealth, Progress, Sampling, Warmth
@@ -42,14 +45,21 @@ class EmbeddedEngine:
         snapshot_folder: Path | None = None,
         snapshot_bytes: int = 8 << 30,
         weights_id: str = "",
+        kernels: Sequence[Kernels] | None = None,
     ) -> None:
-        """Serve a transformers model, on its device and in its dtype. The model is used up."""
+        """Serve a transformers model, on its device and in its dtype. The model is used up.
+
+        The first of `kernels` that passes its check is used. By default they are the device's.
+        """
         if snapshot_folder and not weights_id:
             raise ValueError("Snapshots need a weights_id, or other weights could restore them.")
         weight_bytes = sum(weight.nbytes for weight in model.parameters())
-        with torch.no_grad():
+        with torch.no_grad(), _fitting(model.device):
             network = build_network(model)
         shape = network.shape
+        if kernels is None:
+            kernels = cuda_kernels(shape.device) if shape.device.type == "cuda" else []
+        self.kernels = first_sound(network, kernels)
         self.capacity = _capacity(shape, kv_bytes, weight_bytes)
         self.window: int = min(model.config.max_position_embeddings, self.capacity)
         self.identity = (
@@ -65,7 +75,10 @@ class EmbeddedEngine:
         self._grammars = GrammarCompiler(tokenizer, network.vocabulary, end_tokens)
         self._mail = Mail()
         limits = _limits(shape.device, max_queue, drafts)
-        self.loop = StepLoop(network, self.capacity, limits, snapshots, self._mail)
+        with _fitting(shape.device):
+            self.loop = StepLoop(
+                network, self.kernels, self.capacity, limits, snapshots, self._mail
+            )
 
     @classmethod
     def load(
@@ -174,6 +187,17 @@ class EmbeddedEngine:
         # On a GPU, an index out of range would take the whole device down.
         if tokens and not 0 <= min(tokens) <= max(tokens) < self._vocabulary:
             raise BadRequest(f"Token ids must be from 0 to {self._vocabulary - 1}.", param=param)
+
+
+@contextmanager
+def _fitting(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise CagError(
+            f"The model and its KV budget do not fit on {device}. Lower the budget, or choose a "
+            "smaller model."
+        ) from error
 
 
 def _capacity(shape: KvShape, kv_bytes: int | None, weight_bytes: int) -> int:

@@ -34,6 +34,7 @@ class FusedNetwork:
         self.shape = shape
         self.vocabulary: int = model.lm_head.out_features
         body = model.model
+        self.capturable = not any(hasattr(layer.mlp, "experts") for layer in body.layers)
         # Copies let go of the mapped checkpoint, all of which would otherwise stay resident.
         body.embed_tokens.weight.data = body.embed_tokens.weight.data.clone()
         self._embeddings = body.embed_tokens.weight.data

@@ -26,7 +26,9 @@ class Grammar:
         bits = np.frombuffer(self._matcher.compute_bitmask(), dtype=np.uint8)
         self._check()
         allowed = np.unpackbits(bits, count=len(logits), bitorder="little")
-        logits.masked_fill_(torch.from_numpy(allowed == 0).to(logits.device), -torch.inf)
+        logits.masked_fill_(
+            torch.from_numpy(allowed == 0).to(logits.device, non_blocking=True), -torch.inf
+        )
 
     def advance(self, token: int) -> None:
         self._matcher.consume_token(token)

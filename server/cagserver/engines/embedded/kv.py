@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 _BLOCK_ALIGNMENT = 64
+_TRANSPOSING = {"cpu"}
+"""Where a block's values are stored transposed, as products with few rows read them faster so."""
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -30,14 +32,20 @@ def block_size(tokens: int) -> int:
 
 def keys_and_values(block: Tensor) -> tuple[Tensor, Tensor]:
     """Views of a block, each [layers, heads, columns, head_size]."""
+    return _halves(block, block.device)
+
+
+def _halves(block: Tensor, home: torch.device) -> tuple[Tensor, Tensor]:
     keys, values = block.chunk(2, dim=1)
-    # Values are stored transposed, which a CPU's product with few rows reads a third faster.
-    return keys, values.view(values.mT.shape).mT
+    return keys, values.view(values.mT.shape).mT if home.type in _TRANSPOSING else values
 
 
 def copy_tokens(source: Tensor, target: Tensor, count: int) -> None:
-    for old, new in zip(keys_and_values(source), keys_and_values(target), strict=True):
-        new[:, :, :count] = old[:, :, :count]
+    """The source may be a snapshot: a block of the target's device that was moved to the host."""
+    for old, new in zip(_halves(source, target.device), keys_and_values(target), strict=True):
+        # Between devices a copy is staged, so it goes layer by layer.
+        for layer in range(len(new)):
+            new[layer, :, :count] = old[layer, :, :count]
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,8 @@ class KvShape:
 
     def zeros(self, *shape: int) -> Tensor:
         if self.device.type != "cpu":
+            # Cut from a larger piece that torch has cached, it would strand the rest of that piece.
+            torch.cuda.empty_cache()
             return torch.zeros(shape, dtype=self.dtype, device=self.device)
         # Mapped pages cost nothing until they are written, and go back to the system when freed.
         pages = mmap.mmap(-1, math.prod(shape) * self.dtype.itemsize, flags=mmap.MAP_PRIVATE)
@@ -83,10 +93,17 @@ class SlotPool:
         self._references = np.zeros(size, dtype=np.int32)
         self._freed: list[int] = []
         self._untouched = 0
+        self.asked_size = size
+        """More than `size` only if the device had no memory to grow by."""
 
     @property
     def size(self) -> int:
         return len(self._references)
+
+    @property
+    def spare_slot(self) -> int:
+        """One that is never taken, for rows that only pad a step."""
+        return self.size
 
     @property
     def free(self) -> int:
@@ -113,14 +130,18 @@ class SlotPool:
         """No slot at or beyond `size` may be in use."""
         used = int(np.flatnonzero(self._references).max(initial=-1)) + 1
         assert used <= size
-        # Layer by layer, so that the pool is never held twice.
-        for index, old in enumerate(self.layers):
-            new = self._new_layer(size)
-            new[:used] = old[:used]
-            self.layers[index] = new
+        self.asked_size = size
+        try:
+            # Layer by layer, so that the pool is never held twice.
+            for index in range(len(self.layers)):
+                new = self._new_layer(size)
+                new[:used] = self.layers[index][:used]
+                self.layers[index] = new
+        except torch.OutOfMemoryError:
+            size = min(size, self.size)
         self._references = np.pad(self._references[:used], (0, size - used))
         self._freed = np.flatnonzero(self._references[:used] == 0).tolist()
         self._untouched = used
 
     def _new_layer(self, size: int) -> Tensor:
-        return self._shape.zeros(size, 2 * self._shape.heads, self._shape.head_size)
+        return self._shape.zeros(size + 1, 2 * self._shape.heads, self._shape.head_size)

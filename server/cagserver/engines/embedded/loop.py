@@ -9,16 +9,17 @@ from queue import Empty, SimpleQueue
 import torch
 from torch import Tensor
 
-from cagserver.engines.embedded.attention import PortableAttention
 from cagserver.engines.embedded.cores import Cores
+from cagserver.engines.embedded.kernels import Kernels
 from cagserver.engines.embedded.kv import SlotPool
 from cagserver.engines.embedded.mail import Mail
 from cagserver.engines.embedded.prefixes import Prefixes, Resident
 from cagserver.engines.embedded.request import Request
-from cagserver.engines.embedded.sampling import best_tokens
+from cagserver.engines.embedded.runner import new_runner
+from cagserver.engines.embedded.sampling import Choice, adjust, best_tokens
 from cagserver.engines.embedded.scheduler import Limits, Scheduler, Work
 from cagserver.engines.embedded.snapshots import Snapshots
-from cagserver.engines.embedded.step import Network, Span, Step
+from cagserver.engines.embedded.step import Network, Span
 from cagserver.errors import CagError, Unavailable
 
 _log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ class StepLoop:
     def __init__(
         self,
         network: Network,
+        kernels: Kernels | None,
         capacity: int,
         limits: Limits,
         snapshots: Snapshots | None,
@@ -42,7 +44,7 @@ class StepLoop:
         )
         self.scheduler = Scheduler(self.pool, self.prefixes, limits)
         self.fault: str | None = None
-        self._attention = PortableAttention(network.shape, self.pool)
+        self.runner = new_runner(network, self.pool, kernels)
         self._mail = mail
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="cag-engine", daemon=True)
@@ -58,7 +60,7 @@ class StepLoop:
         self._thread.join()
 
     def forward(self, spans: Sequence[Span]) -> Tensor:
-        return self.network(Step.of(spans, self._attention.plan(spans), self.network.shape.device))
+        return self.runner(spans)
 
     def _run(self) -> None:
         try:
@@ -72,19 +74,25 @@ class StepLoop:
             self.prefixes.close()
 
     def _serve(self) -> None:
-        on_cpu = self.network.shape.device.type == "cpu"
-        cores = Cores() if on_cpu and Cores.are_accounted() else None
-        work: list[Work] = []
-        while self._obey(wait=not work):
-            work = self.scheduler.schedule()
-            # Outcomes that scheduling has settled need not wait for the step.
-            self._mail.deliver()
-            if not work:
-                continue
+        device = self.network.shape.device
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        cores = Cores() if device.type == "cpu" and Cores.are_accounted() else None
+        busy = False
+        while self._obey(wait=not busy):
+            busy = self._step(cores)
+
+    def _step(self, cores: Cores | None) -> bool:
+        """The work ends with this call, so that it keeps no block from being freed by the next."""
+        work = self.scheduler.schedule()
+        # Outcomes that scheduling has settled need not wait for the step.
+        self._mail.deliver()
+        if work:
             if cores:
                 cores.adapt()
             self._compute(work)
             self._mail.deliver()
+        return bool(work)
 
     def _obey(self, *, wait: bool) -> bool:
         with suppress(Empty):
@@ -109,13 +117,15 @@ class StepLoop:
 
     def _choose(self, work: list[Work], logits: Tensor) -> list[int]:
         logits = logits.float()
+        choices = []
         row = 0
         for request, span in work:
             if isinstance(request, Request) and not request.sampler.plain:
                 drafts = span.drafts
                 for at in range(span.wanted):
-                    request.sampler.adjust(logits[row + at], request.answer + drafts[:at])
+                    choices.append(Choice(row + at, request.sampler, request.answer + drafts[:at]))
             row += span.wanted
+        adjust(logits, choices)
         chosen = best_tokens(logits)
         if -1 in chosen:
             raise CagError("The model's numbers overflowed. Serve it in bfloat16 or float32.")

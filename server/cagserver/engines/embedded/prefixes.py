@@ -41,6 +41,7 @@ class Resident:
     retired: bool = False
     """It takes no new requests, and goes when its last one has ended."""
     restoring: Future[int] | None = None
+    storing: Future[None] | None = None
     cold_starts: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -144,6 +145,7 @@ class Prefixes:
             if resident.retired
             and resident not in used
             and (resident.restoring is None or resident.restoring.done())
+            and not (resident.storing and resident.storing.running())
         ]
         for resident in gone:
             self.residents.remove(resident)
@@ -217,7 +219,8 @@ class Prefixes:
             old.retired = old is not resident
         self._erase_stale_snapshots(resident.prefix.owner)
         if self._snapshots:
-            self._disk.submit(_store, self._snapshots, resident)
+            resident.storing = self._disk.submit(_store, self._snapshots, resident)
+            resident.storing.add_done_callback(lambda _: self._wake())
         for watcher in resident.watchers:
             watcher(Warmth(resident.reused))
         resident.watchers = []

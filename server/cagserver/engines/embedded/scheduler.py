@@ -119,7 +119,7 @@ class Scheduler:
 
     def _leave_to_prefixes(self, tokens: int) -> None:
         size = self._capacity - tokens
-        if size == self._pool.size:
+        if size == self._pool.asked_size:
             return
         self._turns.drop(lambda turn: max(turn.slots) >= size)
         for request in self.running[::-1]:

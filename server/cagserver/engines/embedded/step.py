@@ -78,6 +78,8 @@ class Step:
 class Network(Protocol):
     shape: KvShape
     vocabulary: int
+    capturable: bool
+    """Whether the operations that it runs depend on nothing but the step's sizes."""
 
     def __call__(self, step: Step) -> Tensor:
         """Store every row's KV, and return logits: [wanted rows, vocabulary]."""

@@ -49,6 +49,8 @@ def check_config(config: Any) -> None:
 
 
 class StockNetwork:
+    capturable = False
+
     def __init__(self, model: Any) -> None:
         config = model.config
         if any(isinstance(module, torch.nn.Conv1d) for module in model.modules()):

@@ -1,0 +1,1 @@
+"""`scripts/gpu-check`: is the engine right on this card, and how fast is it?"""

@@ -1,0 +1,127 @@
+"""From spans to logits: by the portable attention, or by fused kernels and captured graphs."""
+
+import logging
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cagserver.engines.embedded.attention import PortableAttention
+from cagserver.engines.embedded.kernels import Kernels, Work
+from cagserver.engines.embedded.kv import SlotPool
+from cagserver.engines.embedded.layout import Layout, Segment
+from cagserver.engines.embedded.split import SegmentAttention, SplitAttention
+from cagserver.engines.embedded.step import Network, Span, Step
+from cagserver.errors import first_line
+
+Runner = Callable[[Sequence[Span]], Tensor]
+
+_GRAPH_ROWS = 512
+"""Beyond this, launching kernels takes less time than running them."""
+_GRAPH_KEYS = 1 << 17
+_MOST_GRAPHS = 128
+_SIGHTINGS = 3
+"""A capture costs several steps, so it waits until the same sizes have come up this often."""
+_log = logging.getLogger(__name__)
+
+
+def new_runner(network: Network, pool: SlotPool, kernels: Kernels | None) -> Runner:
+    if kernels:
+        return FastRunner(network, pool, kernels)
+    attention = PortableAttention(network.shape, pool)
+    return lambda spans: network(Step.of(spans, attention.plan(spans), network.shape.device))
+
+
+@dataclass
+class _Graph:
+    memory: list[weakref.ref[Tensor]]
+    """The KV whose addresses it holds. It keeps none of it alive."""
+    numbers: Tensor
+    sightings: int = 0
+    replay: Work | None = None
+
+
+class FastRunner:
+    segment_attention = SegmentAttention
+
+    def __init__(self, network: Network, pool: SlotPool, kernels: Kernels) -> None:
+        self.replays = 0
+        self.capture = kernels.capture if network.capturable else None
+        self._network, self._pool, self._kernels = network, pool, kernels
+        self._device = network.shape.device
+        self._graphs: dict[object, _Graph] = {}
+        rows = _GRAPH_ROWS if self.capture else 0
+        self._every_row = torch.arange(rows, device=self._device)
+        self._logits = self._every_row.new_empty(
+            rows, network.vocabulary, dtype=network.shape.dtype
+        )
+
+    def __call__(self, spans: Sequence[Span]) -> Tensor:
+        if self.capture and all(span.slots is not None for span in spans):
+            layout = Layout(spans, self._pool.spare_slot)
+            keys = sum(segment.keys for segment in layout.segments)
+            if layout.rows <= _GRAPH_ROWS and keys <= _GRAPH_KEYS:
+                try:
+                    return self._run_padded(layout)
+                except torch.OutOfMemoryError:
+                    self._graphs.clear()
+                except RuntimeError as error:
+                    _log.warning("Steps run without graphs from now on: %s", first_line(error))
+                    self.capture = None
+                    self._graphs.clear()
+        layout = Layout(spans, None)
+        numbers = layout.numbers().to(self._device)
+        wanted = numbers[len(numbers) - len(layout.wanted) :]
+        return self._forward(layout.segments, layout.blocks, numbers, wanted)
+
+    def _run_padded(self, layout: Layout) -> Tensor:
+        numbers = layout.numbers()
+        fixed = len(numbers) - len(layout.wanted)
+        graph = self._graph_for(layout, fixed + layout.rows)
+        graph.numbers[: len(numbers)].copy_(numbers)
+        graph.sightings += 1
+        if graph.replay:
+            self.replays += 1
+            graph.replay()
+        else:
+            work = self._work(layout, graph.numbers)
+            work()
+            if self.capture and graph.sightings >= _SIGHTINGS:
+                graph.replay = self.capture(work)
+        return self._logits.index_select(0, graph.numbers[fixed : len(numbers)])
+
+    def _graph_for(self, layout: Layout, numbers: int) -> _Graph:
+        memory = [self._pool.layers[0], *(block for block in layout.blocks if block is not None)]
+        key = *layout.segments, *map(id, layout.blocks), self._pool.spare_slot
+        graph = self._graphs.pop(key, None)
+        # A tensor's id may be that of one which has gone.
+        if not graph or any(a() is not b for a, b in zip(graph.memory, memory, strict=True)):
+            graph = _Graph(list(map(weakref.ref, memory)), self._every_row.new_empty(numbers))
+        self._graphs[key] = graph  # the least recently used is first
+        if len(self._graphs) > _MOST_GRAPHS:
+            del self._graphs[next(iter(self._graphs))]
+        return graph
+
+    def _work(self, layout: Layout, numbers: Tensor) -> Work:
+        segments, rows = layout.segments, layout.rows
+        blocks = [None if block is None else weakref.ref(block) for block in layout.blocks]
+
+        def work() -> None:
+            alive = [block() if block else None for block in blocks]
+            self._logits[:rows] = self._forward(segments, alive, numbers, self._every_row[:rows])
+
+        return work
+
+    def _forward(
+        self, segments: list[Segment], blocks: list[Tensor | None], numbers: Tensor, wanted: Tensor
+    ) -> Tensor:
+        rows = sum(segment.rows for segment in segments)
+        lengths = [rows, rows, *(sum(segment.lengths) for segment in segments)]
+        tokens, positions, *own = numbers[: sum(lengths)].split(lengths)
+        attentions = [
+            self.segment_attention(self._kernels, self._network.shape, self._pool, *parts)
+            for parts in zip(segments, blocks, own, strict=True)
+        ]
+        return self._network(Step(tokens, positions, wanted, SplitAttention(attentions, wanted)))

@@ -1,0 +1,225 @@
+"""The GPU's path. The `start` fixture also runs the other files' tests on it."""
+
+import asyncio
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from cagserver.engines.embedded import kernels, kv
+from cagserver.engines.embedded.gpucheck.baseline import BaselineRunner
+from cagserver.engines.embedded.kernels import Sequences, plain_kernels
+from cagserver.engines.embedded.layout import bucket
+from cagserver.engines.protocol import Prefix
+from cagserver.errors import CagError, Unavailable
+from engines.embedded.toy_models import ask, assert_greedy, random_tokens, toy_engine, when_idle
+
+PREFIX = Prefix("a", tuple(random_tokens(205, 0)))
+PLAIN = plain_kernels()
+
+
+@pytest.fixture
+async def start(model):
+    engines = []
+
+    def start(*candidates, **options):
+        engines.append(toy_engine(model, kernels=candidates, **options))
+        return engines[-1]
+
+    yield start
+    for engine in engines:
+        await engine.close()
+
+
+async def assert_answers_rightly(engine, model, prefix=PREFIX, requests=5):
+    await engine.warm(prefix)
+    questions = [random_tokens(3 + n % 9, n) for n in range(requests)]
+    answers = await asyncio.gather(*(ask(engine, prefix, question, 20) for question in questions))
+    for question, answer in zip(questions, answers, strict=True):
+        assert_greedy(model, prefix, question, answer.tokens)
+
+
+def test_buckets_waste_under_a_half():
+    assert sorted({bucket(n) for n in range(1, 65)}) == [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64]
+    assert all(n <= bucket(n) < 1.5 * n for n in range(1, 5000))
+
+
+def demanding(kernel):
+    """What the CUDA kernels ask of their arguments."""
+
+    def checked(queries, keys, values, *rest):
+        for part in (queries, keys, values):
+            assert part.stride(-1) == 1 and part.numel() and part.dtype == queries.dtype
+            assert all(step % 8 == 0 for step in (*part.stride()[:-1], part.storage_offset()))
+        assert keys.shape == values.shape and queries.shape[:-3] == keys.shape[:-3]
+        return kernel(queries, keys, values, *rest)
+
+    return checked
+
+
+async def test_a_gpus_layout_suits_its_kernels_and_its_snapshots(
+    start, model, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(kv, "_TRANSPOSING", set())
+    twins = {name: demanding(getattr(PLAIN, name)) for name in ("dense", "ragged", "wide")}
+    for reused in (0, 205):
+        engine = start(replace(PLAIN, **twins), snapshot_folder=tmp_path, weights_id="w")
+        assert engine.kernels
+        assert (await engine.warm(PREFIX)).reused_tokens == reused
+        await assert_answers_rightly(engine, model, requests=64)
+        await engine.close()
+
+
+class Tape(TorchDispatchMode):
+    """As a CUDA graph does, it repeats operations on the same memory, with no Python between."""
+
+    def __init__(self, work):
+        super().__init__()
+        self.operations = []
+        with self:
+            work()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        assert "_local_scalar_dense" not in str(operation), "a capture cannot wait for the device"
+        result = operation(*args, **kwargs or {})
+        self.operations.append((operation, args, kwargs or {}, result))
+        return result
+
+    def __call__(self):
+        for operation, args, kwargs, result in self.operations:
+            again = operation(*args, **kwargs)
+            many = isinstance(result, list | tuple)
+            for old, new in zip(result, again, strict=True) if many else [(result, again)]:
+                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                    old.copy_(new)
+
+
+@torch.library.custom_op("cag_test::ragged", mutates_args=())
+def ragged_operation(
+    parts: list[torch.Tensor], scale: float, most_rows: int, causal: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    return PLAIN.ragged(*parts[:3], scale, Sequences(*parts[3:], most_rows, causal))
+
+
+def ragged_at_once(queries, keys, values, scale, sequences):
+    parts = [queries, keys, values, sequences.row_bounds, sequences.key_bounds]
+    return ragged_operation(parts, scale, sequences.most_rows, sequences.causal)
+
+
+async def test_recorded_operations_serve_later_steps_and_are_dropped_with_their_memory(
+    start, model
+):
+    engine = start(replace(PLAIN, ragged=ragged_at_once, capture=Tape), drafts=False)
+    for seed in range(3):
+        prefix, replays = Prefix("a", tuple(random_tokens(205, seed))), engine.loop.runner.replays
+        await assert_answers_rightly(engine, model, prefix)
+        assert engine.loop.runner.replays > replays + 5
+        engine.release(prefix)
+
+
+def in_base_two(*arguments):
+    out, log_sums = PLAIN.dense(*arguments)
+    return out, log_sums * 1.4427
+
+
+def never_causal(queries, keys, values, scale, sequences):
+    return PLAIN.ragged(queries, keys, values, scale, replace(sequences, causal=False))
+
+
+def missing(*arguments):
+    raise RuntimeError("no kernel for this card")
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"dense": in_base_two},
+        {"wide": in_base_two},
+        {"ragged": never_causal},
+        {"dense": missing},
+        {"wide": missing},
+        {"capture": missing},
+        {"capture": lambda work: lambda: None},
+    ],
+)
+async def test_a_faulty_path_is_named_and_the_next_is_used(start, model, caplog, fault):
+    faulty = replace(PLAIN, name="the faulty one", **fault)
+    assert start(faulty, PLAIN).kernels is PLAIN
+    assert "Not using the faulty one" in caplog.text
+    engine = start(faulty)
+    assert engine.kernels is None
+    await assert_answers_rightly(engine, model)
+
+
+async def test_a_capture_that_fails_later_costs_no_answer(start, model, caplog):
+    engine = start(PLAIN)
+    engine.loop.runner.capture = missing
+    await assert_answers_rightly(engine, model)
+    assert caplog.text.count("without graphs") == 1
+
+
+def out_of_memory(*arguments):
+    raise torch.OutOfMemoryError
+
+
+async def test_a_step_that_runs_out_of_memory_fails_only_what_cannot_run_alone(start, model):
+    def small(queries, keys, values, *rest):
+        return (out_of_memory if len(keys) > 1100 else PLAIN.ragged)(queries, keys, values, *rest)
+
+    engine = start(replace(PLAIN, ragged=small))
+    questions = [random_tokens(count, count) for count in (600, 601, 1200)]
+    *answers, failure = await asyncio.gather(
+        *(ask(engine, Prefix("a"), question) for question in questions), return_exceptions=True
+    )
+    assert isinstance(failure, Unavailable) and "out of memory" in str(failure)
+    for question, answer in zip(questions, answers, strict=False):
+        assert_greedy(model, Prefix("a"), question, answer.tokens)
+
+
+async def test_memory_taken_by_another_process_stops_no_engine(start, model, monkeypatch):
+    engine = start(PLAIN)
+    await engine.warm(PREFIX)
+    monkeypatch.setattr(kv.KvShape, "zeros", out_of_memory)
+    engine.release(PREFIX)
+    with pytest.raises(CagError, match="out of memory"):
+        await engine.warm(Prefix("b", (1, 2, 3)))
+    assert await when_idle(engine, lambda: engine.fault) is None
+    assert_greedy(model, PREFIX, [1], (await ask(engine, PREFIX, [1])).tokens)
+    with pytest.raises(CagError, match="do not fit"):
+        start()
+
+
+async def test_the_baseline_computes_the_same(start, model):
+    engine = start(PLAIN, drafts=False)
+    engine.loop.runner = BaselineRunner(engine.loop.network, engine.loop.pool, PLAIN)
+    await assert_answers_rightly(engine, model)
+
+
+def test_the_cuda_kernels_are_called_as_torch_declares_them():
+
+    with FakeTensorMode():
+        queries, keys = torch.empty(2, 40, 8, 64).bfloat16(), torch.empty(2, 99, 2, 64).bfloat16()
+        shapes = [part.shape for part in PLAIN.dense(queries, keys, keys, 0.1)]
+        for kernel in (kernels.flash_dense, kernels.cudnn_dense):
+            assert [part.shape for part in kernel(queries, keys, keys, 0.1)] == shapes
+        bounds = torch.empty(4, dtype=torch.int32)
+        sequences = Sequences(bounds, bounds, 30, causal=True)
+        out, log_sums = kernels.flash_ragged(queries[0], keys[0], keys[0], 0.1, sequences)
+        assert (out.shape, log_sums.shape) == ((40, 8, 64), (8, 40))
+
+
+def test_gpu_check_runs_at_toy_size_without_the_servers_packages(tmp_path, monkeypatch):
+    absent = ["pydantic", "pydantic_settings", "fastapi", "starlette", "uvicorn", "aiohttp"]
+    absent += ["redis", "llguidance", "sentence_transformers", "psutil", "vllm"]
+    blocker = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    (tmp_path / "sitecustomize.py").write_text(blocker)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    script = Path(__file__).parents[3] / "scripts" / "gpu-check"
+    done = subprocess.run([script, "--tiny"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("  ok\n") == 12 and done.stdout.count("were prefilled") == 4
