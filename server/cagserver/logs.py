@@ -47,3 +47,6 @@ def configure(log_format: str) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("cagserver").setLevel(logging.INFO)
     logging.captureWarnings(True)
+    # No line shows these, and finding them out is most of the cost of a line.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None

@@ -53,6 +53,7 @@ def create_app(service: Service) -> FastAPI:
         redoc_url=None,
         servers=[{"url": "."}],  # right under any sub-path
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         responses={"default": {"model": ErrorBody, "description": "A refusal or a failure"}},
         exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_parameter},
     )

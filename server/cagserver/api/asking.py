@@ -50,7 +50,7 @@ class Asking(Open):
     stream: bool = False
     temperature: float = Field(0, ge=0, le=2)
     top_p: float = Field(1, ge=0, le=1)
-    tools: list[Any] = Field([], description="Never called: answers come from the documents.")
+    tools: tuple[Any, ...] = Field((), description="Never called: answers come from the documents.")
     tool_choice: str | dict[str, Any] = "auto"
     cag: Overrides = Overrides()
 
@@ -75,7 +75,7 @@ class Asking(Open):
         last = asked[-1] if asked else len(messages) - 1
         context = {k: v for k, v in (self.model_extra or {}).items() if k not in _NO_BEARING}
         named = {name.lower(): got for name in keyed_headers if (got := headers.getlist(name))}
-        tools = self.tools if self.tool_choice != "none" else []
+        tools = self.tools if self.tool_choice != "none" else ()
         return Question(
             messages[last].text,
             tuple(messages[:last]),
@@ -83,7 +83,7 @@ class Asking(Open):
             self.sampling(),
             self.cag.mode,
             self.cag.focus_tokens,
-            digest(context, named, tools) if context or named or tools else "",
+            _context_digest(context, named, tools),
         )
 
     def base_sampling(self, max_tokens: int | None, **more: Any) -> Sampling:
@@ -91,6 +91,10 @@ class Asking(Open):
         return Sampling(
             max_tokens or 0, float(self.temperature), max(1e-6, float(self.top_p)), **more
         )
+
+
+def _context_digest(*parts: object) -> str:
+    return digest(json.dumps(parts, sort_keys=True)) if any(parts) else ""
 
 
 def unsupported(what: str, param: str) -> BadRequest:

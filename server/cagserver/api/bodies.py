@@ -20,7 +20,8 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 class Body(BaseModel):
     """As in OpenAI's API, null stands for a field that was not sent."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    # Frozen, and so hashable, or pydantic would copy each default for each request.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -22,13 +22,20 @@ from cagserver.api.asking import (
 )
 from cagserver.api.bodies import takes
 from cagserver.api.errors import error_body
-from cagserver.api.replies import STREAMED, Provenance, Rendering, reply_to, server_sent
+from cagserver.api.replies import (
+    STREAMED,
+    DirectRoute,
+    Provenance,
+    Rendering,
+    reply_to,
+    server_sent,
+)
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import CagError
 from cagserver.events import Answer, Delta
 from cagserver.prompt import Message
 
-router = APIRouter()
+router = APIRouter(route_class=DirectRoute)
 
 Stop = Annotated[str, Field(max_length=1000)]
 Bias = Annotated[float, Field(ge=-100, le=100)]
@@ -69,7 +76,9 @@ class ChatRequest(Asking):
     stop: Stop | Annotated[list[Stop], Field(max_length=16)] = ""
     presence_penalty: float = Field(0.0, ge=-2, le=2)
     frequency_penalty: float = Field(0.0, ge=-2, le=2)
-    logit_bias: dict[Annotated[int, Field(ge=0, lt=2**31)], Bias] = Field({}, max_length=1024)
+    logit_bias: dict[Annotated[int, Field(ge=0, lt=2**31)], Bias] = Field(
+        default_factory=dict, max_length=1024
+    )
     response_format: ResponseFormat = ResponseFormat()
     stream_options: StreamOptions = StreamOptions()
     n: int = Field(1, description="Only 1.")

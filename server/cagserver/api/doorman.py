@@ -21,7 +21,7 @@ log = logging.getLogger("cagserver.request")
 HUNG_UP = 499
 _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d+)?")
-_POLLED = ("/healthz", "/readyz", "/metrics", "/admin/status")
+_POLLED = ("/healthz", "/readyz", "/metrics", "/admin/status", "/static/{path:path}")
 
 
 @dataclass

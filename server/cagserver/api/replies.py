@@ -3,11 +3,12 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
+from fastapi.routing import APIRoute
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -60,6 +61,14 @@ class Rendering(ABC):
 
     @abstractmethod
     def failure(self, error: CagError) -> bytes: ...
+
+
+class DirectRoute(APIRoute):
+    """For an endpoint that takes the request and returns the response. Looking for parameters
+    and dependencies that it does not have would take a tenth of a cache hit's time."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
 
 
 def server_sent(data: Any, event: str | None = None) -> bytes:

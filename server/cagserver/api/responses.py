@@ -21,13 +21,20 @@ from cagserver.api.asking import (
 )
 from cagserver.api.bodies import takes
 from cagserver.api.errors import error_body
-from cagserver.api.replies import STREAMED, Provenance, Rendering, reply_to, server_sent
+from cagserver.api.replies import (
+    STREAMED,
+    DirectRoute,
+    Provenance,
+    Rendering,
+    reply_to,
+    server_sent,
+)
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import BadRequest, CagError
 from cagserver.events import Answer, Delta
 from cagserver.prompt import Message
 
-router = APIRouter()
+router = APIRouter(route_class=DirectRoute)
 
 Json = dict[str, Any]
 Kind = Literal["reasoning", "message"]

@@ -1,7 +1,6 @@
 """The cache key. All that can change an answer is in this file."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,7 +11,8 @@ from cagserver.settings import Mode, TenantOptions
 
 
 def digest(*values: object) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+    """Of plain values only, whose `ascii` is exact and the same in every process."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
 
 
 def question_digest(text: str) -> str:
@@ -36,7 +36,7 @@ class Key:
     @classmethod
     def of(cls, tenant: str, corpus: str, serving: str, question: Question) -> "Key":
         # Taken from the fields themselves, so that one added later cannot be forgotten.
-        request = vars(question) | {"text": None, "sampling": vars(question.sampling)}
+        request = [value for name, value in vars(question).items() if name != "text"]
         return cls(tenant, corpus, serving, digest(request), question_digest(question.text))
 
     @property
