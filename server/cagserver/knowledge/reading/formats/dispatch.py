@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from functools import partial
 
+from cagserver.errors import first_line
 from cagserver.knowledge.reading.conversion import ENCRYPTED, Conversion, Unreadable
 from cagserver.knowledge.reading.filetypes import HTML, MAIL, needs_converter
 from cagserver.knowledge.reading.formats.mail import convert_mail
@@ -28,7 +29,7 @@ def convert(data: bytes, suffix: str, max_unpacked_bytes: int) -> Conversion:
     except MemoryError:
         raise
     except Exception as error:  # each parser has its own ways to reject a damaged file
-        detail = " ".join(ascii(error).split())[:160]
+        detail = first_line(error).rstrip(".")
         return Conversion(reason=f"damaged or not valid ({detail}); open it and save it anew")
     if len(result.text) > max_unpacked_bytes:
         return Conversion(reason="its text is too long; split it or raise max_unpacked_bytes")
