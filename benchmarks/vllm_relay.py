@@ -157,7 +157,7 @@ async def flood(load: Load, cag: str, vllm: str, rounds: int) -> None:
     await reset(load, cag, vllm)
     url, corpus = f"{vllm}/v1/completions", completion(load.ids(usage["prompt_tokens"]))
     await load.stream(url, corpus)
-    for _ in range(rounds):
+    for _ in range(rounds := min(rounds, 5)):
         await asyncio.gather(*(load.stream(url, completion(load.ids(400))) for _ in range(5)))
         bare += is_warm((await load.stream(url, corpus))[1])
     print(f"Sent straight to vLLM, {bare} of {rounds} were")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import math
+import resource
 import socket
 from collections.abc import Iterator
 
@@ -22,6 +23,7 @@ def listen(service: Service) -> socket.socket:
             f"Listening on {host} needs an API key. Make one with `cag key new` and set "
             "CAG_API_KEY, or leave --host at 127.0.0.1."
         )
+    _allow_open_files(4 * service.settings.max_connections)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
@@ -33,6 +35,15 @@ def listen(service: Service) -> socket.socket:
         raise CagError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port."
         ) from None
+
+
+def _allow_open_files(wanted: int) -> None:
+    """The usual allowance of 1,024 would run out before `max_connections` could refuse anybody."""
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= allowed < wanted:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (wanted if most < 0 else min(wanted, most), most)
+        )
 
 
 class HttpServer(uvicorn.Server):
