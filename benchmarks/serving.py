@@ -4,7 +4,8 @@
 
 cagserver serves KB with the default instructions. The peers are sent the same prompt, which their
 token counts must confirm, and every timed request must find its server's prefix cache warm. Answer
-caches are bypassed. QUESTIONS has a JSON object a line, with "question" and perhaps "document".
+caches are bypassed. Start cagserver anew for each run, so that it has seen no question.
+QUESTIONS has a JSON object a line, with "question" and perhaps "document".
 CAG_API_KEY is sent to cagserver if set. Timing a cold prefill needs CAG_ADMIN_KEY.
 """
 
@@ -67,7 +68,7 @@ class Bench:
         self._system = DEFAULT_INSTRUCTIONS
         if not options.retrieval:
             self._system = system_text(DEFAULT_INSTRUCTIONS, documents)
-        self._texts = numbered_questions(options.questions, {each.path for each in documents})
+        self._texts = distinct_questions(options.questions, {each.path for each in documents})
         self.prompt_tokens: list[int] = []
 
     async def find(self, name: str, url: str) -> Server:
@@ -80,18 +81,19 @@ class Bench:
         texts = list(itertools.islice(self._texts, count))
         return [Question(text, await self._last_turn(ours, text)) for text in texts]
 
-    async def warm_up(self, server: Server, ours: Server) -> None:
+    async def warm_up(self, server: Server) -> None:
         """Some servers keep a cache for each slot, so whole batches must come back warm."""
-        await self.ask(server, (await self.questions(ours, 1))[0], max_tokens=4)
+        await self.ask(server, throwaway(), max_tokens=4)
         for _ in range(3):
-            batch = await self.questions(ours, max(self._options.clients))
+            batch = [throwaway() for _ in range(max(self._options.clients))]
             replies = await asyncio.gather(*(self.ask(server, each, 4) for each in batch))
             if self._are_warm(server, replies):
                 return
         sys.exit(f"{server.name} does not report a warm prefix cache: {replies[0]}")
 
     async def time_all(self, servers: Sequence[Server], clients: int, figures: Figures) -> None:
-        batch = await self.questions(servers[0], max(8, 2 * clients))
+        count = max(4, clients) if self._options.retrieval else max(8, 2 * clients)
+        batch = await self.questions(servers[0], count)
         counts = {}
         for server in servers:
             seconds, replies = await self._drive(server, batch, clients)
@@ -108,8 +110,8 @@ class Bench:
             if theirs != counts[OURS] and not self._options.focus_tokens:
                 sys.exit(f"{name} saw other prompts: {theirs} tokens, against {counts[OURS]}.")
 
-    async def time_cold(self, server: Server, ours: Server) -> float:
-        [question] = await self.questions(ours, 1)
+    async def time_cold(self, server: Server) -> float:
+        question = throwaway()
         if server.name != OURS:
             reply = await self.ask(server, question, 1, opening=f"{random.getrandbits(32):x} ")
             if reply.cached_tokens > 16:
@@ -176,15 +178,17 @@ class Bench:
             return await checked(response).json()
 
 
-def numbered_questions(file: Path, paths: set[str]) -> Iterator[str]:
-    """The numbers keep every question distinct, also from those of an earlier run."""
+def distinct_questions(file: Path, paths: set[str]) -> Iterator[str]:
+    """None comes twice: cagserver would draft its earlier answer, and look faster than it is."""
     rows = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines() if line]
-    texts = [row["question"] for row in rows if "document" not in row or row["document"] in paths]
-    if not texts:
-        sys.exit(f"No question in {file} is about these documents.")
-    random.Random(0).shuffle(texts)
-    numbers = itertools.count(random.randrange(1000, 9000))
-    return (f"{text} (#{number})" for text, number in zip(itertools.cycle(texts), numbers))
+    about = {row["question"] for row in rows if "document" not in row or row["document"] in paths}
+    yield from random.Random(0).sample(sorted(about), len(about))
+    sys.exit(f"{file} has only {len(about)} questions about these documents. This needs more.")
+
+
+def throwaway() -> Question:
+    text = f"Repeat the number {random.randrange(10**6)}."
+    return Question(text, text)
 
 
 def bearer(key: str | None) -> dict[str, str]:
@@ -249,14 +253,14 @@ async def run(options: argparse.Namespace) -> None:
         addresses = [(OURS, options.url), *(peer.split("=", 1) for peer in options.peers)]
         servers = [await bench.find(name, url) for name, url in addresses]
         for server in servers:
-            await bench.warm_up(server, servers[0])
+            await bench.warm_up(server)
         # The servers take turns, so that a machine which drifts treats them alike.
         for _, clients in itertools.product(range(options.rounds), options.clients):
             await bench.time_all(servers, clients, figures)
         if options.cold and not options.retrieval:
             # cagserver goes last, as a reload may leave it work to do in the background.
             for server in reversed(servers):
-                figures[COLD][server.name].append(await bench.time_cold(server, servers[0]))
+                figures[COLD][server.name].append(await bench.time_cold(server))
     rows, prompt_tokens = summarise(figures), statistics.median_low(bench.prompt_tokens)
     print(f"{servers[0].model}, prompts of {prompt_tokens:,} tokens\n")
     print_table(rows, [server.name for server in servers])
