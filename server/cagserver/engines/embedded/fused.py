@@ -67,8 +67,16 @@ class _Norm:
     def __init__(self, weight: Tensor, epsilon: float) -> None:
         self._weight = weight.detach().clone()
         self._epsilon = epsilon
+        # On a CPU, torch's own is nine operations. float16 lacks the range for the short way.
+        self._by_length = weight.device.type == "cpu" and weight.dtype != torch.float16
+        if self._by_length:
+            self._least = weight.new_tensor([(epsilon * len(weight)) ** 0.5])
+            self._weight *= len(weight) ** 0.5
 
     def __call__(self, rows: Tensor) -> Tensor:
+        if self._by_length:
+            lengths: Tensor = torch.linalg.vector_norm(rows, 2, -1, True)
+            return torch.div(rows, lengths.hypot_(self._least)).mul_(self._weight)
         return functional.rms_norm(rows, self._weight.shape, self._weight, self._epsilon)
 
 

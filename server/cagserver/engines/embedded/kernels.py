@@ -75,12 +75,13 @@ class CudaGraphs:
         graph = torch.cuda.CUDAGraph()
         # Graphs share their working memory, but its pool ends with the last of them.
         sibling = next(iter(self._graphs), None)
+        pool = None if sibling is None else sibling.pool()
         torch.cuda.synchronize(self._stream.device)
         with torch.cuda.stream(self._stream):
             work()  # libraries set themselves up for each stream, which a capture does not allow
             self._stream.synchronize()
             # Other threads, such as the one that writes snapshots, may go on using the card.
-            graph.capture_begin(sibling and sibling.pool(), capture_error_mode="thread_local")
+            graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 work()
             finally:

@@ -1,5 +1,7 @@
 """Linear layers, joined where they share an input and laid out once for the processor."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,21 +19,31 @@ class PackedLinear:
         self._bias = None
         if layers[0].bias is not None:
             self._bias = torch.cat([layer.bias for layer in layers])
-        self._packed = _can_pack(self._weight)
-        if self._packed:
-            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _TYPICAL_ROWS)
-            self._product = torch.ops.mkldnn._linear_pointwise.default
+        self._product = None
+        if can_pack(self._weight.dtype, self._weight.device):
+            self._weight, self._product = pack(self._weight), packed_product()
 
     def __call__(self, rows: Tensor) -> Tensor:
-        if not self._packed:
+        if self._product is None:
             return functional.linear(rows, self._weight, self._bias)
-        out: Tensor = self._product(rows, self._weight, self._bias, "none", [], "")
-        return out
+        return self._product(rows, self._weight, self._bias, "none", [], "")
 
 
-def _can_pack(weight: Tensor) -> bool:
-    if weight.device.type != "cpu" or not torch.backends.mkldnn.is_available():
+def can_pack(dtype: torch.dtype, device: torch.device) -> bool:
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
-    if weight.dtype == torch.bfloat16:
+    if dtype == torch.bfloat16:
         return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    return weight.dtype == torch.float32
+    return dtype == torch.float32
+
+
+def pack(weight: Tensor) -> Tensor:
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
+    return packed
+
+
+def packed_product() -> Callable[..., Tensor]:
+    """Takes rows, a packed weight, a bias, and an activation's name, numbers and algorithm."""
+    # The operator's Python wrapper only passes the call on, hundreds of times a step.
+    product: Callable[..., Tensor] = torch.ops.mkldnn._linear_pointwise.default._op
+    return product

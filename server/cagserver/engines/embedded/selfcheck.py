@@ -74,8 +74,8 @@ def _steps(network: Network, pool: SlotPool) -> Iterator[list[Span]]:
 
     def extend(sequence: int, count: int, wanted: int) -> Span:
         slots[sequence] = slots[sequence] + pool.take(count)
-        prefix = (block, _PREFIX_TOKENS) if sequence else (None, 0)
-        return Span("", tokens(count), *prefix, slots[sequence], wanted)
+        prefix, length = (block, _PREFIX_TOKENS) if sequence else (None, 0)
+        return Span("", tokens(count), prefix, length, slots[sequence], wanted)
 
     slots: list[list[int]] = [[] for _ in range(6)]
     yield [Span("", tokens(200), block, 0, None, 1)]

@@ -41,8 +41,9 @@ class TurnCache:
         """A share in the slots of as many leading tokens as any turn holds."""
         best: list[int] = []
         for turn in self._turns:
-            if turn.scope == scope and (length := shared_length(turn.tokens, tokens)) > len(best):
-                best = turn.slots[:length]
+            more = len(best) + 1
+            if turn.tokens[:more] == tokens[:more] and turn.scope == scope:
+                best = turn.slots[: shared_length(turn.tokens, tokens)]
         return self._pool.share(best)
 
     def drop_oldest(self) -> bool:

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from cagserver.engines.embedded.engine import EmbeddedEngine
 from cagserver.engines.embedded.kernels import Kernels
 
-_COMMON = {
+_COMMON: dict[str, Any] = {
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
     "head_dim": 128,
@@ -45,7 +45,7 @@ _SHAPES: dict[str, dict[str, Any]] = {
         },
     },
 }
-_TOY = {
+_TOY: dict[str, Any] = {
     "vocab_size": 256,
     "hidden_size": 64,
     "intermediate_size": 96,
