@@ -10,13 +10,23 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cagserver.engines.embedded import kernels, kv
+from cagserver.engines.embedded import kernels, kv, selfcheck
+from cagserver.engines.embedded.fused import FusedNetwork
 from cagserver.engines.embedded.gpucheck.baseline import BaselineRunner
 from cagserver.engines.embedded.kernels import Sequences, plain_kernels
 from cagserver.engines.embedded.layout import bucket
-from cagserver.engines.protocol import Prefix
+from cagserver.engines.embedded.runner import FastRunner
+from cagserver.engines.embedded.sampling import Choice, Sampler, adjust
+from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.errors import CagError, Unavailable
-from engines.embedded.toy_models import ask, assert_greedy, random_tokens, toy_engine, when_idle
+from engines.embedded.toy_models import (
+    ask,
+    assert_greedy,
+    random_tokens,
+    toy_engine,
+    toy_model,
+    when_idle,
+)
 
 PREFIX = Prefix("a", tuple(random_tokens(205, 0)))
 PLAIN = plain_kernels()
@@ -210,6 +220,25 @@ def test_the_cuda_kernels_are_called_as_torch_declares_them():
         sequences = Sequences(bounds, bounds, 30, causal=True)
         out, log_sums = kernels.flash_ragged(queries[0], keys[0], keys[0], 0.1, sequences)
         assert (out.shape, log_sums.shape) == ((40, 8, 64), (8, 40))
+
+
+@torch.inference_mode()
+def test_a_step_and_its_sampling_read_nothing_back_from_the_device():
+    """Tensors on the meta device have shapes and no contents, and do not mix with the host's."""
+    meta = torch.device("meta")
+    model = toy_model("qwen3", head_dim=16).to(meta, torch.bfloat16)
+    network = FusedNetwork(model, kv.KvShape(2, 2, 2, 16, torch.bfloat16, meta))
+    pool = kv.SlotPool(network.shape, 1024)
+    flash = {"dense": kernels.flash_dense, "ragged": kernels.flash_ragged}
+    runner = FastRunner(network, pool, replace(PLAIN, wide=kernels.cudnn_dense, **flash))
+    how = Sampling(9, temperature=1, top_p=0.5, frequency_penalty=1, logit_bias=((1, 2.0),))
+    for spans in selfcheck._steps(network, pool):
+        logits = runner(spans).float()
+        assert logits.shape == (sum(span.wanted for span in spans), network.vocabulary)
+    assert runner.capture and runner.replays
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "Generator", lambda device, on_host=torch.Generator: on_host())
+        adjust(logits, [Choice(row, Sampler(how), [3, 3]) for row in (0, 2)])
 
 
 def test_gpu_check_runs_at_toy_size_without_the_servers_packages(tmp_path, monkeypatch):

@@ -22,7 +22,7 @@ _GRAPH_ROWS = 512
 """Beyond this, launching kernels takes less time than running them."""
 _GRAPH_KEYS = 1 << 17
 _MOST_GRAPHS = 128
-_SIGHTINGS = 3
+SIGHTINGS = 3
 """A capture costs several steps, so it waits until the same sizes have come up this often."""
 _log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class FastRunner:
         else:
             work = self._work(layout, graph.numbers)
             work()
-            if self.capture and graph.sightings >= _SIGHTINGS:
+            if self.capture and graph.sightings >= SIGHTINGS:
                 graph.replay = self.capture(work)
         return self._logits.index_select(0, graph.numbers[fixed : len(numbers)])
 

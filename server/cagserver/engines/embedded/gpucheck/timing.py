@@ -16,7 +16,7 @@ from cagserver.engines.embedded.gpucheck.baseline import BaselineRunner
 from cagserver.engines.embedded.gpucheck.models import QUESTION_TOKENS, Scale, new_engine
 from cagserver.engines.embedded.kernels import Kernels
 from cagserver.engines.embedded.limits import Load, Machine, Weights, floors
-from cagserver.engines.embedded.runner import Runner
+from cagserver.engines.embedded.runner import SIGHTINGS, Runner
 from cagserver.engines.embedded.step import Span
 from cagserver.engines.protocol import Prefix, Sampling
 
@@ -61,11 +61,13 @@ async def _time_prefix(
     ours, baseline = loop.runner, BaselineRunner(loop.network, loop.pool, engine.kernels)
     start = time.perf_counter()
     await engine.warm(prefix)
-    await _time(engine, ours, prefix, 1, 1)  # the device may still have been at the last chunk
+    if scale.device.type == "cuda":
+        torch.cuda.synchronize(scale.device)
     prefill = time.perf_counter() - start
     for requests in scale.requests:
         held = _peak_bytes(scale.device, reset=True)
-        await _time(engine, ours, prefix, requests, scale.steps)  # builds kernels and graphs
+        for steps in (*[1] * SIGHTINGS, scale.steps):  # until kernels and graphs are built
+            await _time(engine, ours, prefix, requests, steps)
         timing = await _time(engine, ours, prefix, requests, scale.steps)
         extra = _peak_bytes(scale.device) - held
         separate = await _time(engine, baseline, prefix, requests, scale.steps)
