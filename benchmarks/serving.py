@@ -25,6 +25,7 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
+import psutil
 
 from cagserver.knowledge.reading import Limits, Shelf, read
 from cagserver.knowledge.retrieval import Passage
@@ -96,6 +97,7 @@ class Bench:
         batch = await self.questions(servers[0], count)
         counts = {}
         for server in servers:
+            wait_until_idle()
             seconds, replies = await self._drive(server, batch, clients)
             if not self._are_warm(server, replies):
                 sys.exit(f"{server.name} went cold during the run. Give it more KV memory.")
@@ -112,6 +114,7 @@ class Bench:
 
     async def time_cold(self, server: Server) -> float:
         question = throwaway()
+        wait_until_idle()
         if server.name != OURS:
             reply = await self.ask(server, question, 1, opening=f"{random.getrandbits(32):x} ")
             if reply.cached_tokens > 16:
@@ -189,6 +192,12 @@ def distinct_questions(file: Path, paths: set[str]) -> Iterator[str]:
 def throwaway() -> Question:
     text = f"Repeat the number {random.randrange(10**6)}."
     return Question(text, text)
+
+
+def wait_until_idle() -> None:
+    """A server's threads go on spinning after its last request, at the next one's expense."""
+    if all(psutil.cpu_percent(0.5) > 10 for _ in range(40)):
+        sys.exit("The machine does not fall idle. Stop what else is running.")
 
 
 def bearer(key: str | None) -> dict[str, str]:
