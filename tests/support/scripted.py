@@ -35,7 +35,7 @@ def quoting(pattern):
 
 
 class ScriptedEngine:
-    """`script(call)` gives the steps of an answer: text, an error to raise, or an event to await."""
+    """`script(call)` gives an answer's steps: text, an error to raise, or an event to await."""
 
     name = "scripted"
     identity = "scripted"
