@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -84,6 +84,7 @@ class Publisher:
         edition, tenant.edition = tenant.edition, None
         if edition:
             self._stack.residency.drop(edition.prefix)
+            self._stack.engine.release(Prefix(tenant.kv_owner))
             if embedding := self._embedding.pop(tenant.name, None):
                 await asyncio.wait([embedding[1]])
             await self.erase_vectors(tenant, Index(Corpus(()), self._stack.template.count_tokens))
@@ -94,9 +95,9 @@ class Publisher:
         except CagError as error:
             log.warning("%s", error)
 
-    def erase_idle_kv(self, tenants: Sequence[Tenant]) -> None:
+    def erase_idle_kv(self) -> None:
         """KV on disk holds documents, and may be from a run with other tenants, keys or modes."""
-        resident = {t.kv_owner for t in tenants if t.edition and t.edition.prefix.token_ids}
+        resident = self._stack.residency.owners
         if resident != (earlier := set(self._state.recall("kv-owners") or ())):
             for owner in earlier - resident:
                 self._stack.engine.release(Prefix(owner))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cagserver.activity import Activity
 from cagserver.caching.caches import Caches
+from cagserver.engines.protocol import Prefix
 from cagserver.errors import CagError, Unavailable, explained
 from cagserver.knowledge.corpus import Corpus, FileReport, version_of
 from cagserver.knowledge.edition import Edition, in_prompt_order, measure
@@ -142,7 +143,6 @@ class Reloader:
         await self._publish(drafts, reports, fresh)
         for tenant, report in reports.items():
             await self._conclude(tenant, before[tenant], report)
-        self._publisher.erase_idle_kv(list(self._tenants))
         return list(reports.values())
 
     async def _read(self, tenant: Tenant, rested: Mapping[Tenant, Rested] | None) -> Corpus:
@@ -247,6 +247,7 @@ class Reloader:
                     self._publisher.rewarm(tenant)
             elif old:
                 tenant.edition = replace(old, placement=placement)
+        self._publisher.erase_idle_kv()
 
     async def _conclude(self, tenant: Tenant, old: Edition | None, report: TenantReload) -> None:
         new = tenant.edition
@@ -276,6 +277,7 @@ class Reloader:
         if earlier != new.corpus.version and (old or tenant.earlier_order):
             erasing = self._caches.retire(tenant.name, earlier)
             if report.removed:
+                self._stack.engine.release(Prefix(tenant.kv_owner))
                 await erasing
         if not old or was != now or old.options != new.options:
             self._publisher.rewarm(tenant)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -147,6 +148,8 @@ def _refuse_beyond_window(corpora: dict[Tenant, Corpus], choice: Choice) -> None
     for tenant, corpus in corpora.items():
         if tenant.settings.mode == "full":
             tokens = measure(corpus, tenant.settings, choice.template, window).tokens
-            placement = plan({tenant.name: ("full", tokens)}, window, window)[tenant.name]
+            placement = plan({tenant.name: ("full", tokens)}, window, capacity=sys.maxsize)[
+                tenant.name
+            ]
             if placement.refused:
                 raise CagError(placement.refusal)

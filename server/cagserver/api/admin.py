@@ -15,6 +15,7 @@ from cagserver.api.bodies import Body, read_body, takes
 from cagserver.api.chat import ChatRequest
 from cagserver.api.errors import error_body
 from cagserver.caching.shadow import WouldBeHit
+from cagserver.engines.protocol import Prefix
 from cagserver.errors import BadRequest, CagError
 from cagserver.events import CacheResult
 from cagserver.question import CacheControl
@@ -104,6 +105,7 @@ async def purge(request: Request, service: Admin) -> Purged:
     for tenant in service.tenants.named(body.tenant):
         was_rewarming = running.rewarmer.stop(tenant)
         answers += await running.caches.purge(tenant.name, body.question)
+        running.stack.engine.release(Prefix(tenant.kv_owner))
         if was_rewarming and body.question:
             running.rewarmer.start(tenant)
     return Purged(answers)

@@ -98,7 +98,10 @@ class Engine(Protocol):
         """
 
     def release(self, prefix: Prefix) -> None:
-        """Forget a prefix, once the requests that run on it have ended."""
+        """Forget a prefix, once the requests that run on it have ended.
+
+        An empty one stands for whatever else the engine has kept of its owner and can erase.
+        """
 
     def generate(
         self, prefix: Prefix, suffix: list[int], sampling: Sampling

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cagserver.engines.embedded import prefix_room
 from cagserver.settings import Mode, ModeChoice
 
 _ROOM_FOR_A_CONVERSATION = 1024
 _LEAST_ROOM = 128
 """What `mode = "full"` must still leave for a question and its answer."""
+PADDING = 64
+"""What an engine may add to a resident prefix, to fill its last block."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ def working_room(capacity: int) -> int:
     return max(_ROOM_FOR_A_CONVERSATION, capacity // 4)
 
 
+def least_working_room(capacity: int) -> int:
+    """What is kept free even of a corpus that demands full mode."""
+    return capacity - prefix_room(capacity)
+
+
 def plan(
     corpora: Mapping[str, tuple[ModeChoice, int]], window: int, capacity: int
 ) -> dict[str, Placement]:
@@ -46,7 +54,7 @@ def plan(
         wish, tokens = corpora[name]
         placements[name] = _place(wish, tokens, window, free, capacity)
         if placements[name].mode == "full":
-            free -= tokens
+            free -= tokens + PADDING
     return placements
 
 
@@ -55,7 +63,7 @@ def _place(wish: ModeChoice, tokens: int, window: int, free: int, capacity: int)
         return Placement("retrieval", "the settings ask for retrieval")
     demanded = wish == "full"
     talk = _LEAST_ROOM if demanded else _ROOM_FOR_A_CONVERSATION
-    spare = free - (_LEAST_ROOM if demanded else working_room(capacity))
+    spare = free - PADDING - (least_working_room if demanded else working_room)(capacity)
     if tokens + talk > window:
         reason = (
             f"{tokens:,} tokens and {talk:,} for a conversation exceed the window of {window:,}"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cagserver.engines.protocol import Engine, Prefix
+from cagserver.knowledge.planning import PADDING
 
 
 class Residency:
@@ -14,10 +15,14 @@ class Residency:
         self._holds: Counter[str] = Counter()
         self._held: dict[str, Prefix] = {}
 
+    @property
+    def owners(self) -> set[str]:
+        return {each.owner for each in self._held.values()}
+
     def window_for(self, prefix: Prefix) -> int:
         """The longest sequence that can run on a prefix, with the other corpora in KV memory."""
         # During a reload an owner holds two prefixes, but briefly, and a request can wait for that.
-        sizes = {each.owner: len(each.token_ids) for each in self._held.values()}
+        sizes = {each.owner: len(each.token_ids) + PADDING for each in self._held.values()}
         free = self._engine.capacity - sum(sizes.values())
         return min(self._engine.window, len(prefix.token_ids) + free)
 

@@ -175,3 +175,12 @@ async def test_a_broken_loop_is_reported_and_nobody_hangs(start):
     with pytest.raises(Unavailable):
         await ask(engine, NONE, [1])
     assert "ZeroDivisionError" in engine.fault
+
+
+async def test_releasing_an_empty_prefix_forgets_the_owners_turns_but_not_its_corpus(start):
+    engine, prompt = start(), random_tokens(40, 1)
+    await engine.warm(PREFIX)
+    await ask(engine, PREFIX, prompt)
+    assert (await ask(engine, PREFIX, prompt)).finish.cached_tokens == 139
+    engine.release(NONE)
+    assert (await ask(engine, PREFIX, prompt)).finish.cached_tokens == 100

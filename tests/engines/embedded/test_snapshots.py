@@ -27,6 +27,7 @@ def run(start, model, folder):
         assert_greedy(model, prefix, [1, 2], (await ask(engine, prefix, [1, 2])).tokens)
         if release:
             engine.release(prefix)
+            engine.release(Prefix(prefix.owner))
         await engine.close()
         return warmth
 
@@ -56,9 +57,19 @@ async def test_other_weights_owners_and_a_fresh_warm_reuse_nothing(run, folder):
     assert len(list(folder.iterdir())) == 2
 
 
-async def test_releasing_a_prefix_erases_its_snapshot(run, folder):
+async def test_releasing_an_owner_erases_its_snapshot(run, folder):
     await run(PREFIX, release=True)
     assert not list(folder.iterdir())
+
+
+async def test_a_prefix_that_had_to_make_room_still_spares_its_successor_a_prefill(
+    run, start, folder
+):
+    await run(PREFIX)
+    engine = start(snapshot_folder=folder, weights_id="w", capacity=640)
+    await engine.warm(PREFIX)
+    engine.release(PREFIX)
+    assert await engine.warm(EDITED) == Warmth(200)
 
 
 async def test_an_owner_that_has_no_prefix_after_a_restart_loses_its_snapshot(run, folder):

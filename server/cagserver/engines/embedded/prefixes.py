@@ -121,7 +121,10 @@ class Prefixes:
             resident.retired = True
             if resident.state is not State.READY:
                 self.fail(resident, Unavailable("The documents changed while warming. Try again."))
-        self._erase_stale_snapshots(prefix.owner)
+        # One that leaves to make room for its successor still has most of that one's KV on disk.
+        has_successor = any(each.prefix.owner == prefix.owner for each in self._current())
+        if has_successor or not prefix.token_ids:
+            self._erase_stale_snapshots(prefix.owner)
 
     def find(self, prefix: Prefix, suffix: list[int]) -> tuple[Resident | None, int]:
         """The resident that serves a prompt best, and how many of its tokens do."""

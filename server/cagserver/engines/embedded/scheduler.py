@@ -72,8 +72,8 @@ class Scheduler:
     def release(self, prefix: Prefix) -> None:
         self._prefixes.release(prefix)
         self._drafters.pop(prefix.owner, None)
-        # Turns that follow a resident go when it does.
-        self._turns.drop(lambda turn: turn.scope == (prefix.owner, None, 0))
+        if not prefix.token_ids:  # otherwise, the turns that follow the resident go when it does
+            self._turns.drop(lambda turn: turn.scope[0] == prefix.owner)
 
     def schedule(self) -> list[Work]:
         """The next step. It is empty only if nothing can be done until a new command comes."""
