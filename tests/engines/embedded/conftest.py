@@ -9,10 +9,10 @@ def model():
     return toy_model()
 
 
-@pytest.fixture(params=["portable", "fast"])
+@pytest.fixture(params=["compiled", "portable", "fast"])
 async def start(model, request):
-    """Each test runs on the CPU's path, and on the GPU's with plain twins for its kernels."""
-    kernels = [plain_kernels()] if request.param == "fast" else []
+    """Each test runs on the CPU's two paths, and on the GPU's with plain twins for kernels."""
+    kernels = {"compiled": None, "portable": [], "fast": [plain_kernels()]}[request.param]
     engines = []
 
     def start(model=model, **options):

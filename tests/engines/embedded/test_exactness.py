@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from cagserver.engines.embedded import attention
-from cagserver.engines.embedded.fused import FusedNetwork
+from cagserver.engines.embedded.stock import StockNetwork
 from cagserver.engines.protocol import Prefix
 from cagserver.errors import CagError
 from engines.embedded.toy_models import (
@@ -44,7 +44,7 @@ STOCK = [
 async def test_tokens_and_logits_alone_and_in_a_mixed_batch(start, kind, options):
     model = toy_model(kind, **options)
     engine = start(model)
-    assert isinstance(engine.loop.network, FusedNetwork) == ((kind, options) in FUSED)
+    assert isinstance(engine.loop.network, StockNetwork) == ((kind, options) in STOCK)
     prefixes = [
         Prefix("a", tuple(random_tokens(300, 1))),
         Prefix("b", tuple(random_tokens(64, 2))),

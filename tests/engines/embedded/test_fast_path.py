@@ -74,7 +74,6 @@ def demanding(kernel):
 async def test_a_gpus_layout_suits_its_kernels_and_its_snapshots(
     start, model, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(kv, "_TRANSPOSING", set())
     twins = {name: demanding(getattr(PLAIN, name)) for name in ("dense", "ragged", "wide")}
     for reused in (0, 205):
         engine = start(replace(PLAIN, **twins), snapshot_folder=tmp_path, weights_id="w")

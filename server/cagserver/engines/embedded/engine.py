@@ -55,7 +55,7 @@ class EmbeddedEngine:
             raise ValueError("Snapshots need a weights_id, or other weights could restore them.")
         weight_bytes = sum(weight.nbytes for weight in model.parameters())
         with torch.no_grad(), _fitting(model.device):
-            network = build_network(model)
+            network = build_network(model, compiled=kernels is None)
         shape = network.shape
         if kernels is None:
             kernels = cuda_kernels(shape.device) if shape.device.type == "cuda" else []

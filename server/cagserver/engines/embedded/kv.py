@@ -4,6 +4,7 @@ import heapq
 import math
 import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +12,6 @@ import torch
 from torch import Tensor
 
 _BLOCK_ALIGNMENT = 64
-_TRANSPOSING = {"cpu"}
-"""Where a block's values are stored transposed, as products with few rows read them faster so."""
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -32,20 +31,14 @@ def block_size(tokens: int) -> int:
 
 def keys_and_values(block: Tensor) -> tuple[Tensor, Tensor]:
     """Views of a block, each [layers, heads, columns, head_size]."""
-    return _halves(block, block.device)
-
-
-def _halves(block: Tensor, home: torch.device) -> tuple[Tensor, Tensor]:
     keys, values = block.chunk(2, dim=1)
-    return keys, values.view(values.mT.shape).mT if home.type in _TRANSPOSING else values
+    return keys, values
 
 
 def copy_tokens(source: Tensor, target: Tensor, count: int) -> None:
-    """The source may be a snapshot: a block of the target's device that was moved to the host."""
-    for old, new in zip(_halves(source, target.device), keys_and_values(target), strict=True):
-        # Between devices a copy is staged, so it goes layer by layer.
-        for layer in range(len(new)):
-            new[layer, :, :count] = old[layer, :, :count]
+    # From a snapshot to a device a copy is staged, so it goes layer by layer.
+    for old, new in zip(source, target, strict=True):
+        new[:, :count] = old[:, :count]
 
 
 @dataclass(frozen=True)
@@ -70,13 +63,18 @@ class KvShape:
         """Zeros for a prefix, to be read and written through `keys_and_values`."""
         return self.zeros(self.layers, 2 * self.heads, block_size(tokens), self.head_size)
 
-    def zeros(self, *shape: int) -> Tensor:
+    def zeros(self, *shape: int, sparse: bool = False) -> Tensor:
+        """`sparse` if much of it may never be written."""
         if self.device.type != "cpu":
             # Cut from a larger piece that torch has cached, it would strand the rest of that piece.
             torch.cuda.empty_cache()
             return torch.zeros(shape, dtype=self.dtype, device=self.device)
         # Mapped pages cost nothing until they are written, and go back to the system when freed.
         pages = mmap.mmap(-1, math.prod(shape) * self.dtype.itemsize, flags=mmap.MAP_PRIVATE)
+        if not sparse:
+            # Large pages are read faster. Not every system has them.
+            with suppress(AttributeError, OSError):
+                pages.madvise(mmap.MADV_HUGEPAGE)
         return torch.frombuffer(pages, dtype=self.dtype).view(shape)
 
 
@@ -144,4 +142,5 @@ class SlotPool:
         self._untouched = used
 
     def _new_layer(self, size: int) -> Tensor:
-        return self._shape.zeros(size + 1, 2 * self._shape.heads, self._shape.head_size)
+        shape = self._shape
+        return shape.zeros(size + 1, 2 * shape.heads, shape.head_size, sparse=True)

@@ -10,7 +10,6 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from cagserver.engines.embedded.cores import limit_kernel_caches
 from cagserver.engines.embedded.fused import FusedNetwork, can_fuse
-from cagserver.engines.embedded.step import Network
 from cagserver.engines.embedded.stock import StockNetwork, check_config
 from cagserver.errors import CagError
 
@@ -67,10 +66,17 @@ def read_model(folder: Path, dtype: str, device: str) -> tuple[Any, Tokenizer, s
     return model, tokenizer.backend_tokenizer, end_tokens
 
 
-def build_network(model: Any) -> Network:
+def build_network(model: Any, *, compiled: bool = False) -> Any:
     """The fastest network for a model, which is of no other use afterwards."""
     check_config(model.config)
     limit_kernel_caches()
     model.eval().requires_grad_(False)
     stock = StockNetwork(model)
-    return FusedNetwork(model, stock.shape) if can_fuse(model) else stock
+    if not can_fuse(model):
+        return stock
+    if compiled and model.device.type == "cpu":
+        from cagserver.engines.embedded.compiled.network import compiled_network
+
+        if network := compiled_network(model, stock.shape):
+            return network
+    return FusedNetwork(model, stock.shape)

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 
 import torch
@@ -44,7 +45,8 @@ class StepLoop:
         )
         self.scheduler = Scheduler(self.pool, self.prefixes, limits)
         self.fault: str | None = None
-        self.runner = new_runner(network, self.pool, kernels)
+        run = getattr(network, "run", None)
+        self.runner = partial(run, self.pool) if run else new_runner(network, self.pool, kernels)
         self._mail = mail
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="cag-engine", daemon=True)

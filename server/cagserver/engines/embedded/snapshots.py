@@ -17,7 +17,7 @@ from torch import Tensor
 from cagserver.engines.embedded.kv import copy_tokens, shared_length
 from cagserver.engines.protocol import Prefix
 
-_VERSION = "2"
+_VERSION = "3"
 _SUFFIX = ".safetensors"
 _HEADER_BYTES = 4096
 _log = logging.getLogger(__name__)

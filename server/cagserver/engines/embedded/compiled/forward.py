@@ -1,0 +1,241 @@
+"""The forward pass that every thread runs. They share out each stage, and meet after it."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import Generic, NamedTuple
+
+from cagserver.engines.embedded.compiled.attention import Attention, Kv, Parts
+from cagserver.engines.embedded.compiled.language import (
+    FLOAT,
+    INT,
+    WORD,
+    Code,
+    Index,
+    Pointer,
+    Value,
+    Variable,
+)
+from cagserver.engines.embedded.compiled.plan import Home, N, Task
+from cagserver.engines.embedded.compiled.processor import ENTRY, Kernel, Team
+from cagserver.engines.embedded.compiled.products import Matrix, bands, exp2, multiply
+from cagserver.engines.embedded.compiled.sizes import Sizes
+from cagserver.engines.embedded.compiled.weights import Linear, Weights, linears
+
+
+class Pass(NamedTuple, Generic[N]):
+    """The rows that a layer attends for."""
+
+    rows: N
+    tasks: N
+    task_count: N
+    part_bounds: N
+
+
+class Buffers(NamedTuple, Generic[N]):
+    """Addresses of a step's numbers."""
+
+    hidden: N
+    """Float32 [rows, padded width]: the embeddings at first."""
+    cos: N
+    sin: N
+    """Float32 [rows, head size]."""
+    homes: N
+    wanted: N
+    pool: N
+    """Each layer's address."""
+    tasks_taken: N
+    """A zero for each layer."""
+    normed: N
+    inner: N
+    """[rows, pitch] each."""
+    qkv: N
+    """Float32 [rows, padded QKV width]."""
+    queries: N
+    """[KV heads, rows * group, head size]."""
+    parts: N
+    logits: N
+    """Float32 [wanted rows, padded vocabulary]."""
+
+
+@cache
+def compile_forward(sizes: Sizes) -> Kernel:
+    """Its argument is `Weights`, `Buffers`, and a `Pass` for all rows and for the wanted ones."""
+    code = Code(ENTRY)
+    _Forward(code, sizes).write()
+    code.end()
+    return Kernel(code, sizes.processor)
+
+
+class _Forward:
+    def __init__(self, code: Code, sizes: Sizes) -> None:
+        self._code, self._sizes, self._team = code, sizes, Team(code)
+        table = code.argument
+        self._weights = Weights(*_read(table, len(Weights._fields)))
+        table += len(Weights._fields)
+        self._buffers = buffers = Buffers(*_read(table, len(Buffers._fields)))
+        self._passes = table + len(Buffers._fields)
+        self._rows, self._wanted = self._passes[0], self._passes[len(Pass._fields)]
+        self._linears = linears(sizes)
+        self._hidden = Matrix(code.pointer(buffers.hidden, FLOAT), sizes.padded(sizes.width))
+        self._qkv = Matrix(code.pointer(buffers.qkv, FLOAT), sizes.padded(sizes.qkv_width))
+        self._normed = Matrix(code.pointer(buffers.normed, sizes.stored), sizes.pitch)
+        self._inner = Matrix(code.pointer(buffers.inner, sizes.stored), sizes.pitch)
+        self._queries = Matrix(code.pointer(buffers.queries, sizes.stored), sizes.shape.head_size)
+
+    def write(self) -> None:
+        code, sizes, layers = self._code, self._sizes, self._sizes.shape.layers
+        for layer in code.range(0, layers):
+            self._layer(layer, layer.equals(layers - 1))
+        with code.when(self._wanted > 0):
+            self._norm(self._wanted, 2 * layers)
+            logits = code.pointer(self._buffers.logits, FLOAT)
+            head = self._panels("head", 0)
+            for row, column, sums in self._linear(self._normed, self._wanted, head, head):
+                logits[row * sizes.padded(sizes.vocabulary) + column] = sums
+
+    def _layer(self, layer: Value, last: Value) -> None:
+        code, sizes = self._code, self._sizes
+        qkv, output, gate_up, down = (
+            self._panels(name, layer) for name in ("qkv", "output", "gate_up", "down")
+        )
+        self._norm(self._rows, 2 * layer)
+        for row, column, sums in self._linear(self._normed, self._rows, qkv, output):
+            self._qkv.row(row)[column] = sums
+        self._rotate_and_store(layer)
+        # Of the last layer, a row that needs no logits needs only its KV.
+        with code.when(last):
+            self._move_wanted_up()
+        chosen = self._passes + last.choose(code.constant(len(Pass._fields)), 0)
+        attending = Pass(*_read(chosen, len(Pass._fields)))
+        rows = attending.rows
+        with code.when(rows > 0):
+            self._attend(layer, attending)
+            self._add_to_hidden(self._linear(self._inner, rows, output, gate_up))
+            self._norm(rows, 2 * layer + 1)
+            for row, column, sums in self._linear(self._normed, rows, gate_up, down):
+                gate, up = (sums.pick(range(at, at + sizes.lanes)) for at in (0, sizes.lanes))
+                falling = exp2(sizes, (gate * -math.log2(math.e)).at_most(126))
+                self._inner.row(row)[column // 2] = gate * up / (falling + 1)
+            following = self._panels("qkv", layer + 1)
+            self._add_to_hidden(self._linear(self._inner, rows, down, following))
+
+    def _norm(self, rows: Value, index: Index) -> None:
+        code, sizes = self._code, self._sizes
+        lanes = math.gcd(sizes.width, sizes.panel)
+        weight = code.pointer(self._weights.norms, FLOAT) + index * sizes.width
+        for row in self._shared(rows):
+            hidden, squares = self._hidden.row(row), Variable(code.constant(0.0, lanes=lanes))
+            for at in code.range(0, sizes.width, lanes):
+                some = hidden.load(at, lanes)
+                squares.value += some * some
+            factor = self._norm_factor(squares.value, sizes.width)
+            for at in code.range(0, sizes.width, lanes):
+                self._normed.row(row)[at] = hidden.load(at, lanes) * factor * weight.load(at, lanes)
+
+    def _norm_factor(self, squares: Value, width: int) -> Value:
+        return 1 / (squares.sum() / width + self._sizes.epsilon).sqrt()
+
+    def _linear(
+        self, left: Matrix, rows: Value, own: tuple[Linear, Matrix], then: tuple[Linear, Matrix]
+    ) -> Iterator[tuple[Value, Value, Value]]:
+        """Rows, columns, and a panel's width of results there. It ends by fetching for `then`."""
+        code, sizes = self._code, self._sizes
+        (linear, panels), (following, following_panels) = own, then
+        tile = Matrix(code.scratch(FLOAT, sizes.height * sizes.panel), sizes.panel)
+        first, end = self._team.share(linear.panels)
+        handover = following_panels.row(self._team.share(following.panels)[0])
+        for panel in code.range(first, end):
+            bias, weights = panels.row(panel), Matrix(panels.row(panel) + sizes.panel, 0)
+            ahead = panels.row(panel + 1).unless((panel + 1).equals(end), handover)
+            for band in bands(code, sizes, rows):
+                band_rows = left.below(band.first)
+                multiply(sizes, band, band_rows, weights, tile, depth=linear.depth, ahead=ahead)
+                for row in code.range(0, band.height):
+                    sums = tile.row(row).load(0, sizes.panel) + bias.to(FLOAT).load(0, sizes.panel)
+                    yield band.first + row, panel * sizes.panel, sums
+        self._team.meet()
+
+    def _add_to_hidden(self, results: Iterator[tuple[Value, Value, Value]]) -> None:
+        for row, column, sums in results:
+            self._hidden.row(row)[column] = self._hidden.row(row).load(column, sums.lanes) + sums
+
+    def _rotate_and_store(self, layer: Value) -> None:
+        code, sizes, buffers = self._code, self._sizes, self._buffers
+        heads, group, size = sizes.shape.heads, sizes.shape.group, sizes.shape.head_size
+        for row in self._shared(self._rows):
+            home = code.pointer(buffers.homes, INT) + row * len(Home._fields)
+            kv = self._kv(Home(*_read(home, len(Home._fields))), layer)
+            qkv = Matrix(self._qkv.row(row), size)
+            for head in code.range(0, sizes.query_heads):
+                stacked = self._stacked(head // group, row) + head % group
+                self._queries.row(stacked)[0] = self._rotated(qkv.row(head), row, 2 * layer)
+            for head in code.range(0, heads):
+                key, value = (qkv.row(head + sizes.query_heads + lane) for lane in (0, heads))
+                kv.of(0, head)[0] = self._rotated(key, row, 2 * layer + 1)
+                kv.of(0, head + heads)[0] = value.load(0, size)
+
+    def _rotated(self, source: Pointer, row: Value, norm: Value) -> Value:
+        code, size = self._code, self._sizes.shape.head_size
+        head = source.load(0, size)
+        if self._sizes.head_norms:
+            weight = code.pointer(self._weights.head_norms, FLOAT).load(norm * size, size)
+            head *= self._norm_factor(head * head, size) * weight
+        cos, sin = (
+            code.pointer(table, FLOAT).load(row * size, size)
+            for table in (self._buffers.cos, self._buffers.sin)
+        )
+        return head * cos + (0 - head).pick(range(size // 2, size + size // 2), head) * sin
+
+    def _move_wanted_up(self) -> None:
+        code, sizes, shape = self._code, self._sizes, self._sizes.shape
+        with code.when(self._team.member.equals(0)):
+            for row in code.range(0, self._wanted):
+                source = code.pointer(self._buffers.wanted, INT)[row]
+                _copy(self._hidden.row(source), self._hidden.row(row), sizes.width)
+                for head in code.range(0, shape.heads):
+                    old, new = (self._queries.row(self._stacked(head, at)) for at in (source, row))
+                    _copy(old, new, shape.group * shape.head_size // sizes.per_word)
+        self._team.meet()
+
+    def _attend(self, layer: Value, attending: Pass[Value]) -> None:
+        code, sizes, shape = self._code, self._sizes, self._sizes.shape
+        bounds = code.pointer(attending.part_bounds, INT)
+        parts = Parts(sizes, code.pointer(self._buffers.parts, FLOAT), bounds)
+        taken = code.pointer(self._buffers.tasks_taken, INT) + layer
+        for index in code.until(taken.take_next, attending.task_count * shape.heads):
+            entry = code.pointer(attending.tasks, INT) + index // shape.heads * len(Task._fields)
+            task, head = Task(*_read(entry, len(Task._fields))), index % shape.heads
+            kv = self._kv(Home(task.block, task.columns, task.places), layer)
+            queries = self._queries.below(self._stacked(head, task.first_row))
+            Attention(sizes, task, head, kv, parts).run(queries)
+        self._team.meet()
+        for row in self._shared(attending.rows):
+            for head in code.range(0, sizes.query_heads):
+                self._inner.row(row)[head * shape.head_size] = parts.merge(row, head)
+
+    def _shared(self, rows: Value) -> Iterator[Value]:
+        yield from self._code.range(*self._team.share(rows))
+        self._team.meet()
+
+    def _stacked(self, head: Value, row: Value) -> Value:
+        return (head * self._rows + row) * self._sizes.shape.group
+
+    def _kv(self, home: Home[Value], layer: Value) -> Kv:
+        return Kv(self._sizes, home, self._code.pointer(self._buffers.pool, INT)[layer], layer)
+
+    def _panels(self, name: str, layer: Index) -> tuple[Linear, Matrix]:
+        linear = self._linears[name]
+        start = self._code.pointer(getattr(self._weights, name), WORD)
+        panels = Matrix(start, (1 + linear.depth) * self._sizes.panel)
+        return linear, panels.below(layer * linear.panels)
+
+
+def _read(table: Pointer, count: int) -> list[Value]:
+    return [table[at] for at in range(count)]
+
+
+def _copy(source: Pointer, target: Pointer, words: int) -> None:
+    lanes = math.gcd(words, 16)
+    for at in source.code.range(0, words, lanes):
+        target.to(WORD)[at] = source.to(WORD).load(at, lanes)

@@ -1,0 +1,108 @@
+"""Llama and its close relatives on the compiled kernel: from spans to its tables, and to logits."""
+
+from array import array
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cagserver.engines.embedded.compiled.forward import Buffers, Pass, compile_forward
+from cagserver.engines.embedded.compiled.plan import Plan, Task, address
+from cagserver.engines.embedded.compiled.processor import Processor
+from cagserver.engines.embedded.compiled.sizes import Sizes
+from cagserver.engines.embedded.compiled.weights import head_rows, take_weights
+from cagserver.engines.embedded.kv import KvShape, SlotPool, round_up
+from cagserver.engines.embedded.step import Span
+
+
+def compiled_network(model: Any, shape: KvShape) -> "CompiledNetwork | None":
+    """For a model that `can_fuse`. None if the kernel does not suit it or this processor."""
+    config, layers = model.config, model.model.layers
+    dense = not any(hasattr(layer.mlp, "experts") for layer in layers)
+    in_words = config.hidden_size % 2 == config.intermediate_size % 2 == 0
+    processor = Processor.for_dtype(shape.dtype)
+    return CompiledNetwork(model, shape, processor) if dense and in_words and processor else None
+
+
+class CompiledNetwork:
+    def __init__(self, model: Any, shape: KvShape, processor: Processor) -> None:
+        config, body = model.config, model.model
+        attention = body.layers[0].self_attn
+        self.shape = shape
+        self.vocabulary: int = model.lm_head.out_features
+        self._sizes = Sizes(
+            processor,
+            shape,
+            width=config.hidden_size,
+            inner=config.intermediate_size,
+            vocabulary=self.vocabulary,
+            epsilon=config.rms_norm_eps,
+            scale=attention.scaling,
+            head_norms=hasattr(attention, "q_norm"),
+        )
+        self._kernel = compile_forward(self._sizes)
+        self._rotary = body.rotary_emb
+        tied = body.embed_tokens.weight is model.lm_head.weight
+        # A copy lets go of the mapped checkpoint, all of which would otherwise stay resident.
+        self._embeddings = None if tied else body.embed_tokens.weight.data.clone()
+        self._weights = take_weights(model, self._sizes)
+        self._workspace = torch.empty(0, dtype=torch.uint8)
+
+    def run(self, pool: SlotPool, spans: Sequence[Span]) -> Tensor:
+        """Store every row's KV, and return float32 logits: [wanted rows, vocabulary]."""
+        sizes, threads = self._sizes, torch.get_num_threads()
+        plan = Plan(spans, threads)
+        rows = len(plan.tokens)
+        tables = [plan.attention([len(span.tokens) for span in spans])] * 2
+        if len(plan.wanted) < rows:
+            tables[1] = plan.attention([span.wanted for span in spans])
+        hidden = torch.zeros(rows, sizes.padded(sizes.width))
+        hidden[:, : sizes.width] = self._embed(torch.tensor(plan.tokens))
+        angles = self._rotary(hidden, torch.tensor([plan.positions]))
+        cos, sin = (part.contiguous() for part in angles)
+        logits = torch.empty(len(plan.wanted), sizes.padded(self.vocabulary))
+        layers = array("q", [layer.data_ptr() for layer in pool.layers])
+        taken = array("q", [0] * len(layers))
+
+        argument = array("q", [weight.data_ptr() for weight in self._weights])
+        argument.extend(
+            Buffers(
+                hidden=hidden.data_ptr(),
+                cos=cos.data_ptr(),
+                sin=sin.data_ptr(),
+                homes=address(plan.homes),
+                wanted=address(plan.wanted),
+                pool=address(layers),
+                tasks_taken=address(taken),
+                logits=logits.data_ptr(),
+                **self._working_memory(rows, max(bounds[-1] for _, bounds in tables)),
+            )
+        )
+        for tasks, bounds in tables:
+            count = len(tasks) // len(Task._fields)
+            argument.extend(Pass(len(bounds) - 1, address(tasks), count, address(bounds)))
+        self._kernel(address(argument), threads)
+        return logits[:, : self.vocabulary].contiguous()
+
+    def _embed(self, tokens: Tensor) -> Tensor:
+        if self._embeddings is None:
+            return head_rows(self._weights.head, tokens, self.shape.dtype)
+        return self._embeddings[tokens]
+
+    def _working_memory(self, rows: int, parts: int) -> dict[str, int]:
+        """Addresses in memory that is kept, as new pages would cost each step a fault apiece."""
+        sizes, stored = self._sizes, self.shape.dtype.itemsize
+        needs = {
+            "normed": rows * sizes.pitch * stored,
+            "inner": rows * sizes.pitch * stored,
+            "qkv": rows * sizes.padded(sizes.qkv_width) * 4,
+            "queries": rows * sizes.query_heads * self.shape.head_size * stored,
+            "parts": parts * sizes.query_heads * sizes.part_width * 4,
+        }
+        *starts, end = accumulate((round_up(size, 64) for size in needs.values()), initial=0)
+        if end > len(self._workspace):
+            self._workspace = torch.empty(end, dtype=torch.uint8)
+        first = self._workspace.data_ptr()
+        return {name: first + start for name, start in zip(needs, starts, strict=True)}
