@@ -11,6 +11,7 @@ from cagserver.engines.embedded.compiled.language import (
     FLOAT,
     HALF_WORD,
     INT,
+    LINE_WORDS,
     WORD,
     Code,
     Index,
@@ -22,6 +23,7 @@ from cagserver.engines.embedded.compiled.plan import Home, Task
 from cagserver.engines.embedded.compiled.products import Band, Matrix, bands, exp2, multiply
 from cagserver.engines.embedded.compiled.sizes import CHUNK, Sizes
 
+_LOOKAHEAD = 32
 _LOWEST = -1e30
 """Finite, so that a row which sees none of a chunk's keys still subtracts a number."""
 
@@ -107,7 +109,7 @@ class Attention:
         count = (self._task.keys - first).at_most(CHUNK)
         columns = (count + sizes.panel - 1) // sizes.panel * sizes.panel
         for at in code.range(0, columns, lanes):
-            keys = [self._token(first + at + key, 0).to(WORD) for key in range(lanes)]
+            keys = [self._reading(first + at + key, 0).to(WORD) for key in range(lanes)]
             panel = self._keys.row(at // sizes.panel) + at % sizes.panel
             for word in range(0, self._depth, lanes):
                 square = _transpose([_load(key, word, self._depth, lanes) for key in keys])
@@ -115,7 +117,7 @@ class Attention:
                     panel[index * sizes.panel] = line
         for at in code.range(0, columns // sizes.per_word):
             tokens = (first + at * sizes.per_word + key for key in range(sizes.per_word))
-            values = [self._token(token, sizes.shape.heads) for token in tokens]
+            values = [self._reading(token, sizes.shape.heads) for token in tokens]
             for column in range(0, self._padded, sizes.panel):
                 line = self._side_by_side(values, column)
                 self._values.row(column // sizes.panel)[at * sizes.panel] = line
@@ -184,6 +186,13 @@ class Attention:
         task = self._task
         later = task.rows - 1 - stacked_row // self._sizes.shape.group
         return (task.keys - task.causal * later - first).at_least(0).at_most(CHUNK)
+
+    def _reading(self, index: Value, lane: int) -> Pointer:
+        """Products fetch only what lies straight ahead, which slots do not."""
+        coming = self._token(index + _LOOKAHEAD, lane).to(WORD)
+        for word in range(0, self._depth, LINE_WORDS):
+            (coming + word).prefetch()
+        return self._token(index, lane)
 
     def _token(self, index: Value, lane: int) -> Pointer:
         # Padding repeats the task's last token, as any other might hold a NaN.

@@ -29,7 +29,8 @@ INT, WORD, HALF_WORD, BYTE = (ir.IntType(bits) for bits in (64, 32, 16, 8))
 FLOAT, BFLOAT, VOID = ir.FloatType(), _BFloat16(), ir.VoidType()
 _ADDRESS = ir.PointerType()
 _BYTES = {INT: 8, WORD: 4, FLOAT: 4, HALF_WORD: 2, BFLOAT: 2, BYTE: 1}
-_CACHE_LINE = 64
+LINE_WORDS = 16
+"""In a cache line."""
 
 Number: TypeAlias = "Value | int | float"
 Index: TypeAlias = "Value | int"
@@ -215,7 +216,7 @@ class Code:
     def scratch(self, element: Any, count: int) -> Pointer:
         """On the thread's stack."""
         place = self._entry.alloca(ir.ArrayType(element, count))
-        place.align, place.type = _CACHE_LINE, _ADDRESS
+        place.align, place.type = 4 * LINE_WORDS, _ADDRESS
         return Pointer(self, place, element)
 
     def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:

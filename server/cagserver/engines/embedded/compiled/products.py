@@ -14,6 +14,7 @@ from cagserver.engines.embedded.compiled.language import (
     BFLOAT,
     BYTE,
     FLOAT,
+    LINE_WORDS,
     WORD,
     Code,
     Index,
@@ -80,7 +81,7 @@ def multiply(
                 for at in code.range(0, depth):
                     fetched = ahead + (panel * depth + at) * pace
                     fetched.prefetch()
-                    if lanes == 16:  # a panel's row is two cache lines
+                    if sizes.panel > LINE_WORDS:
                         (fetched + pace // 2).prefetch()
                     words = right.row(panel) + at * sizes.panel
                     halves = words.load(0, lanes), words.load(lanes, lanes)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from cagserver.engines.embedded.compiled.language import BFLOAT, FLOAT
+from cagserver.engines.embedded.compiled.language import BFLOAT, FLOAT, LINE_WORDS
 from cagserver.engines.embedded.compiled.processor import Processor
 from cagserver.engines.embedded.kv import KvShape, round_up
 
@@ -61,7 +61,7 @@ class Sizes:
     @property
     def pitch(self) -> int:
         """From one row of a layer's input to the next. Odd in cache lines, so rows do not clash."""
-        line = 16 * self.per_word
+        line = LINE_WORDS * self.per_word
         widest = max(self.width, self.inner, self.query_heads * self.shape.head_size)
         return round_up(widest, 2 * line) + line
 
