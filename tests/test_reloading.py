@@ -4,7 +4,9 @@ import re
 import shutil
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -272,6 +274,40 @@ def test_an_unforeseen_failure_is_reported_and_tried_again(start, kb, monkeypatc
     assert server.status()["warnings"]
     server.run(server.service.running().reloader.mend())
     assert (ask(server)[1:], server.status()["warnings"]) == (("full", ["$180", "30 days"]), [])
+
+
+@pytest.mark.parametrize("place", ["cagserver.reloading.measure", "support.scripted._until"])
+def test_a_lasting_failure_is_tried_ever_more_rarely(start, kb, monkeypatch, place):
+    server, attempts = start(), []
+    (kb / "leave.md").write_text("Vacation is now 30 days.")
+    clock = SimpleNamespace(monotonic=lambda: now)
+    now = began = round(time.monotonic())
+    monkeypatch.setattr(reloading, "time", clock)
+
+    def mend_for(seconds):
+        nonlocal now
+        for _ in range(seconds // 10):
+            now += 10
+            server.run(server.service.running().reloader.mend())
+
+    with monkeypatch.context() as broken:
+        broken.setattr(place, lambda *args: attempts.append(now - began) or 1 / 0)
+        server.admin("reload", {})
+        mend_for(1500)
+    assert attempts[2:] == [attempts[1] + seconds for seconds in (20, 80, 260, 860, 1460)]
+    mend_for(600)
+    assert ask(server)[1:] == ("full", ["$180", "30 days"])
+
+
+def test_a_tenant_whose_first_prefill_fails_is_tried_again(start, tmp_path, monkeypatch):
+    write_tenants(tmp_path, {"a": {"mode": "full"}, "b": {"mode": "retrieval"}})
+    with monkeypatch.context() as broken:
+        broken.setattr("support.scripted._until", lambda *args: 1 / 0)
+        broken.setattr(reloading, "_RETRY_SECONDS", (0,))
+        server = start()
+        assert server.ask("?", key="key-a").status_code == 503
+    server.run(server.service.running().reloader.mend())
+    assert server.ask("?", key="key-a").headers["x-cag-mode"] == "full"
 
 
 def test_a_new_cache_policy_applies_even_if_its_reload_is_refused(start, kb, tmp_path):

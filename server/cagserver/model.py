@@ -106,7 +106,7 @@ class ModelShape:
         from transformers import AutoConfig
 
         try:
-            whole = AutoConfig.from_pretrained(folder)
+            whole = AutoConfig.from_pretrained(folder, trust_remote_code=False)
             config = whole.get_text_config()
             width, layers = config.hidden_size, config.num_hidden_layers
             heads, window = config.num_attention_heads, config.max_position_embeddings

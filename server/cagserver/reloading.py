@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from cagserver.activity import Activity
 from cagserver.caching.caches import Caches
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 300
 """How long the last good corpus answers for a folder that cannot be read, as when a mount drops."""
+_RETRY_SECONDS = (0, 20, 60, 180, 600)
+"""The pause after each failure in a row, as a retry may cost a whole prefill. The last repeats."""
 
 
 @dataclass
@@ -55,6 +58,16 @@ class ReloadReport:
         return [e for e in (self.settings_error, *(each.error for each in self.tenants)) if e]
 
 
+@dataclass(frozen=True)
+class _Retry:
+    failures: int = 0
+    due: float = 0.0
+
+    def after_failure(self, now: float) -> "_Retry":
+        pause = _RETRY_SECONDS[min(self.failures, len(_RETRY_SECONDS) - 1)]
+        return _Retry(self.failures + 1, now + pause)
+
+
 class Reloader:
     """One reload runs at a time and reads the folders itself, so the last ends on the newest."""
 
@@ -74,6 +87,7 @@ class Reloader:
         self._activity = activity
         self._progress = progress
         self._lock = asyncio.Lock()
+        self._retries: WeakKeyDictionary[Tenant, _Retry] = WeakKeyDictionary()
 
     async def reload(
         self,
@@ -107,11 +121,21 @@ class Reloader:
                 await self._publish({}, {}, fresh=False)
 
     async def _is_due_again(self, tenant: Tenant) -> bool:
-        """Past a limit, a folder's snapshot shows no more changes, but deletions must apply."""
-        if tenant.needs_retry or not (tenant.trouble and tenant.edition) or tenant.unreadable_since:
-            return tenant.needs_retry
+        if tenant.needs_retry and self._may_retry(tenant):
+            return True
+        if not (tenant.trouble and tenant.edition) or tenant.unreadable_since:
+            return False
+        # Past a limit, a folder's snapshot shows no more changes, but deletions must apply.
         present = await asyncio.to_thread(_still_present, tenant)
         return any(document.path not in present for document in tenant.edition.corpus.documents)
+
+    def _may_retry(self, tenant: Tenant) -> bool:
+        return time.monotonic() >= self._retries.get(tenant, _Retry()).due
+
+    def _note_attempt(self, tenant: Tenant) -> None:
+        earlier = self._retries.pop(tenant, _Retry())
+        if tenant.needs_retry or (tenant.edition and tenant.edition.placement.temporary):
+            self._retries[tenant] = earlier.after_failure(time.monotonic())
 
     async def _reread_settings(self) -> None:
         for tenant in self._tenants.reconfigure():
@@ -142,6 +166,7 @@ class Reloader:
         await self._refuse_what_cannot_fit(drafts, reports)
         await self._publish(drafts, reports, fresh)
         for tenant, report in reports.items():
+            self._note_attempt(tenant)
             await self._conclude(tenant, before[tenant], report)
         return list(reports.values())
 
@@ -161,7 +186,9 @@ class Reloader:
             is_gone = isinstance(error, FolderGone)
             since = (tenant.unreadable_since or time.monotonic()) if is_gone else None
             tenant.seen, tenant.read_with, tenant.unreadable_since = seen, tenant.settings, since
-            if (rested is None) if is_gone else (corpus is not None):
+            # Only the watcher grants a missing folder its grace. Unreadable files get none.
+            all_unreadable = corpus is not None and not is_gone
+            if all_unreadable or (is_gone and rested is None):
                 tenant.trouble = str(error)
                 await self._withdraw(tenant)
             raise
@@ -236,18 +263,22 @@ class Reloader:
                     if draft.options.mode == "full" and tenant.serving().placement.temporary:
                         reports[tenant].error = tenant.serving().placement.reason
                 except CagError as error:
-                    reports[tenant].error = str(error)
-            elif old and old.placement.mode != placement.mode:
-                moved = Draft(old.manuscript, old.options, old.index)
-                await self._publisher.publish(tenant, moved, placement)
-                if tenant.serving().placement.mode != old.placement.mode:
-                    if tenant.trouble == old.placement.reason:
-                        tenant.trouble = None
-                    log.info("%s is now in %s mode: %s.", tenant.name, *_why(tenant.serving()))
-                    self._publisher.rewarm(tenant)
-            elif old:
+                    reports[tenant].error, tenant.needs_retry = str(error), True
+            elif old and old.placement.mode == placement.mode:
                 tenant.edition = replace(old, placement=placement)
+            elif old and (not old.placement.temporary or self._may_retry(tenant)):
+                await self._change_mode(tenant, old, placement)
         self._publisher.erase_idle_kv()
+
+    async def _change_mode(self, tenant: Tenant, old: Edition, placement: Placement) -> None:
+        same = Draft(old.manuscript, old.options, old.index)
+        await self._publisher.publish(tenant, same, placement)
+        self._note_attempt(tenant)
+        if tenant.serving().placement.mode != old.placement.mode:
+            if tenant.trouble == old.placement.reason:
+                tenant.trouble = None
+            log.info("%s is now in %s mode: %s.", tenant.name, *_why(tenant.serving()))
+            self._publisher.rewarm(tenant)
 
     async def _conclude(self, tenant: Tenant, old: Edition | None, report: TenantReload) -> None:
         new = tenant.edition
@@ -267,7 +298,7 @@ class Reloader:
         known = set(old.corpus.files) if old else set()
         for file in new.corpus.files:
             if file.status != "ignored" and file.reason and file not in known:
-                loss = "Not loaded" if file.status == "failed" else "Loaded in part"
+                loss = "Not loaded" if file.status == "failed" else "Loaded, but"
                 log.warning("%s: %s/%s: %s", loss, tenant.name, file.path, file.reason)
         if was != now:
             await asyncio.to_thread(self._tenants.remember_order, tenant, new.corpus)
@@ -289,7 +320,7 @@ class Reloader:
 
 
 def _still_present(tenant: Tenant) -> set[str]:
-    return {path for path, location in tenant.locations.items() if Path(location).exists()}
+    return {path for path, place in tenant.locations.items() if os.access(place, os.F_OK)}
 
 
 def _why(edition: Edition) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -83,7 +84,7 @@ class Stack:
             fingerprint = await asyncio.to_thread(model.fingerprint, folder, state, weights=weights)
         disable_progress_bar()  # or every model that loads draws one, even in the middle of a log
         with progress.step(f"Loading the model into the {choice.engine} engine"):
-            kv_folder = state.folder / "kv" / choice.engine if settings.kv_disk_bytes else None
+            kv_folder = await asyncio.to_thread(_claim_kv_folder, choice.engine, settings, state)
             if choice.engine == "vllm":
                 engine = await _vllm(choice.model, folder, settings, kv_folder)
             else:
@@ -93,6 +94,15 @@ class Stack:
         name = settings.embedder or DEFAULT_EMBEDDER
         embedder = None if name == "off" else Embedder(name, settings.embedder_device)
         return cls(choice.model, fingerprint, choice.template, engine, Residency(engine), embedder)
+
+
+def _claim_kv_folder(engine: str, settings: Settings, state: State) -> Path | None:
+    """Erases the KV that no engine looks after any more, as it would outlive its documents."""
+    folders = {name: state.folder / "kv" / name for name in ("embedded", "vllm")}
+    in_use = folders.pop(engine) if settings.kv_disk_bytes and not settings.vllm_url else None
+    for folder in folders.values():
+        shutil.rmtree(folder, ignore_errors=True)
+    return in_use
 
 
 def _embedded(folder: Path, settings: Settings, kv_folder: Path | None, weights_id: str) -> Engine:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,17 +13,22 @@ from cagserver.errors import CagError
 from cagserver.knowledge.reading.conversion import Unreadable
 from cagserver.knowledge.reading.formats.text import decode
 
+log = logging.getLogger(__name__)
+
 Row = dict[str, Any]
 
 
 def read_rows(path: Path, columns: Sequence[Sequence[str]]) -> list[Row]:
     """Rows keyed by each column's first name. A column may go by any of its names."""
     try:
-        text = decode(path.read_bytes())
+        decoded = decode(path.read_bytes())
     except OSError as error:
         raise CagError(f"Cannot read {path}: {error.strerror}.") from None
     except Unreadable as error:
         raise CagError(f"Cannot read {path}: {error}.") from None
+    if decoded.reason:
+        log.warning("%s: %s.", path, decoded.reason)
+    text = decoded.text
     is_json = path.suffix.lower().startswith(".json") or re.match(r'\s*(\{|\[\s*[{"])', text)
     try:
         rows = [

@@ -11,7 +11,7 @@ from cagserver.errors import CagError
 from cagserver.knowledge.corpus import Document
 from cagserver.prompt import ChatTemplate, Message, system_text
 from cagserver.prompt.conversation import alternate
-from support.model import load_tokenizer
+from support.model import load_template, load_tokenizer
 
 ALTERNATING = """{%- if (m.role == 'user') != (loop.index0 is even) -%}
 {{ raise_exception('roles must alternate') }}{%- endif -%}"""
@@ -155,3 +155,11 @@ def test_a_document_cannot_close_its_own_frame():
 def test_a_model_without_a_template_is_refused():
     with pytest.raises(CagError, match="no chat template"):
         ChatTemplate(PreTrainedTokenizerFast(tokenizer_object=sentencepiece_style()))
+
+
+def test_a_long_text_is_counted_in_slices_to_within_a_few_tokens():
+    texts = ["", "Leave is 25 days a year. " * 25_000, "One more."]
+    exact = [len(load_tokenizer().encode(text, add_special_tokens=False)) for text in texts]
+    counts = load_template().count_tokens(texts)
+    assert (counts[0], counts[2]) == (exact[0], exact[2])
+    assert counts[1] == pytest.approx(exact[1], rel=0.001)

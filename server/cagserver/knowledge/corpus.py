@@ -24,7 +24,7 @@ class Document:
 
 @dataclass(frozen=True)
 class FileReport:
-    """What became of one file. A loaded one has a reason only if part of it was lost."""
+    """What became of one file. A loaded one has a reason only if a part is lost or in doubt."""
 
     path: str
     status: Literal["loaded", "ignored", "failed"]

@@ -88,8 +88,8 @@ def measure(
 
     instruction_tokens = len(template.prefix(system_text(instructions, ())))
     tokens = instruction_tokens + sum(by_document.values())
-    # Joining two documents saves a token at most, so a larger sum cannot fit.
-    may_fit = tokens - len(by_document) - 1 <= window
+    # The sum is over by a token for each joint at most, and by a few for each slice counted.
+    may_fit = tokens - len(by_document) - 1 <= 1.01 * window
     ids = template.prefix(system_text(instructions, corpus.documents)) if may_fit else ()
     return Manuscript(
         corpus, instructions, by_document, len(ids) or tokens, instruction_tokens, ids

@@ -3,8 +3,9 @@
 import json
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import accumulate, islice
 from os.path import commonprefix
 from pathlib import Path
 from typing import Any, Self
@@ -24,7 +25,9 @@ _FROZEN_CLOCK = "{{% macro strftime_now(form) %}}{{{{ form{} }}}}{{% endmacro %}
         for code in ("-d", "-m", *"aAbBcdefFHIjmMpSTxXyYzZ")
     )
 )
+# An encoding takes a few hundred times the memory of its text, so we count a little at a time.
 _SLICE = 32_000
+_SLICES_AT_ONCE = 16
 _STAND_IN = "stand-in" + CLOSING
 _ONE_TURN = [Message("user", "a")]
 _THREE_TURNS = [Message("user", "b"), Message("assistant", "c"), Message("user", "d")]
@@ -110,7 +113,7 @@ class ChatTemplate:
         from transformers import AutoTokenizer
 
         try:
-            return cls(AutoTokenizer.from_pretrained(folder))
+            return cls(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
         except (OSError, ValueError, TemplateError) as error:
             raise CagError(f"Cannot use the tokenizer in {folder}: {first_line(error)}") from None
 
@@ -134,25 +137,22 @@ class ChatTemplate:
         return self._tokenizer.encode(self.render(protect(system), turns))
 
     def count_tokens(self, texts: Sequence[str]) -> list[int]:
-        # In slices, as an encoding takes far more memory than its text.
-        return [
-            len(ids)
-            for start in range(0, len(texts), 256)
-            for ids in self._tokenizer.encode_texts(texts[start : start + 256])
-        ]
+        """Exact up to `_SLICE` characters. Beyond that, each cut may add a few tokens."""
+        counts = [0] * len(texts)
+        slices = ((number, part) for number, text in enumerate(texts) for part in _slices(text))
+        while batch := list(islice(slices, _SLICES_AT_ONCE)):
+            numbers, parts = zip(*batch, strict=True)
+            for number, ids in zip(numbers, self._tokenizer.encode_texts(parts), strict=True):
+                counts[number] += len(ids)
+        return counts
 
     def exceeds(self, texts: Sequence[str], limit: int) -> bool:
         """Whether texts are surely over a limit, at a cost that is bounded by the limit."""
         if sum(map(len, texts)) <= _SLICE:
             return False
-        tokens = 0
-        for text in texts:
-            for start in range(0, len(text), _SLICE):
-                (ids,) = self._tokenizer.encode_texts([text[start : start + _SLICE]])
-                tokens += max(0, len(ids) - 8)  # a cut word may take a few more
-                if tokens > limit:
-                    return True
-        return False
+        counts = (self.count_tokens([part])[0] for text in texts for part in _slices(text))
+        least = (max(0, count - 8) for count in counts)  # a cut word may take a few more
+        return any(total > limit for total in accumulate(least))
 
     def render(self, system: str, turns: Sequence[Message]) -> str:
         if self._has_system_role:
@@ -185,3 +185,7 @@ class ChatTemplate:
             enable_thinking=False,
         )
         return rendered
+
+
+def _slices(text: str) -> Iterator[str]:
+    return (text[start : start + _SLICE] for start in range(0, len(text), _SLICE))

@@ -2,11 +2,13 @@
 
 import asyncio
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from cagserver.engines.protocol import OutOfRoom, Prefix, Sampling
-from cagserver.errors import ContextTooLong, Overloaded
+from cagserver.engines.vllm import rank
+from cagserver.errors import ContextTooLong, Overloaded, Unavailable
 from engines.conversations import answer, until
 from engines.vllm.scripted import BLOCK, BlockCache
 
@@ -99,6 +101,22 @@ async def test_a_prefix_that_never_warms_is_reported_and_left_alone(
     server.report = honest
     await answer(engine, PREFIX)
     assert engine.health(PREFIX).cold_reason is None
+
+
+async def test_a_probe_that_keeps_failing_is_sent_ever_more_rarely(monkeypatch):
+    now, probes = 0, []
+    monkeypatch.setattr(rank, "time", SimpleNamespace(monotonic=lambda: now))
+
+    async def probe(prefix, token_id):
+        probes.append(now)
+        raise Unavailable("vLLM returned 500")
+
+    cache = rank.Rank(BLOCK, probe, str)
+    cache.add(PREFIX)
+    while now < 3000:
+        await cache.patrol(9.99)
+        now += 10
+    assert probes == [0, 20, 60, 140, 300, 620, 1260, 1900, 2540]
 
 
 async def test_nothing_is_prefilled_for_a_cache_that_is_off(server, attach):

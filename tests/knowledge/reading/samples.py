@@ -23,6 +23,7 @@ from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
 SCAN = object()
+_CONTINUES = 'text:continue-numbering="true"'
 
 
 def saved(document):
@@ -114,6 +115,44 @@ def word_with_traps():
     )
     document.add_picture(io.BytesIO(picture()))
     return saved(document)
+
+
+def illustrated():
+    """A file of each format, with the word "Route" beside a picture."""
+    document = docx.Document()
+    document.add_paragraph("Route").add_run().add_picture(io.BytesIO(picture()))
+    deck = pptx.Presentation()
+    slide = deck.slides.add_slide(deck.slide_layouts[5])
+    slide.shapes.title.text = "Route"
+    slide.shapes.add_picture(io.BytesIO(picture()), 0, 0)
+    page = io.BytesIO()
+    canvas = Canvas(page)
+    canvas.drawString(72, 700, "Route")
+    canvas.drawImage(ImageReader(io.BytesIO(picture())), 72, 500, 85, 110)
+    canvas.save()
+    message = EmailMessage()
+    message.set_content("Route")
+    message.add_attachment(picture(), "image", "png", disposition="inline", cid="<map>")
+
+    def fill(_, sheet):
+        sheet.write("A1", "Route")
+        sheet.insert_image("B2", "map.png", {"image_data": io.BytesIO(picture())})
+
+    shown = "<text:p>Route<draw:frame><draw:image/></draw:frame></text:p>"
+    row = f"<table:table-row><table:table-cell>{shown}</table:table-cell></table:table-row>"
+    return {
+        "map.docx": saved(document),
+        "map.pptx": saved(deck),
+        "map.xlsx": workbook(fill),
+        "map.pdf": page.getvalue(),
+        "map.odt": open_document("text", shown),
+        "map.ods": open_document("spreadsheet", f"<table:table>{row}</table:table>"),
+        "map.odp": open_document("presentation", f"<draw:page>{shown}</draw:page>"),
+        "map.rtf": rb"{\rtf1 Route{\pict\pngblip " + picture().hex().encode() + rb"}\par}",
+        "map.html": "<p>Route<img src=map.png>",
+        "drawn.html": "<p>Route<svg><text>North</text></svg>",
+        "map.eml": message.as_bytes(),
+    }
 
 
 def encrypted(office_file):
@@ -229,6 +268,32 @@ def odt():
         "<table:table-cell><text:p>120</text:p></table:table-cell></table:table-row></table:table>",
         '<style:style style:name="H" style:family="text">'
         '<style:text-properties text:display="none"/></style:style>',
+    )
+
+
+def numbered_odt():
+    def items(*contents, more=""):
+        inner = "".join(f"<text:list-item>{content}</text:list-item>" for content in contents)
+        return f'<text:list text:style-name="L" {more}>{inner}</text:list><text:p>Between</text:p>'
+
+    def heading(level, title):
+        return f'<text:h text:outline-level="{level}">{title}</text:h>'
+
+    return open_document(
+        "text",
+        heading(1, "Term")
+        + heading(1, "Fees")
+        + heading(2, "Due")
+        + items("<text:p>Book</text:p>" + items("<text:p>Early</text:p>"))
+        + items(items("<text:p>Cheaply</text:p>"), "<text:p>Go</text:p>", more=_CONTINUES)
+        + items("<text:p>Anew</text:p>"),
+        '<text:outline-style style:name="Outline">'
+        '<text:outline-level-style text:level="1" style:num-format="1" style:num-suffix="."/>'
+        '<text:outline-level-style text:level="2" style:num-format="1" text:display-levels="2"/>'
+        '</text:outline-style><text:list-style style:name="L">'
+        '<text:list-level-style-number text:level="1" style:num-format="1" style:num-suffix="."/>'
+        '<text:list-level-style-number text:level="2" style:num-format="a" style:num-suffix=")"/>'
+        "</text:list-style>",
     )
 
 

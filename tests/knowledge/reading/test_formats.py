@@ -13,6 +13,7 @@ from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import SimpleDocTemplate, Table
 
 from cagserver.knowledge.reading import Limits
+from cagserver.knowledge.reading.conversion import PICTURES
 from knowledge.reading import samples
 from knowledge.reading.samples import SCAN, pdf
 
@@ -35,6 +36,19 @@ def ruled_table():
     file, rows = io.BytesIO(), [["City", "Hotel"], ["Paris", "120"], ["Rome", "95"]]
     SimpleDocTemplate(file).build([Table(rows, style=[("GRID", (0, 0), (-1, -1), 1, "black")])])
     return file.getvalue()
+
+
+def typed_over():
+    file = io.BytesIO()
+    canvas = Canvas(file)
+    canvas.drawString(72, 700, "Name:")
+    canvas.freeTextAnnotation("Ann", "/Helv 12 Tf", Rect=(120, 690, 200, 720))
+    canvas.save()
+    return file.getvalue()
+
+
+def labelled_mail(charset, body):
+    return f"Content-Type: text/plain; charset={charset}\n\n".encode() + body
 
 
 def contract():
@@ -69,8 +83,16 @@ def never_calculated():
     return samples.saved(book)
 
 
+ILLUSTRATED = samples.illustrated()
+
+
 def files():
-    return {
+    return ILLUSTRATED | {
+        "typed.pdf": typed_over(),
+        "contract.odt": samples.numbered_odt(),
+        "icon.html": "<p>Open<svg><title>SECRET</title><path/></svg><p hidden><img src=a.png>",
+        "outlook.eml": labelled_mail("gb2312", "朱镕基".encode("gbk")),
+        "mislabelled.eml": labelled_mail("utf-8", "Café limit".encode("cp1252")),
         "a.docx": samples.word_with_traps(),
         "contract.docx": contract(),
         "a.pptx": samples.slides(),
@@ -125,6 +147,9 @@ PAGE += ["| Paris | 120 |", "Daily rates"]
 WHOLE = {
     "a.docx": [*PAGE, "is 40 euros", "Valid from March", "Owner is Finance", "Boxed fact", "a\\|b"],
     "contract.docx": ["# 1. Term", "1.1 Start", "# 2. Fees", "2.2 Late", "(i) x", "- Outer"],
+    "contract.odt": ["# 2. Fees", "## 2.1 Due", "a) Early", "b) Cheaply", "2. Go", "1. Anew"],
+    "icon.html": ["Open"],
+    "outlook.eml": ["朱镕基"],
     "a.pptx": ["## Café plans", "Notes: Spoken remark", "Menu", "| Tea | 3 |", "| South | 952 |"],
     "a.xlsx": ["## Rates", "Annual rates", SHEET, "| $2,400 | 00042 | 2026-03-04 |"],
     "a.xls": ["## Rates", SHEET],
@@ -146,11 +171,13 @@ WHOLE = {
     "pdf.txt": ["Really a PDF."],
     "export.xls": ["| Paris | 120 |"],
 }
+LOSSES = dict.fromkeys(["a.docx", "a.html", "html.eml"], PICTURES)
+LOSSES["legacy.html"] = "its encoding is guessed as cp1252; to be sure, save it as UTF-8"
 
 
 @pytest.mark.parametrize("name", WHOLE)
 def test_what_a_reader_sees_is_there_once(shelf, name):
-    assert shelf.outcome(name) == "loaded: None"
+    assert shelf.outcome(name) == f"loaded: {LOSSES.get(name)}"
     counts = {phrase: shelf.texts[name].count(phrase) for phrase in WHOLE[name]}
     assert counts == dict.fromkeys(WHOLE[name], 1)
 
@@ -168,6 +195,9 @@ def test_what_a_reader_does_not_see_is_nowhere(shelf):
         ("a.eml", "€40.\n\n## Attachment: a.docx\n\nLeave is 25 days.", "attachment b.png"),
         ("a.eml", "# Café news", "attachment c.pdf: a scan without text"),
         ("bomb.eml", "€40", "max_unpacked_bytes"),
+        ("typed.pdf", "Name:", "notes typed onto page 1"),
+        ("mislabelled.eml", "limit", "some letters are not utf-8"),
+        *((name, "Route", "pictures") for name in ILLUSTRATED),
     ],
 )
 def test_a_lost_part_is_named(shelf, name, kept, reason):

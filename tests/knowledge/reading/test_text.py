@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cagserver.knowledge.reading.conversion import Conversion, Unreadable
+from cagserver.knowledge.reading.conversion import PICTURES, Conversion, Unreadable
 from cagserver.knowledge.reading.formats.text import convert_text
 
 SAVED = {
@@ -32,7 +32,34 @@ SAVED = {
 @pytest.mark.parametrize("encoding", SAVED)
 def test_encodings(encoding):
     for text in SAVED[encoding]:
-        assert convert_text(text.encode(encoding), ".txt") == text
+        assert convert_text(text.encode(encoding), ".txt").text == text
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "§ 4".encode("cp1252"),
+        "Größe und Maße".encode("cp850"),
+        ("The limit at a café is what the handbook says. " * 500).encode() + b"\x80 40",
+    ],
+)
+def test_a_guessed_encoding_is_named(kb, data):
+    kb.write({"a.md": data, "b.html": b"<p>" + data}).read()
+    assert "encoding is guessed as" in kb.outcome("a.md")
+    assert "encoding is guessed as" in kb.outcome("b.html")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+def test_unicode_is_no_guess(encoding):
+    text = "Plain line.\n" * 5000 + "é"
+    assert convert_text(text.encode(encoding), ".txt") == Conversion(text)
+
+
+def test_a_picture_in_markdown_is_named_and_its_bytes_are_left_out():
+    text = "![Map][1]\n\n[1]: <data:image/png;base64," + "iVBO" * 9999 + ">"
+    shown = "![Map][1]\n\n[1]: <data:image/...>"
+    assert convert_text(text.encode(), ".md") == Conversion(shown, reason=PICTURES)
+    assert convert_text(b"`![a](b)` <!-- ![a](b) -->", ".md").reason is None
 
 
 @pytest.mark.parametrize(
@@ -59,13 +86,13 @@ def test_text_stays_as_written(kb):
 def test_markdown_comments_and_scripts_go_unless_they_are_code():
     code = "`<!-- kept -->`\n\n```html\n<!-- kept -->\n```\n\n    <script>kept</script>\n"
     text = f"a <!-- x -->b\n\n<!-- x\n\nx -->\n\n<script>\nx\n</script>\n\n{code}"
-    assert convert_text(text.encode(), ".md") == f"a b\n\n\n\n\n\n{code}"
+    assert convert_text(text.encode(), ".md").text == f"a b\n\n\n\n\n\n{code}"
 
 
 def test_restructured_text():
     kept = ".. note:: Fact\n\n   More\n\n.. _link: https://example.com\n"
     text = f"=====\nTitle\n=====\n\n.. SECRET\n   SECRET\n\nPart\n~~~~\n\n{kept}"
-    assert convert_text(text.encode(), ".rst") == f"# Title\n\n\n\n## Part\n\n{kept}"
+    assert convert_text(text.encode(), ".rst").text == f"# Title\n\n\n\n## Part\n\n{kept}"
 
 
 @pytest.mark.parametrize(
@@ -73,12 +100,13 @@ def test_restructured_text():
     ["City;Rate\nKöln;1,5\n", 'City,Rate\n\nKöln,"1,5"', "sep=|\nCity|Rate\nKöln|1,5"],
 )
 def test_delimiters(text):
-    assert convert_text(text.encode(), ".csv") == "| City | Rate |\n| --- | --- |\n| Köln | 1,5 |"
+    table = "| City | Rate |\n| --- | --- |\n| Köln | 1,5 |"
+    assert convert_text(text.encode(), ".csv").text == table
 
 
 @pytest.mark.parametrize("text", ["Price\n1,200\n", 'a,b\n"open,1\n2,3\n', "a,b\n1,2,3\n"])
 def test_an_irregular_table_is_not_guessed_at(text):
-    assert convert_text(text.encode(), ".csv") == text
+    assert convert_text(text.encode(), ".csv").text == text
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -88,14 +116,15 @@ def test_an_irregular_table_is_not_guessed_at(text):
 def test_every_cell_keeps_its_row_and_column(rows, delimiter):
     file = io.StringIO()
     csv.writer(file, delimiter=delimiter).writerows([("x", "y"), *rows])
-    lines = convert_text(file.getvalue().encode(), ".csv").splitlines()[2:]
+    lines = convert_text(file.getvalue().encode(), ".csv").text.splitlines()[2:]
     assert lines == [f"| {left} | {right} |" for left, right in rows]
 
 
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.text('\\u0e9é年😀"\n'))
 def test_json_escapes_become_letters_and_mean_the_same(text):
-    assert convert_text(json.dumps(text).encode(), ".json") == json.dumps(text, ensure_ascii=False)
+    converted = convert_text(json.dumps(text).encode(), ".json")
+    assert converted.text == json.dumps(text, ensure_ascii=False)
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -28,6 +28,7 @@ _BUSY_SHARE = 0.75
 _WARMING_PROBES = 3
 """Hybrid and sliding-window models keep a prefix only after seeing prompts part ways at its end."""
 _MOST_FAILURES = 3
+_MOST_DOUBLINGS = 6
 
 
 @dataclass(eq=False)
@@ -41,6 +42,9 @@ class Resident:
     cold_reason: str | None = "It has not been prefilled yet."
     cold_starts: Counter[str] = field(default_factory=Counter)
     failures: int = 0
+    """Checks in a row that left it cold."""
+    errors: int = 0
+    """Patrols in a row that vLLM answered with an error."""
     measured_at: float = -math.inf
     written_at_last_use: int = 0
     requests: int = 0
@@ -135,12 +139,15 @@ class Rank:
         """Measure the prefixes that no reply has measured lately."""
         for key, resident in list(self.residents.items()):
             # Probing a prefix that will not stay warm costs a whole prefill, so we give up.
-            overdue = time.monotonic() - resident.measured_at > probe_seconds * 4**resident.failures
+            pause = probe_seconds * 4**resident.failures
+            pause *= 2 ** min(resident.errors, _MOST_DOUBLINGS)
+            overdue = time.monotonic() - resident.measured_at > pause
             if overdue and resident.failures < _MOST_FAILURES:
                 try:
                     await self.warm(key)
                 except CagError as error:
                     resident.measured_at = time.monotonic()
+                    resident.errors += 1
                     log.warning("Could not measure a corpus's warmth. %s", error)
 
     async def _reserve(self, cost: int, user: Resident | None) -> None:
@@ -206,7 +213,7 @@ class Rank:
             self._start_check(resident)
 
     def _note_use(self, resident: Resident, cached: int) -> None:
-        resident.measured_at = time.monotonic()
+        resident.measured_at, resident.errors = time.monotonic(), 0
         resident.written_at_last_use = self._written
         if self._is_warm(resident, cached):
             resident.warm_share, resident.cold_reason, resident.failures = 1.0, None, 0

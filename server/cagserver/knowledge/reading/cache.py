@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import re
-import tempfile
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -12,9 +10,9 @@ from pathlib import Path
 
 from cagserver.knowledge.reading.conversion import Conversion
 from cagserver.knowledge.reading.shelf import Limits
+from cagserver.state import write_private
 
 _LIBRARIES = ("xberg", "pypdfium2", "openpyxl", "xlrd", "selectolax", "lxml", "chardet")
-_ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.\w+")
 
 
 @cache
@@ -56,12 +54,7 @@ class ConversionCache:
             return
         body = json.dumps(asdict(conversion)).encode()
         with suppress(OSError):
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(
-                dir=self._folder, prefix=f"{key}.", delete=False
-            ) as draft:
-                draft.write(_checksum(key, body) + b"\n" + body)
-            Path(draft.name).replace(self._folder / f"{key}.entry")
+            write_private(self._folder / f"{key}.entry", _checksum(key, body) + b"\n" + body)
 
     def keep_only(self, keys: set[str]) -> None:
         """Erases every other entry, and the drafts that failed writes left."""
@@ -69,7 +62,6 @@ class ConversionCache:
             return
         with suppress(OSError):
             for path in self._folder.iterdir():
-                in_use = path.suffix == ".entry" and path.stem in keys
-                if _ENTRY_NAME.fullmatch(path.name) and not in_use:
+                if path.name.removesuffix(".entry") not in keys:
                     with suppress(OSError):
                         path.unlink()

@@ -9,6 +9,7 @@ class Unreadable(Exception):
 
 
 ENCRYPTED = "encrypted; save a copy without the password"
+PICTURES = "its pictures are not read"
 
 
 @dataclass(frozen=True)
@@ -16,14 +17,20 @@ class Conversion:
     text: str = ""
     page_starts: Sequence[int] = ()
     reason: str | None = None
-    """What was lost: part of the file or, if there is no text, all of it."""
+    """What was lost or is in doubt. If there is no text, why not."""
 
     @classmethod
-    def of(cls, blocks: Iterable[str], losses: Iterable[str] = ()) -> "Conversion":
-        return cls("\n\n".join(filter(None, blocks)), (), "; ".join(losses) or None)
+    def of(cls, blocks: Iterable[str], losses: Iterable[str | None] = ()) -> "Conversion":
+        """Empty blocks and losses are skipped, and a repeated loss is named once."""
+        reason = "; ".join(dict.fromkeys(filter(None, losses)))
+        return cls("\n\n".join(filter(None, blocks)), (), reason or None)
 
     @classmethod
-    def of_pages(cls, pages: Iterable[str], losses: Iterable[str] = ()) -> "Conversion":
+    def joined(cls, parts: Sequence["Conversion"]) -> "Conversion":
+        return cls.of((part.text for part in parts), (part.reason for part in parts))
+
+    @classmethod
+    def of_pages(cls, pages: Iterable[str], losses: Iterable[str | None] = ()) -> "Conversion":
         """An empty page starts where the next does, so that later pages keep their numbers."""
         pages = [page.strip() for page in pages]
         joined = cls.of(pages, losses)
@@ -32,6 +39,10 @@ class Conversion:
             starts.append(min(offset, len(joined.text)))
             offset += len(page) + 2 if page else 0
         return cls(joined.text, tuple(starts), joined.reason)
+
+
+def pictures_on(noun: str, numbers: Sequence[int]) -> str | None:
+    return f"the pictures on {listed(noun, numbers)} are not read" if numbers else None
 
 
 def listed(noun: str, names: Sequence[object]) -> str:

@@ -52,7 +52,7 @@ class _Reader:
             data = _contents(file.location, self._limits.max_file_bytes)
             if needs_converter(data, suffix):
                 return self._convert_in_child(data, suffix)
-            return Conversion(convert_text(data, suffix))
+            return convert_text(data, suffix)
         except Unreadable as error:
             return Conversion(reason=str(error))
 

@@ -29,7 +29,6 @@ _TURNS = 6
 # The vector of a query in a script that the embedder lacks is mostly noise.
 _TRUST_IN_HALF_READ = 0.2
 _CACHED_RESULTS = 1024
-_COUNTED_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -132,12 +131,7 @@ class Index:
 
 
 def _analyse(document: Document, bagger: Bagger, count_tokens: CountTokens) -> _Analysed:
-    uncounted = split(document)
-    passages = [
-        passage
-        for start in range(0, len(uncounted), _COUNTED_AT_ONCE)
-        for passage in counted(uncounted[start : start + _COUNTED_AT_ONCE], count_tokens)
-    ]
+    passages = counted(split(document), count_tokens)
     sections = {passage.heading: passage for passage in passages}
     titles = {heading: titles_of(passage, bagger.stems) for heading, passage in sections.items()}
     bags = [bagger.bag(passage.searched) for passage in passages]

@@ -14,7 +14,7 @@ from cagserver.knowledge.reading.formats.pdf import convert_pdf
 from cagserver.knowledge.reading.formats.sheets import convert_old_workbook, convert_workbook
 from cagserver.knowledge.reading.formats.slides import convert_slides
 from cagserver.knowledge.reading.formats.text import convert_text, decode
-from cagserver.knowledge.reading.formats.web import convert_epub, convert_html, from_xhtml
+from cagserver.knowledge.reading.formats.web import convert_epub, convert_html
 from cagserver.knowledge.reading.formats.word import convert_rtf, convert_word
 
 
@@ -22,7 +22,7 @@ def convert(data: bytes, suffix: str, max_unpacked_bytes: int) -> Conversion:
     """Gives text or a reason, whatever the bytes are. Only lack of memory is raised."""
     try:
         if not needs_converter(data, suffix):
-            return Conversion(convert_text(data, suffix))
+            return convert_text(data, suffix)
         result = _by_content(data, suffix, max_unpacked_bytes)
     except Unreadable as error:
         return Conversion(reason=str(error))
@@ -34,9 +34,8 @@ def convert(data: bytes, suffix: str, max_unpacked_bytes: int) -> Conversion:
     if len(result.text) > max_unpacked_bytes:
         return Conversion(reason="its text is too long; split it or raise max_unpacked_bytes")
     if not result.text.strip():
-        return Conversion(
-            reason=result.reason or "holds no text; pictures and scripts are not read"
-        )
+        lost = result.reason or "pictures and scripts are not read"
+        return Conversion(reason=f"holds no text; {lost}")
     # One character for one, so that the pages start where they did.
     return replace(result, text=re.sub("[\0-\x08\ud800-\udfff]", "\ufffd", result.text))
 
@@ -56,9 +55,7 @@ def _by_content(data: bytes, suffix: str, max_unpacked_bytes: int) -> Conversion
         return convert_mail(data, partial(convert, max_unpacked_bytes=max_unpacked_bytes))
     # Many web applications export HTML under the name .xls.
     if suffix in HTML or (suffix == ".xls" and b"<table" in data.lower()):
-        markup = decode(data)
-        is_xml = suffix == ".xhtml" or markup.startswith("<?xml")
-        return Conversion(convert_html(from_xhtml(markup) if is_xml else markup))
+        return convert_html(decode(data), is_xml=suffix == ".xhtml")
     raise Unreadable(f"its content is not {suffix}; copy it again or correct its extension")
 
 

@@ -4,16 +4,26 @@ import email
 import email.policy
 import mimetypes
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from dataclasses import replace
 from email.message import Message
 from typing import Any
 
-from cagserver.knowledge.reading.conversion import Conversion, Unreadable
+from cagserver.knowledge.reading.conversion import PICTURES, Conversion, Unreadable
 from cagserver.knowledge.reading.filetypes import refusal, suffix_of
 from cagserver.knowledge.reading.formats.text import decode
 from cagserver.knowledge.reading.formats.web import convert_html
 
 Convert = Callable[[bytes, str], Conversion]
+
+# Mail clients write these labels, and mean the wider encodings.
+_WIDER = {
+    "iso-8859-1": "cp1252",
+    "gb2312": "gb18030",
+    "ks_c_5601-1987": "cp949",
+    "shift_jis": "cp932",
+    "windows-874": "cp874",
+    "iso-8859-8-i": "cp1255",
+}
 
 
 def convert_mail(data: bytes, convert: Convert) -> Conversion:
@@ -22,11 +32,7 @@ def convert_mail(data: bytes, convert: Convert) -> Conversion:
     )
     if message.get_content_type() in ("multipart/encrypted", "application/pkcs7-mime"):
         raise Unreadable("encrypted; save a decrypted copy")
-    return _joined([_headers(message), *_parts(message, convert)])
-
-
-def _joined(parts: list[Conversion]) -> Conversion:
-    return Conversion.of((part.text for part in parts), (p.reason for p in parts if p.reason))
+    return Conversion.joined([_headers(message), *_parts(message, convert)])
 
 
 def _headers(message: Message) -> Conversion:
@@ -37,8 +43,11 @@ def _headers(message: Message) -> Conversion:
 def _parts(part: Any, convert: Convert) -> Iterator[Conversion]:
     kind = part.get_content_type()
     if kind == "multipart/alternative" and part.is_multipart():
-        versions = (_joined(list(_parts(child, convert))) for child in part.get_payload()[::-1]
-                    if child.get_content_type() != "text/calendar")  # fmt: skip
+        versions = (
+            Conversion.joined(list(_parts(child, convert)))
+            for child in reversed(part.get_payload())  # the richest comes last
+            if child.get_content_type() != "text/calendar"
+        )
         yield next((version for version in versions if version.text), Conversion())
     elif part.is_multipart():
         for child in part.get_payload():
@@ -46,26 +55,25 @@ def _parts(part: Any, convert: Convert) -> Iterator[Conversion]:
                 yield _headers(child)
             yield from _parts(child, convert)
     elif kind in ("text/plain", "text/html") and not part.get_filename():
-        text = _body(part).replace("\r\n", "\n")
-        yield Conversion(convert_html(text) if kind == "text/html" else text.strip())
-    elif not _is_decoration(part):
+        body = _body(part)
+        text = body.text.replace("\r\n", "\n").strip()
+        yield convert_html(body) if kind == "text/html" else replace(body, text=text)
+    elif _belongs_to_body(part) and kind.startswith(("image/", "text/css")):
+        yield Conversion(reason=None if kind == "text/css" else PICTURES)
+    elif not kind.endswith("-signature"):
         yield _attachment(part, convert)
 
 
-def _is_decoration(part: Any) -> bool:
-    kind = part.get_content_type()
-    shown_in_body = part["Content-ID"] or part["Content-Location"]
-    return kind.endswith("-signature") or bool(
-        shown_in_body and not part.is_attachment() and kind.startswith(("image/", "text/css"))
-    )
+def _belongs_to_body(part: Any) -> bool:
+    return bool(part["Content-ID"] or part["Content-Location"]) and not part.is_attachment()
 
 
-def _body(part: Any) -> str:
-    data: bytes = part.get_payload(decode=True)
-    with suppress(LookupError, UnicodeDecodeError):
-        charset = part.get_content_charset("utf-8")
-        return data.decode("cp1252" if charset == "iso-8859-1" else charset)  # as mail clients do
-    return decode(data)
+def _body(part: Any) -> Conversion:
+    data, charset = part.get_payload(decode=True), part.get_content_charset("us-ascii")
+    if charset in ("us-ascii", "unknown-8bit"):  # the sender did not say
+        return decode(data)
+    text = data.decode(_WIDER.get(charset, charset), errors="replace")
+    return Conversion(text, reason=f"some letters are not {charset}" if "\ufffd" in text else None)
 
 
 def _attachment(part: Any, convert: Convert) -> Conversion:

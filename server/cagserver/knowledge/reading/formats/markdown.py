@@ -2,27 +2,34 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+_MOST_TITLE_ROWS = 5
+
 
 def table(rows: Iterable[Sequence[str]]) -> str:
-    return sparse_table(
-        {(y, x): text for y, row in enumerate(rows) for x, text in enumerate(row) if text}
-    )
+    """Empty rows and columns are left out."""
+    body = [cells for row in rows if any(cells := [" ".join(text.split()) for text in row])]
+    # Titles above a table are not its header, which is what gives each passage its column names.
+    leftmost = _filled_columns(body)[:1]
+    opening = enumerate(body[: _MOST_TITLE_ROWS + 1])
+    start = next((y for y, row in opening if _filled_columns([row]) != leftmost), 0)
+    titles, body = ["".join(row) for row in body[:start]], body[start:]
+    columns = _filled_columns(body)
+
+    def line(row: Sequence[str]) -> str:
+        cells = (row[x].replace("|", "\\|") if x < len(row) else "" for x in columns)
+        return f"| {' | '.join(cells)} |"
+
+    lines = list(map(line, body))
+    if lines:
+        lines.insert(1, "|" + " --- |" * len(columns))
+    return "\n\n".join([*titles, "\n".join(lines)])
 
 
 def sparse_table(cells: Mapping[tuple[int, int], str]) -> str:
-    """From texts by (row, column). Empty rows and columns are left out."""
-    rows: dict[int, dict[int, str]] = {}
-    for (y, x), text in sorted(cells.items()):
-        if line := " ".join(text.split()):
-            rows.setdefault(y, {})[x] = line
-    body = list(rows.values())
-    # Titles above a table are not its header, which is what gives each passage its column names.
-    left = min((x for row in body for x in row), default=0)
-    start = next((y for y, row in enumerate(body[:6]) if row.keys() != {left}), 0)
-    blocks = [text for row in body[:start] for text in row.values()]
-    columns = sorted({x for row in body[start:] for x in row})
-    lines = [[row.get(x, "").replace("|", "\\|") for x in columns] for row in body[start:]]
-    if lines:
-        lines.insert(1, ["---"] * len(columns))
-        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
-    return "\n\n".join(blocks)
+    """From texts by (row, column), which may lie far apart."""
+    rows, columns = (sorted({place[axis] for place in cells}) for axis in (0, 1))
+    return table([cells.get((y, x), "") for x in columns] for y in rows)
+
+
+def _filled_columns(rows: Iterable[Sequence[str]]) -> list[int]:
+    return sorted({x for row in rows for x, text in enumerate(row) if text})

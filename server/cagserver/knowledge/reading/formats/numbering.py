@@ -24,7 +24,7 @@ def _value(element: Element, path: str, default: str = "") -> str:
     return default if found is None else attribute(found, "val", default)
 
 
-def _spell(number: int, style: str) -> str:
+def spell(number: int, style: str) -> str:
     if style.endswith("Letter"):
         text = chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26)
     elif style.endswith("Roman"):
@@ -95,7 +95,7 @@ class Numbering:
             return INDENT * depth + "-"
         legal = levels[depth].find("{*}isLgl") is not None
         numbers = {
-            f"%{d + 1}": _spell(count, "decimal" if legal else _value(levels[d], "numFmt"))
+            f"%{d + 1}": spell(count, "decimal" if legal else _value(levels[d], "numFmt"))
             for d, count in counts.items()
             if d in levels
         }

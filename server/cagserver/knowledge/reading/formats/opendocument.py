@@ -4,16 +4,22 @@ from collections.abc import Iterator
 
 from lxml import etree
 
-from cagserver.knowledge.reading.conversion import ENCRYPTED, Conversion, Unreadable, listed
+from cagserver.knowledge.reading.conversion import (
+    ENCRYPTED,
+    PICTURES,
+    Conversion,
+    Unreadable,
+    pictures_on,
+)
 from cagserver.knowledge.reading.formats.markdown import sparse_table
+from cagserver.knowledge.reading.formats.outline import Outline
 from cagserver.knowledge.reading.formats.package import Element, Package, attribute, remove, tag_of
 
 _COLLAPSED = ("collapse", "filter")
 
 
 def convert_opendocument(package: Package) -> Conversion:
-    manifest = "META-INF/manifest.xml"
-    if manifest in package.names and b"encryption-data" in package.read(manifest):
+    if b"encryption-data" in package.read("META-INF/manifest.xml"):
         raise Unreadable(ENCRYPTED)
     parts = [package.xml(name) for name in ("styles.xml", "content.xml") if name in package.names]
     body = package.xml("content.xml").find("{*}body")[0]
@@ -21,23 +27,23 @@ def convert_opendocument(package: Package) -> Conversion:
     remove(body, writer.unseen(body))
     objects = sum(1 for _ in body.iter("{*}object", "{*}object-ole"))
     losses = [f"{objects} embedded chart(s) or object(s) not read"] if objects else []
+    if tag_of(body) in ("spreadsheet", "text") and _has_pictures(body):
+        losses.append(PICTURES)
     if tag_of(body) == "spreadsheet":
         sheets = ((attribute(s, "name"), writer.table(s)) for s in body.iterfind("{*}table"))
-        return Conversion.of(f"## {name}\n\n{text}" for name, text in sheets if text)
+        return Conversion.of((f"## {name}\n\n{text}" for name, text in sheets if text), losses)
     if tag_of(body) == "text":
         margins = (m for part in parts for m in part.iter("{*}header", "{*}footer"))
         texts = [text for text in dict.fromkeys(map(writer.text, margins)) if not text.isdigit()]
         return Conversion.of([writer.text(body), *texts], losses)
     slides = body.findall("{*}page")
-    pages = [writer.text(slide) for slide in slides]
-    pictures = [
-        number
-        for number, (slide, text) in enumerate(zip(slides, pages, strict=True), 1)
-        if not text and slide.find(".//{*}image") is not None
-    ]
-    if pictures:
-        losses.append(f"no text, only pictures, on {listed('slide', pictures)}")
-    return Conversion.of_pages(pages, losses)
+    pictured = [number for number, slide in enumerate(slides, 1) if _has_pictures(slide)]
+    return Conversion.of_pages(map(writer.text, slides), [*losses, pictures_on("slide", pictured)])
+
+
+def _has_pictures(element: Element) -> bool:
+    """An image that follows a table or an object in its frame is only a preview of that."""
+    return any(image.getprevious() is None for image in element.iter("{*}image"))
 
 
 def _repeats(element: Element, axis: str) -> int:
@@ -77,14 +83,11 @@ class _Writer:
             for properties in style
             if (mark := _mark(properties))
         }
-        self._numbered = {
-            (attribute(level.getparent(), "name"), int(attribute(level, "level", "1")))
-            for part in parts
-            for level in part.iter("{*}list-level-style-number")
-        }
+        self._outline = Outline(parts)
 
     def unseen(self, body: Element) -> Iterator[Element]:
         yield from body.iter("{*}annotation", "{*}tracked-changes", "{*}note-citation")
+        yield from body.iter("{*}number")  # a label that few programs save, and we count anyway
         for element in list(body.iter(etree.Element)):
             if attribute(element, "style-name") in self._hidden or (
                 attribute(element, "display") == "none" or attribute(element, "is-hidden") == "true"
@@ -102,9 +105,11 @@ class _Writer:
             case "p":
                 return self._inline(element).strip()
             case "h":
+                in_list = tag_of(element.getparent()) in ("list-item", "list-header")
+                label = "" if in_list else self._outline.heading_label(element)
                 level = min(int(attribute(element, "outline-level", "1")), 6)
                 title = self._inline(element).strip()
-                return title and f"{'#' * level} {title}"
+                return title and " ".join(filter(None, ["#" * level, label, title]))
             case "list":
                 return self._list(element)
             case "table":
@@ -138,14 +143,18 @@ class _Writer:
         return "".join(pieces)
 
     def _list(self, element: Element) -> str:
-        lists = [element, *element.iterancestors("{*}list")]
-        numbered = (attribute(lists[-1], "style-name"), len(lists)) in self._numbered
-        items = []
-        for number, text in enumerate(filter(None, map(self.text, element)), 1):
-            marker = f"{number}. " if numbered else "- "
-            indented = marker + text.replace("\n\n", "\n").replace("\n", "\n" + " " * len(marker))
-            items.append(text if text.startswith("#") else indented)
-        return "\n".join(items)
+        if next(element.iterancestors("{*}list"), None) is None:
+            self._outline.begin(element)
+        return "\n".join(filter(None, map(self._item, element)))
+
+    def _item(self, item: Element) -> str:
+        # A list that resumes at a deeper level opens with items that only hold it.
+        if tag_of(item) != "list-item" or not len(item) or tag_of(item[0]) == "list":
+            return self.text(item)
+        label, text = self._outline.item_label(item), self.text(item)
+        if text and tag_of(item[0]) == "h":
+            return text.replace("# ", f"# {label} ", 1) if label else text
+        return text and f"{label or '-'} " + text.replace("\n\n", "\n").replace("\n", "\n  ")
 
     def table(self, table: Element) -> str:
         hidden_columns: set[int] = set()

@@ -3,13 +3,21 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import pairwise
 from typing import Any
 
 import pypdfium2
+from pypdfium2 import raw
 
-from cagserver.knowledge.reading.conversion import ENCRYPTED, Conversion, Unreadable, listed
+from cagserver.knowledge.reading.conversion import (
+    ENCRYPTED,
+    Conversion,
+    Unreadable,
+    listed,
+    pictures_on,
+)
 from cagserver.knowledge.reading.formats import native
 
 _STAMP_LENGTH = 200  # a scan with less text has a stamp or a page number, not a layer from OCR
@@ -30,12 +38,18 @@ def convert_pdf(data: bytes) -> Conversion:
 def _convert(document: pypdfium2.PdfDocument, extracted: Any) -> Conversion:
     structured = {page.page_number: native.tidy(page.content) for page in extracted.pages or ()}
     scans = set(extracted.metadata.format.pdf.scanned_pages or ())
-    pages, unread, garbled = [], [], []
+    pages, unread, garbled, pictured, typed_over = [], [], [], [], []
     for number, page in enumerate(document, 1):
         with closing(page):
             text = _better(structured.get(number, ""), _plain_text(page))
-            if (number in scans and len(text) < _STAMP_LENGTH) or (not text and _has_ink(page)):
+            kinds = Counter(item.type for item in page.get_objects())
+            has_ink = raw.FPDF_PAGEOBJ_IMAGE in kinds or kinds.total() > _DRAWN_OBJECTS
+            if (number in scans and len(text) < _STAMP_LENGTH) or (has_ink and not text):
                 unread.append(number)
+            elif raw.FPDF_PAGEOBJ_IMAGE in kinds and number not in scans:
+                pictured.append(number)
+            if raw.FPDF_ANNOT_FREETEXT in set(_annotation_kinds(page)):
+                typed_over.append(number)
         if len(re.findall(r"[\0-\x08\ue000-\uf8ff\ufffd]", text)) > len(text) / 4:
             garbled.append(number)
             text = ""
@@ -50,6 +64,8 @@ def _convert(document: pypdfium2.PdfDocument, extracted: Any) -> Conversion:
         (unread, f"a scan without text on {listed('page', unread)}; run OCR on the file"),
         (garbled, f"the fonts on {listed('page', garbled)} map to no text; run OCR on the file"),
         (files, f"{listed('attachment', files)} not read"),
+        (typed_over, f"the notes typed onto {listed('page', typed_over)} are not read"),
+        (pictured, pictures_on("page", pictured)),
     ]
     return Conversion.of_pages(pages, (message for lost, message in losses if lost))
 
@@ -59,9 +75,11 @@ def _plain_text(page: pypdfium2.PdfPage) -> str:
     return re.sub("[\x02\ufffe]", "", text).replace("\r\n", "\n").strip()  # hyphens at line ends
 
 
-def _has_ink(page: pypdfium2.PdfPage) -> bool:
-    kinds = [item.type for item in page.get_objects()]
-    return pypdfium2.raw.FPDF_PAGEOBJ_IMAGE in kinds or len(kinds) > _DRAWN_OBJECTS
+def _annotation_kinds(page: pypdfium2.PdfPage) -> Iterator[int]:
+    for index in range(raw.FPDFPage_GetAnnotCount(page)):
+        annotation = raw.FPDFPage_GetAnnot(page, index)
+        yield raw.FPDFAnnot_GetSubtype(annotation)
+        raw.FPDFPage_CloseAnnot(annotation)
 
 
 def _words(text: str) -> list[str]:

@@ -9,11 +9,11 @@ import openpyxl
 import xlrd
 from openpyxl.utils.datetime import to_excel
 
-from cagserver.knowledge.reading.conversion import Conversion, listed
+from cagserver.knowledge.reading.conversion import PICTURES, Conversion, listed
 from cagserver.knowledge.reading.formats.drawings import body_text, unseen
 from cagserver.knowledge.reading.formats.markdown import sparse_table
 from cagserver.knowledge.reading.formats.number_format import displayed
-from cagserver.knowledge.reading.formats.package import Package, attribute, remove, tag_of
+from cagserver.knowledge.reading.formats.package import Element, Package, attribute, remove, tag_of
 
 Cells = dict[tuple[int, int], str]
 
@@ -33,7 +33,7 @@ def convert_workbook(package: Package, main: str, data: bytes) -> Conversion:
     # Libraries cannot calculate. They save nothing or 0, and ask the program to do it on opening.
     asks = package.xml(main).find("{*}calcPr[@fullCalcOnLoad='1']") is not None
     placeholders = ("", "0") if asks else ("",)
-    blocks, uncalculated = [], []
+    blocks, uncalculated, losses = [], [], []
     for sheet in book.worksheets:
         if sheet.sheet_state != "visible":
             continue
@@ -45,9 +45,13 @@ def convert_workbook(package: Package, main: str, data: bytes) -> Conversion:
                 uncalculated.append(f"{sheet.title}!{cell.coordinate}")
             elif cell.value is not None:
                 cells[cell.row, cell.column] = _cell_text(cell)
-        blocks.append(_section(sheet.title, cells, *_text_boxes(package, part)))
-    loss = f"no saved result for the formula in {listed('cell', uncalculated)}"
-    return Conversion.of(blocks, [f"{loss}; open the workbook and save it"] if uncalculated else [])
+        drawings = list(_drawings(package, part))
+        blocks.append(_section(sheet.title, cells, *(body_text(each, "\n") for each in drawings)))
+        losses += [PICTURES for each in drawings if each.find(".//{*}blip") is not None]
+    if uncalculated:
+        cause = f"no saved result for the formula in {listed('cell', uncalculated)}"
+        losses.append(f"{cause}; open the workbook and save it")
+    return Conversion.of(blocks, losses)
 
 
 def _section(name: str, cells: Cells, *boxes: str) -> str:
@@ -55,10 +59,10 @@ def _section(name: str, cells: Cells, *boxes: str) -> str:
     return text and f"## {name}\n\n{text}"
 
 
-def _text_boxes(package: Package, part: str) -> Iterator[str]:
+def _drawings(package: Package, part: str) -> Iterator[Element]:
     for drawing in map(package.xml, package.related(part, "/drawing").values()):
         remove(drawing, unseen(drawing))
-        yield body_text(drawing, "\n")
+        yield drawing
 
 
 def _uncalculated(
@@ -91,10 +95,12 @@ def _cell_text(cell: Any) -> str:
 
 def convert_old_workbook(data: bytes) -> Conversion:
     book = xlrd.open_workbook(file_contents=data, formatting_info=True, ragged_rows=True)
+    shown = (sheet for sheet in book.sheets() if not sheet.visibility)
+    # xlrd skips pictures, but the file holds each as a whole PNG or JPEG.
+    has_pictures = b"\x89PNG\r\n" in data or b"JFIF\0" in data
     return Conversion.of(
-        _section(sheet.name, dict(_old_cells(book, sheet)))
-        for sheet in book.sheets()
-        if not sheet.visibility
+        (_section(sheet.name, dict(_old_cells(book, sheet))) for sheet in shown),
+        [PICTURES if has_pictures else None],
     )
 
 

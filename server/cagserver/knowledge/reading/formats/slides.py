@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from cagserver.knowledge.reading.conversion import Conversion, listed
+from cagserver.knowledge.reading.conversion import Conversion, listed, pictures_on
 from cagserver.knowledge.reading.formats import drawings
 from cagserver.knowledge.reading.formats.package import Element, Package, attribute, remove, tag_of
 
@@ -19,14 +19,12 @@ def convert_slides(package: Package, main: str) -> Conversion:
             continue
         remove(slide, drawings.unseen(slide))
         text = "\n\n".join(filter(None, _blocks(package, part)))
-        if not text and slide.find(".//{*}blip") is not None:
+        if slide.find(".//{*}blip") is not None:
             pictures.append(number)
         if slide.find(".//{*}oleObj") is not None:
             embedded.append(number)
         pages.append("\n\n".join([text, *_notes(package, part)]))
-    losses = []
-    if pictures:
-        losses.append(f"no text, only pictures, on {listed('slide', pictures)}")
+    losses = [pictures_on("slide", pictures)]
     if embedded:
         losses.append(f"the embedded object on {listed('slide', embedded)} was not read")
     return Conversion.of_pages(pages, losses)

@@ -4,11 +4,12 @@ import csv
 import io
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 import chardet
 
-from cagserver.knowledge.reading.conversion import Unreadable
+from cagserver.knowledge.reading.conversion import PICTURES, Conversion, Unreadable
 from cagserver.knowledge.reading.filetypes import JSON, MARKDOWN, TABLES
 from cagserver.knowledge.reading.formats.markdown import table
 
@@ -18,11 +19,15 @@ _ENCODINGS = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
     *("koi8-r", "iso8859-2", "utf-8", "utf-8-sig", "ascii"),
 )
-_UNSEEN_HTML = re.compile(r"<!--|<script|<style", re.I)
+_CERTAIN = 0.8
+"""chardet's least confidence in Unicode or a declared encoding. Below it lie its guesses."""
+_MARKUP = re.compile(r"<!--|<script|<style|<img|!\[", re.I)
+# Google Docs and others export a picture as megabytes of text that no reader sees.
+_EMBEDDED_PICTURE = re.compile(r"(?<=data:image/)[\w.+-]{1,20};base64,[A-Za-z0-9+/=]{200,}")
 # What is never closed matches to the end and stays, so that no text is searched twice.
-_CODE_OR_UNSEEN = re.compile(
-    r"(`++)(?:.*?\1)?|\\<|<!--.*?(?:(?P<comment>-->)|\Z)"
-    r"|<(script|style)[\s>].*?(?:(?P<tag></\3\s*>)|\Z)",
+_CODE_OR_MARKUP = re.compile(
+    r"(`++)(?:.*?\1)?|\\[<!]|<!--.*?(?:(?P<comment>-->)|\Z)"
+    r"|<(script|style)[\s>].*?(?:(?P<tag></\3\s*>)|\Z)|(?P<picture>!\[|<img\s)",
     re.S | re.I,
 )
 _RST_COMMENT = re.compile(
@@ -37,22 +42,26 @@ _JSON_ESCAPE = re.compile(
 )
 
 
-def convert_text(data: bytes, suffix: str) -> str:
-    text = re.sub(r"\r\n?", "\n", decode(data))
+def convert_text(data: bytes, suffix: str) -> Conversion:
+    decoded = decode(data)
+    text, lost = decoded.text.replace("\r\n", "\n").replace("\r", "\n"), None
     if text.startswith("version https://git-lfs."):
         raise Unreadable("a Git LFS pointer, not the file; run git lfs pull")
     if re.match(r"-----BEGIN [A-Z ]*PRIVATE KEY", text):
         raise Unreadable("a private key; move it out of the knowledge base")
     if suffix in MARKDOWN:
-        return _visible_markdown(text)
-    if suffix in TABLES:
-        return _delimited(text)
-    if suffix in JSON:
-        return _JSON_ESCAPE.sub(_unescape, text)
-    return _restructured(text) if suffix == ".rst" else text
+        text, lost = _visible_markdown(text)
+    elif suffix in TABLES:
+        text = _delimited(text)
+    elif suffix in JSON:
+        text = _JSON_ESCAPE.sub(_unescape, text)
+    elif suffix == ".rst":
+        text = _restructured(text)
+    return Conversion.of([text], [decoded.reason, lost])
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes) -> Conversion:
+    """Has a reason if the encoding is a guess, which no amount of text makes safe."""
     guesses = chardet.detect_all(
         data,
         ignore_threshold=True,
@@ -63,39 +72,51 @@ def decode(data: bytes) -> str:
     # Most legacy files are Windows-1252, and a few accents are little evidence to the contrary.
     best = max(guesses, key=lambda each: each["confidence"] * (1 + (each["encoding"] == "cp1252")))
     try:
-        return data.decode(best["encoding"] or "")
+        text = data.decode(best["encoding"] or "")
     except (LookupError, UnicodeDecodeError):
         raise Unreadable("not text in a known encoding; save it as UTF-8") from None
+    doubt = f"its encoding is guessed as {best['encoding']}; to be sure, save it as UTF-8"
+    return Conversion(text, reason=doubt if best["confidence"] < _CERTAIN else None)
 
 
-def _visible_markdown(text: str) -> str:
-    """Without comments and scripts, except where they are quoted as code."""
-    if not _UNSEEN_HTML.search(text):
-        return text
+def _visible_markdown(text: str) -> tuple[str, str | None]:
+    """The text without comments and scripts, unless they are quoted as code; and its loss."""
+    if not _MARKUP.search(text):
+        return text, None
     from markdown_it import MarkdownIt
 
+    lost = None
+
+    def visible(match: re.Match[str]) -> str:
+        nonlocal lost
+        if match["picture"]:
+            lost = PICTURES
+        return "" if match["comment"] or match["tag"] else match[0]
+
+    text = _EMBEDDED_PICTURE.sub("...", text)
     lines = [f"{line}\n" for line in text.split("\n")]
     for token in MarkdownIt().disable("inline").parse(text):
         if token.map and token.type in ("html_block", "inline"):
             start, end = token.map
-            block = _CODE_OR_UNSEEN.sub(
-                lambda match: "" if match["comment"] or match["tag"] else match[0],
-                "".join(lines[start:end]),
-            )
+            block = _CODE_OR_MARKUP.sub(visible, "".join(lines[start:end]))
             lines[start:end] = [block] + [""] * (end - start - 1)
-    return "".join(lines).removesuffix("\n")
+    return "".join(lines).removesuffix("\n"), lost
 
 
 def _delimited(text: str) -> str:
     """A table if one delimiter gives all rows the same width. Otherwise the lines as they are."""
     declared = re.match(r'"?sep=(.)"?\n', text)
     body = text[declared.end() :] if declared else text
+
+    def rows(delimiter: str) -> Iterator[list[str]]:
+        reader = csv.reader(io.StringIO(body), delimiter=delimiter, strict=True)
+        return (row for row in reader if "".join(row).strip())
+
     for delimiter in declared[1] if declared else "\t;,|":
         with suppress(csv.Error, ValueError):
-            reader = csv.reader(io.StringIO(body), delimiter=delimiter, strict=True)
-            rows = [row for row in reader if "".join(row).strip()]
-            if rows and len(rows[0]) > 1 and all(len(row) == len(rows[0]) for row in rows):
-                return table(rows)
+            widths = map(len, rows(delimiter))
+            if (first := next(widths, 0)) > 1 and all(width == first for width in widths):
+                return table(rows(delimiter))
     return body
 
 

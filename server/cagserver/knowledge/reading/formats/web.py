@@ -7,23 +7,36 @@ from urllib.parse import unquote
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
-from cagserver.knowledge.reading.conversion import Conversion, Unreadable
+from cagserver.knowledge.reading.conversion import PICTURES, Conversion, Unreadable
 from cagserver.knowledge.reading.formats import native
 from cagserver.knowledge.reading.formats.package import Package, resolve
 from cagserver.knowledge.reading.formats.text import decode
 
 _NEVER_SHOWN = (
-    "head, script, style, template, noscript, svg, iframe, video, audio, canvas, "
+    "head, script, style, template, noscript, iframe, video, audio, "
     "input[type=hidden], [hidden]:not([hidden=until-found])"
 )
 _HIDES = re.compile(r"(?<![\w-])(display\s*:\s*none|visibility\s*:\s*hidden)", re.I)
 _SHOWS = re.compile(r"(?<![\w-])(display\s*:\s*(?!none)\w|visibility\s*:\s*visible)", re.I)
 
 
-def convert_html(html: str, stylesheet: Callable[[str], str] = lambda _: "") -> str:
-    page = LexborHTMLParser(html)
+def convert_html(
+    source: Conversion, *, is_xml: bool = False, stylesheet: Callable[[str], str] = lambda _: ""
+) -> Conversion:
+    """`source` is the decoded markup. `stylesheet` gives the text behind a link."""
+    is_xml = is_xml or source.text.startswith("<?xml")
+    page = LexborHTMLParser(_from_xhtml(source.text) if is_xml else source.text)
     title = page.css_first("head > title")
     heading = "" if title is None or page.css_first("h1") else " ".join(title.text().split())
+    _remove_unseen(page, stylesheet)
+    # An SVG without words or a photograph in it is most often an icon.
+    lost = PICTURES if page.css_first("img, canvas, svg text, svg image") else None
+    page.strip_tags(["svg", "canvas"])
+    text = _markdown(page)
+    return Conversion.of([text and heading and f"# {heading}", text], [source.reason, lost])
+
+
+def _remove_unseen(page: LexborHTMLParser, stylesheet: Callable[[str], str]) -> None:
     styles = [
         stylesheet(node.attributes.get("href") or "") if node.tag == "link" else node.text()
         for node in page.css("style:not([media=print]), link[rel=stylesheet]:not([media=print])")
@@ -32,6 +45,9 @@ def convert_html(html: str, stylesheet: Callable[[str], str] = lambda _: "") -> 
     for node in {node.mem_id: node for node in unseen}.values():
         if node.tag not in ("html", "body"):  # hidden only until a script has run
             node.decompose(recursive=False)
+
+
+def _markdown(page: LexborHTMLParser) -> str:
     for picture in page.css("img"):
         picture.replace_with(f" {picture.attributes.get('alt') or ''} ")
     for link in page.css("a[href^='data:'], a[href^='javascript:'], a[href^='#']"):
@@ -44,8 +60,8 @@ def convert_html(html: str, stylesheet: Callable[[str], str] = lambda _: "") -> 
     text = native.to_markdown(markup.encode(), ".html")
     plain = page.body.text(separator=" ")
     if native.letters(plain) - native.letters(text):  # xberg drops what is nested too deep
-        text = re.sub(r"\s*\n\s*", "\n", plain).strip()
-    return f"# {heading}\n\n{text}" if heading else text
+        return "\n".join(filter(None, map(str.strip, plain.splitlines())))
+    return text
 
 
 def _styled_away(page: LexborHTMLParser, css: str) -> Iterable[LexborNode]:
@@ -80,17 +96,17 @@ def convert_epub(package: Package) -> Conversion:
         locked = package.xml("META-INF/encryption.xml").iter("{*}CipherReference")
         if any(unquote(entry.get("URI")) in chapters for entry in locked):
             raise Unreadable("encrypted; use a copy without DRM")
-    return Conversion.of(_chapter(package, name) for name in chapters)
+    return Conversion.joined([_chapter(package, name) for name in chapters])
 
 
-def _chapter(package: Package, name: str) -> str:
+def _chapter(package: Package, name: str) -> Conversion:
     def stylesheet(link: str) -> str:
         part = resolve(name, unquote(link))
         return package.read(part).decode(errors="replace") if part in package.names else ""
 
-    return convert_html(from_xhtml(decode(package.read(name))), stylesheet)
+    return convert_html(decode(package.read(name)), is_xml=True, stylesheet=stylesheet)
 
 
-def from_xhtml(markup: str) -> str:
+def _from_xhtml(markup: str) -> str:
     """An HTML parser takes `<script/>` for a start tag, and all that follows for its content."""
     return re.sub(r"<(?!br\b)(\w+)(\s[^<>]*)?/>", r"<\1\2></\1>", markup)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from cagserver.knowledge.reading.conversion import Conversion
+from cagserver.knowledge.reading.conversion import PICTURES, Conversion
 from cagserver.knowledge.reading.formats import drawings, native
 from cagserver.knowledge.reading.formats.numbering import INDENT, Numbering
 from cagserver.knowledge.reading.formats.package import Element, Package, attribute, remove, tag_of
@@ -35,7 +35,11 @@ def convert_word(package: Package, main: str) -> Conversion:
     figures = [drawings.figure_text(package, part) for part in parts("chart", "diagramData")]
     for part in parts("chart", "diagramData"):
         package.xml(part).clear()
-    objects = len(parts("oleObject", "package", "aFChunk"))
+    losses = []
+    if any(True for _ in package.xml(main).iter("{*}blip", "{*}imagedata")):
+        losses.append(PICTURES)
+    if objects := len(parts("oleObject", "package", "aFChunk")):
+        losses.append(f"{objects} embedded file(s) not read; save each beside the document")
     return Conversion.of(
         [
             *margins("header"),
@@ -43,7 +47,7 @@ def convert_word(package: Package, main: str) -> Conversion:
             *figures,
             *margins("footer"),
         ],
-        [f"{objects} embedded file(s) not read; save each beside the document"] if objects else [],
+        losses,
     )
 
 
@@ -91,4 +95,5 @@ def convert_rtf(data: bytes) -> Conversion:
     # xberg keeps deleted text but drops hidden text, so one is passed off as the other.
     data = re.sub(rb"\\\\|\\deleted(?![a-z])", lambda word: word[0].replace(b"deleted", b"v"), data)
     data = re.sub(rb"(?<!\\)\\super (?=\d)", rb"\g<0>^", data)  # or 10 cubed would read 103
-    return Conversion(native.to_markdown(data, ".rtf"))
+    lost = PICTURES if re.search(rb"(?<!\\)\\pict\b", data) else None
+    return Conversion(native.to_markdown(data, ".rtf"), reason=lost)
