@@ -1,11 +1,12 @@
 """The answer caches over HTTP: a stampede on two servers, and the cost of an exact hit.
 
-python benchmarks/caches.py        (needs redis-server and wrk)
+python benchmarks/caches.py [stampede] [latency] [rate]        (needs redis-server and wrk)
 """
 
 import asyncio
 import json
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 from fastapi import FastAPI, Request, Response
 from launching import cag, free_port, running, wait_for
 
@@ -54,9 +56,12 @@ def stampede(scratch: Path) -> None:
         print(f"Exact hit from Redis: {load(first.port, scratch, 1, 1)[0]:.3f} ms median")
 
 
-def load(port: int, scratch: Path, connections: int, questions: int) -> tuple[float, float]:
+def load(
+    port: int, scratch: Path, connections: int, questions: int, *, stream: bool = False
+) -> tuple[float, float]:
     """Median milliseconds and requests a second, asking among the first `questions` at random."""
-    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": f"{QUESTION}%s"}]})
+    messages = [{"role": "user", "content": f"{QUESTION}%s"}]
+    body = json.dumps({"model": "m", "messages": messages, "stream": stream})
     (scratch / "load.lua").write_text(
         f"""request = function()
             local n = math.random({questions}) - 1
@@ -65,12 +70,12 @@ def load(port: int, scratch: Path, connections: int, questions: int) -> tuple[fl
             return wrk.format("POST", nil, headers, body)
         end"""
     )
-    command = ["wrk", "-t1", f"-c{connections}", "-d8s", "--latency", "-s", scratch / "load.lua"]
+    command = ["wrk", "-t1", f"-c{connections}", "-d3s", "--latency", "-s", scratch / "load.lua"]
     report = subprocess.check_output([*command, f"http://127.0.0.1:{port}/v1/chat/completions"])
     assert b"Non-2xx" not in report, report
     number, unit = re.findall(rb"50%\s+([\d.]+)(\w+)", report)[0]
-    rate = float(re.findall(rb"Requests/sec:\s+([\d.]+)", report)[0])
-    return float(number) * {b"us": 1e-3, b"ms": 1, b"s": 1e3}[unit], rate
+    per_second = float(re.findall(rb"Requests/sec:\s+([\d.]+)", report)[0])
+    return float(number) * {b"us": 1e-3, b"ms": 1, b"s": 1e3}[unit], per_second
 
 
 async def fill(state: Path, entries: int) -> None:
@@ -84,24 +89,44 @@ async def fill(state: Path, entries: int) -> None:
     await store.close()
 
 
-def hits(scratch: Path) -> None:
+def latency(scratch: Path) -> None:
     with cag(scratch / "c", **QUIET) as server:
         server.ask(QUESTION, "")
-        _, ours = load(server.port, scratch, 32, 1)
         for entries in (1000, 100_000):
             asyncio.run(fill(scratch / "c/.cag", entries))
             median, _ = load(server.port, scratch, 1, entries)
             print(f"Exact hit among {entries:,} entries, SQLite: {median:.3f} ms median")
         assert server.tenant()["counts"]["generations"] == 1, "some requests were not hits"
+
+
+def rate(scratch: Path) -> None:
+    """With the default settings. The three take turns, so that a noisy moment favours none."""
     port = free_port()
     command = [sys.executable, "-m", "uvicorn", "caches:bare", "--port", port, "--no-access-log"]
-    with running(command, cwd=Path(__file__).parent) as process:
+    with (
+        cag(scratch / "d", kb=KB, api_key=KEY) as server,
+        running(command, cwd=Path(__file__).parent) as process,
+    ):
         wait_for(port, "/openapi.json", process)
-        _, limit = load(port, scratch, 32, 1)
-    print(f"32 connections: {ours:,.0f} hits/s; bare FastAPI {limit:,.0f}/s; {ours / limit:.0%}")
+        server.ask(QUESTION, "")
+        while psutil.Process(server.process.pid).cpu_percent(1) > 10:
+            pass  # the embedding models load behind the first answer
+        server.ask(QUESTION, "")
+        generations = server.tenant()["counts"]["generations"]
+        targets = [(port, False), (server.port, False), (server.port, True)]
+        rounds = [
+            [load(each, scratch, 32, 1, stream=stream)[1] for each, stream in targets]
+            for _ in range(5)
+        ]
+        assert server.tenant()["counts"]["generations"] == generations, "some were not hits"
+    limit, plain, streamed = map(statistics.median, zip(*rounds, strict=True))
+    print(f"32 connections, median of {len(rounds)} rounds. Bare FastAPI: {limit:,.0f}/s")
+    print(f"  Plain hits: {plain:,.0f}/s, {plain / limit:.0%}")
+    print(f"  Streamed hits: {streamed:,.0f}/s, {streamed / limit:.0%}")
 
 
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (stampede, latency, rate)}
     with tempfile.TemporaryDirectory() as folder:
-        stampede(Path(folder))
-        hits(Path(folder))
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(folder))

@@ -317,9 +317,11 @@ def test_the_shadow_serves_nothing_and_forgets_either_side(serve, purged):
     assert json.dumps(purged).encode() not in stored_bytes(server, {})
 
 
-def test_purging_a_question_erases_the_answer_that_it_was_matched_to(serve):
-    server = serve(semantic="on")
+def test_purging_a_question_erases_the_answer_that_it_was_matched_to(serve, store):
+    server = serve(semantic="on", **store)
     assert [server.cache(each) for each in PARAPHRASES] == ["miss", "semantic"]
+    server.stop()
+    server = serve(semantic="on", **store)
     server.admin("purge", {"question": PARAPHRASES[1]})
     assert server.cache(PARAPHRASES[1]) == "miss"
 

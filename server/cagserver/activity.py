@@ -1,11 +1,11 @@
 """What the server has done since it started, in numbers. It holds no question or answer."""
 
+import math
 import re
 import time
+from bisect import bisect_left
 from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass
-
-from prometheus_client import CollectorRegistry, Histogram
 
 from cagserver.caching.scope import Key, digest
 from cagserver.events import Answer, CacheResult, Start
@@ -23,11 +23,11 @@ COUNTS = {
     "reloads": "Reloads that succeeded, the first load included.",
     "failed_reloads": "Reloads that failed.",
 }
-_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, math.inf)
 _DIGITS = re.compile(r"\d+")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Served:
     at: float
     tenant: str
@@ -35,9 +35,20 @@ class Served:
     seconds: float
 
 
+class Durations:
+    """A histogram without the locks of Prometheus's own, which cost a cache hit a twentieth."""
+
+    def __init__(self) -> None:
+        self.counts = [0] * len(BUCKETS)
+        self.total = 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect_left(BUCKETS, seconds)] += 1
+        self.total += seconds
+
+
 class Activity:
     def __init__(self) -> None:
-        self.registry = CollectorRegistry()
         self.counts: defaultdict[str, dict[str, float]] = defaultdict(
             lambda: dict.fromkeys(COUNTS, 0)
         )
@@ -46,15 +57,12 @@ class Activity:
         self.refusals: Counter[tuple[str, int]] = Counter()
         """By tenant and HTTP status."""
         self.in_progress: Counter[str] = Counter()
-        """By tenant."""
+        self.body_bytes: Counter[str] = Counter()
+        """Both by tenant: the requests in progress, and the size of the large ones."""
         self.recent: deque[Served] = deque(maxlen=300)
-        self._first_token, self._total = (
-            Histogram(name, meaning, ["tenant", "cache"], registry=self.registry, buckets=_BUCKETS)
-            for name, meaning in [
-                ("cag_first_token_seconds", "From a request's arrival to its first text."),
-                ("cag_request_seconds", "From a request's arrival to the end of its answer."),
-            ]
-        )
+        self.to_first_token: defaultdict[tuple[str, str], Durations] = defaultdict(Durations)
+        self.to_the_end: defaultdict[tuple[str, str], Durations] = defaultdict(Durations)
+        """Both by tenant and cache result."""
         self._undated: OrderedDict[str, int] = OrderedDict()
 
     def add(self, tenant: str, count: str, amount: float = 1) -> None:
@@ -64,8 +72,8 @@ class Activity:
         self, tenant: str, start: Start, answer: Answer, first_token: float, seconds: float
     ) -> None:
         self.requests[tenant, start.cache, start.mode] += 1
-        self._first_token.labels(tenant, start.cache).observe(first_token)
-        self._total.labels(tenant, start.cache).observe(seconds)
+        self.to_first_token[tenant, start.cache].add(first_token)
+        self.to_the_end[tenant, start.cache].add(seconds)
         self.recent.append(Served(time.time(), tenant, start.cache, seconds))
         if start.cache not in ("miss", "bypass"):
             self.add(tenant, "saved_tokens", answer.finish.completion_tokens)

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, nullcontext
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from cagserver.activity import Activity
 from cagserver.caching.caches import Caches, Lookup
@@ -15,7 +15,7 @@ from cagserver.caching.scope import Key, serving_digest
 from cagserver.chores import Chores
 from cagserver.engines.protocol import Finish
 from cagserver.errors import Unavailable
-from cagserver.events import Answer, CacheResult, Delta, End, Event, Start, replay
+from cagserver.events import Answer, CacheResult, Delta, End, Event, Start
 from cagserver.knowledge.composing import Prompt, Room, compose, source_of
 from cagserver.knowledge.edition import Edition
 from cagserver.question import CacheControl, Question
@@ -30,8 +30,7 @@ _POLL_SECONDS = 0.05
 _MOST_REFRESHES = 100
 
 
-@dataclass(frozen=True, slots=True)
-class _Request:
+class _Request(NamedTuple):
     tenant: Tenant
     edition: Edition
     question: Question
@@ -68,8 +67,11 @@ class Answering:
             entry = await caches.exact.get(key) if reads else None
             if entry and lookup.usable(entry):
                 self._refresh_if_due(request, entry)
-                events = _stored("exact", entry)
-            elif reads and (joined := caches.flights.join(key)):
+                for event in _stored("exact", entry):
+                    yield event
+                return
+
+            if reads and (joined := caches.flights.join(key)):
                 events = joined
             elif request.use is Use.BYPASS:
                 events = caches.flights.alone(self._generate(request, "bypass"))
@@ -88,11 +90,12 @@ class Answering:
         with self._stack.residency.holding(request.edition.prefix):
             serves_similar = reads and request.live and lookup.options.semantic == "on"
             if serves_similar and (similar := await caches.similar(lookup)):
-                events = _stored("semantic", similar)
-            else:
-                await self._count_miss(request, rejected)
-                events = self._generate_on_one_server(request) if reads else self._generate(request)
+                for event in _stored("semantic", similar):
+                    yield event
+                return
 
+            await self._count_miss(request, rejected)
+            events = self._generate_on_one_server(request) if reads else self._generate(request)
             async with aclosing(events):
                 async for event in events:
                     yield event
@@ -104,10 +107,12 @@ class Answering:
         while True:
             async with exact.claim(lookup.key) as ours:
                 entry = await exact.get(lookup.key)
-                found = entry if entry and lookup.usable(entry) else None
-                if found or ours:
-                    events = _stored("coalesced", found) if found else self._generate(request)
-                    async with aclosing(events):
+                if entry and lookup.usable(entry):
+                    for event in _stored("coalesced", entry):
+                        yield event
+                    return
+                if ours:
+                    async with aclosing(self._generate(request)) as events:
                         async for event in events:
                             yield event
                     return
@@ -219,19 +224,18 @@ class Answering:
         # An entry younger than this is another server's refresh, which serves as well.
         control = CacheControl(max_age=entry.age() / 2)
         try:
-            if (
-                await self.answer_ahead(request.tenant, request.question, control, planned)
-                == "miss"
-            ):
+            served = await self.answer_ahead(request.tenant, request.question, control, planned)
+            if served == "miss":
                 self._activity.add(key.tenant, "early_refreshes")
         finally:
             self._refreshing.discard(key)
 
 
-async def _stored(cache: CacheResult, entry: Entry) -> Events:
-    yield Start(cache, entry.answer.mode, entry.answer.corpus, entry.age())
-    for event in replay(entry.answer):
-        yield event
+def _stored(cache: CacheResult, entry: Entry) -> list[Event]:
+    answer = entry.answer
+    start = Start(cache, answer.mode, answer.corpus, entry.age())
+    reasoning = [Delta(reasoning=answer.reasoning)] if answer.reasoning else []
+    return [start, *reasoning, Delta(answer.text), End(answer)]
 
 
 def _assemble(

@@ -57,8 +57,3 @@ class End:
 
 
 Event = Start | Delta | End
-
-
-def replay(answer: Answer) -> list[Event]:
-    reasoning = [Delta(reasoning=answer.reasoning)] if answer.reasoning else []
-    return [*reasoning, Delta(answer.text), End(answer)]

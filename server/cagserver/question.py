@@ -1,6 +1,7 @@
 """What a client asks, whichever route it came by."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cagserver.engines.protocol import Sampling
 from cagserver.prompt import Message
@@ -9,8 +10,7 @@ from cagserver.settings import Mode
 _GREEDY = Sampling(max_tokens=0)
 
 
-@dataclass(frozen=True)
-class CacheControl:
+class CacheControl(NamedTuple):
     no_store: bool = False
     no_cache: bool = False
     max_age: float | None = None

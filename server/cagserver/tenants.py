@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cagserver.errors import CagError, NotFound, Unauthorized, Unavailable
-from cagserver.keys import is_among, key_hash
+from cagserver.keys import key_hash
 from cagserver.knowledge.corpus import Corpus
 from cagserver.knowledge.edition import Edition
 from cagserver.knowledge.folders import Folders
@@ -57,6 +57,7 @@ class Tenants:
         self._state = state
         self._admin_key = admin_key
         self._by_name: dict[str, Tenant] = {}
+        self._by_key_hash: dict[str, Tenant] = {}
         self._configure(settings)
 
     @property
@@ -77,11 +78,9 @@ class Tenants:
             return self._by_name[DEFAULT_TENANT]
         if not key:
             raise Unauthorized("An API key is needed. Send it as 'Authorization: Bearer KEY'.")
-        presented = key_hash(key)
-        found = [t for t in self._by_name.values() if is_among(presented, t.key_hashes)]
-        if not found:
+        if (tenant := self._by_key_hash.get(key_hash(key))) is None:
             raise Unauthorized("This API key is not valid. Ask the operator for a current one.")
-        return found[0]
+        return tenant
 
     def folders(self, tenant: Tenant) -> Folders:
         conversions = self._state.tenant_folder(tenant.name) / "conversions"
@@ -137,6 +136,7 @@ class Tenants:
                 tenant.gate = Gate(*limits)
             tenant.settings, tenant.key_hashes = options, hashes[name]
             self._by_name[name] = tenant
+        self._by_key_hash = {each: tenant for tenant in self for each in tenant.key_hashes}
         self.settings = settings
         return [tenant for name, tenant in before.items() if self._by_name.get(name) is not tenant]
 

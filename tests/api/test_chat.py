@@ -77,6 +77,8 @@ def test_fields_that_are_not_acted_on_are_named(serve):
         ({"messages": [say("robot", "x")]}, "messages.0.role"),
         ({"messages": [say("user", 5)]}, "messages.0.content"),
         ({"messages": user("x") * 3000}, "2048"),
+        ({"stop": ["x"] * 17}, "stop: List should have at most 16"),
+        ({"stop": "x" * 1001}, "stop: String should have at most 1000"),
         ({"temperature": 9}, "temperature"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"response_format": {"type": "yaml"}}, "response_format.type"),
@@ -192,7 +194,7 @@ def test_a_cold_engine_is_reported_and_still_answers(serve):
 
 
 def test_one_log_line_a_request_and_no_text_of_the_clients(serve, capsys, monkeypatch):
-    server = serve(api_key="key-secret")
+    server = serve(api_key="key-secret", log_format="json")
     monkeypatch.setattr(logging.root, "handlers", [])
     logs.configure("json")
     reply = server.ask("My secret?", key="key-secret", headers={"X-Request-Id": "abc-1"})

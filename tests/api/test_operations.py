@@ -27,6 +27,9 @@ def test_metrics_count_what_happened_and_hold_no_client_text(serve):
     values = {(sample.name, *sorted(sample.labels.values())): sample.value for sample in samples}
     assert values["cag_requests_total", "default", "full", "miss"] == 2
     assert values["cag_first_token_seconds_count", "default", "exact"] == 1
+    buckets = [s for s in samples if s.name == "cag_request_seconds_bucket"]
+    counts = {s.labels["le"]: s.value for s in buckets if s.labels["cache"] == "miss"}
+    assert (counts["120.0"], counts["+Inf"], sorted(counts.values())) == (2, 2, [*counts.values()])
     assert values["cag_generated_tokens_total", "default"] == 10
     assert values["cag_saved_tokens_total", "default"] == 5
     assert values["cag_forced_misses_total", "default"] == 1

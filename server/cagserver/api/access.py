@@ -2,25 +2,26 @@
 
 from starlette.requests import Request
 
+from cagserver.api.doorman import visit_of
 from cagserver.errors import Overloaded, Unauthorized
-from cagserver.keys import is_among, key_hash
+from cagserver.keys import key_hash
 from cagserver.service import Service
 from cagserver.tenants import Tenant
 
 
 def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
+    return visit_of(request.scope).service
 
 
 def tenant_of(request: Request) -> Tenant:
     """Called once for a request, which counts as the tenant's until the doorman sees it leave."""
-    service = service_of(request)
-    tenant = service.tenants.authenticate(_bearer(request))
-    request.scope["cag"].tenant = tenant.name
-    service.activity.in_progress[tenant.name] += 1
-    share = service.settings.max_connections // 2
-    if len(service.settings.tenants) > 1 and service.activity.in_progress[tenant.name] > share:
+    visit = visit_of(request.scope)
+    tenants, in_progress = visit.service.tenants, visit.service.activity.in_progress
+    tenant = tenants.authenticate(_bearer(request))
+    visit.tenant = tenant.name
+    in_progress[tenant.name] += 1
+    share = max(1, tenants.settings.max_connections // 2)
+    if in_progress[tenant.name] > share and len(tenants.settings.tenants) > 1:
         raise Overloaded(f"This tenant has {share} requests in progress. Try again shortly.")
     return tenant
 
@@ -30,7 +31,7 @@ def admin_of(request: Request, *, or_metrics_key: bool = False) -> Service:
     keys = [service.admin_key]
     if or_metrics_key and service.settings.metrics_key:
         keys.append(service.settings.metrics_key.get_secret_value())
-    if not is_among(key_hash(_bearer(request) or ""), map(key_hash, keys)):
+    if key_hash(_bearer(request) or "") not in map(key_hash, keys):
         raise Unauthorized(
             "This route needs the admin key: CAG_ADMIN_KEY, or admin.key in the state folder."
         )

@@ -7,6 +7,8 @@ from fastapi.exceptions import RequestValidationError
 from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import BaseRoute, Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cagserver import __version__
 from cagserver.api import admin, chat, library, monitoring, page, responses
@@ -45,7 +47,24 @@ class _App(FastAPI):
         return schema
 
 
-def create_app(service: Service) -> FastAPI:
+class _Direct:
+    """Calls endpoints that take the request and return the response. They use none of FastAPI's
+    layers for parameters, dependencies and exceptions, which would double a cache hit's time."""
+
+    def __init__(self, app: ASGIApp, routes: list[BaseRoute]) -> None:
+        self._app = app
+        self._routes = {route.path: route for route in routes if isinstance(route, Route)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] == "POST" and (route := self._routes.get(scope["path"])):
+            scope["route"] = route
+            response = await route.endpoint(Request(scope, receive))
+            await response(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
+
+
+def create_app(service: Service) -> ASGIApp:
     app = _App(
         title="cagserver",
         version=__version__,
@@ -55,21 +74,28 @@ def create_app(service: Service) -> FastAPI:
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         responses={"default": {"model": ErrorBody, "description": "A refusal or a failure"}},
-        exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_parameter},
+        exception_handlers={
+            HTTPException: _no_such_route,
+            RequestValidationError: _bad_parameter,
+            Exception: _leave_to_the_doorman,
+        },
     )
-    app.state.service = service
     for routes in (chat, responses, library, admin, monitoring, page):
         app.include_router(routes.router)
-    app.add_middleware(Doorman, service=service)
-    if origins := service.settings.cors_origins:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=origins,
-            allow_methods=["GET", "POST"],
-            allow_headers=["*"],
-            expose_headers=_EXPOSED,
-        )
-    return app
+    guarded = Doorman(_Direct(app, [*chat.router.routes, *responses.router.routes]), service)
+    if not service.settings.cors_origins:
+        return guarded
+    return CORSMiddleware(
+        guarded,
+        allow_origins=service.settings.cors_origins,
+        allow_methods=["GET", "POST"],
+        allow_headers=["*"],
+        expose_headers=_EXPOSED,
+    )
+
+
+async def _leave_to_the_doorman(request: Request, error: Exception) -> Response:
+    raise error
 
 
 async def _no_such_route(request: Request, refusal: HTTPException) -> Response:

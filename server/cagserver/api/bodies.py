@@ -5,14 +5,14 @@ import re
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
-from cagserver.api.access import service_of
-from cagserver.errors import BadRequest, TooLarge
+from cagserver.api.doorman import Visit, visit_of
+from cagserver.errors import BadRequest, Overloaded, TooLarge
 
 SCHEMAS = "#/components/schemas/"
-_UPLOAD_SECONDS = 60
-_PARSED_ON_THE_LOOP = 16 << 10
+_SMALL = 16 << 10
+_LARGEST_AT_ONCE = 32
 _MOST_VALUES = 50_000
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
@@ -42,23 +42,37 @@ def takes(model: type[Body]) -> dict[str, Any]:
 
 
 async def read_body(request: Request, model: type[B]) -> B:
-    limit = service_of(request).settings.max_body_bytes
+    visit = visit_of(request.scope)
+    limit = visit.service.settings.max_body_bytes
     body = bytearray()
     too_large = int(request.headers.get("content-length", 0)) > limit
-    try:
-        async with asyncio.timeout(_UPLOAD_SECONDS):
-            chunks = request.stream()
-            while not too_large and (chunk := await anext(chunks, None)) is not None:
-                body += chunk
-                too_large = len(body) > limit
-    except TimeoutError:
-        raise BadRequest(f"The body did not arrive within {_UPLOAD_SECONDS} s.") from None
+    more = True
+    while more and not too_large:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += message.get("body", b"")
+        more, too_large = message.get("more_body", False), len(body) > limit
+        if len(body) > _SMALL:
+            _count_against_tenant(visit, len(body), _LARGEST_AT_ONCE * limit)
     if too_large:
         raise TooLarge(f"The body is over {limit:,} bytes. Shorten it, or raise max_body_bytes.")
     text = body.removeprefix(b"\xef\xbb\xbf") or b"{}"
-    if len(text) <= _PARSED_ON_THE_LOOP:
+    if len(text) <= _SMALL:
         return _parse(text, model)
     return await asyncio.to_thread(_parse_large, text, model)
+
+
+def _count_against_tenant(visit: Visit, size: int, most: int) -> None:
+    """The limits on a body's size and on requests in progress would allow 8 GiB between them."""
+    if visit.tenant:
+        held = visit.service.activity.body_bytes
+        held[visit.tenant] += size - visit.body_bytes
+        visit.body_bytes = size
+        if held[visit.tenant] > most:
+            raise Overloaded(
+                f"Requests of {most:,} bytes in all are in progress. Try again shortly."
+            )
 
 
 def _parse_large(text: bytes | bytearray, model: type[B]) -> B:
@@ -80,10 +94,10 @@ def _refusal(invalid: ValidationError) -> BadRequest:
     # Of a union's branches, the one that got furthest is the one that the client meant.
     error = max(
         invalid.errors(include_input=False, include_url=False)[:20],
-        key=lambda each: len(each["loc"]),
+        key=lambda each: (len(each["loc"]), not each["type"].endswith("_type")),
     )
     if not error["loc"]:
         return BadRequest(f"The body must be one JSON object. {error['msg']}.")
     place = [str(part)[:80] for part in error["loc"] if "[" not in str(part)]
-    param = ".".join(part for part in place if part != "str")
+    param = ".".join(part for part in place if part not in ("str", "constrained-str"))
     return BadRequest(f"{param}: {error['msg'].removeprefix('Value error, ')}.", param=param)

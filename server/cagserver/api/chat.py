@@ -1,7 +1,7 @@
 """`POST /v1/chat/completions`: OpenAI's request and its two renderings."""
 
 import json
-import secrets
+import random
 import time
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -24,7 +24,6 @@ from cagserver.api.bodies import takes
 from cagserver.api.errors import error_body
 from cagserver.api.replies import (
     STREAMED,
-    DirectRoute,
     Provenance,
     Rendering,
     reply_to,
@@ -35,7 +34,7 @@ from cagserver.errors import CagError
 from cagserver.events import Answer, Delta
 from cagserver.prompt import Message
 
-router = APIRouter(route_class=DirectRoute)
+router = APIRouter()
 
 Stop = Annotated[str, Field(max_length=1000)]
 Bias = Annotated[float, Field(ge=-100, le=100)]
@@ -143,7 +142,7 @@ class ChatCompletion(TypedDict):
 class _ChatRendering(Rendering):
     def __init__(self, request: ChatRequest, model: str) -> None:
         self._with_usage = request.stream_options.include_usage
-        self._id = f"chatcmpl-{secrets.token_hex(12)}"
+        self._id = f"chatcmpl-{random.randbytes(12).hex()}"
         self._created = int(time.time())
         self._model = model
 

@@ -2,8 +2,8 @@
 
 import ipaddress
 import logging
+import random
 import re
-import secrets
 import time
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from cagserver import logs
 from cagserver.api.errors import error_response
 from cagserver.errors import Forbidden, Unavailable, explained
 from cagserver.events import Start
@@ -24,16 +25,23 @@ _HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d+)?")
 _POLLED = ("/healthz", "/readyz", "/metrics", "/admin/status", "/static/{path:path}")
 
 
-@dataclass
+@dataclass(slots=True)
 class Visit:
-    """What the routes learn of a request, for its log line."""
+    """One request: the service for the routes, and what they learn of it for its log line."""
 
+    service: Service
     id: str
     began: float
     status: int = 0
     tenant: str | None = None
     start: Start | None = None
     tokens: int | None = None
+    body_bytes: int = 0
+
+
+def visit_of(scope: Scope) -> Visit:
+    visit: Visit = scope["cag"]
+    return visit
 
 
 def is_loopback(host: str) -> bool:
@@ -53,12 +61,10 @@ class Doorman:
         self._in_progress = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
         offered = headers.get("x-request-id", "")
-        request_id = offered if _REQUEST_ID.fullmatch(offered) else secrets.token_hex(8)
-        visit = scope["cag"] = Visit(request_id, time.perf_counter())
+        request_id = offered if _REQUEST_ID.fullmatch(offered) else random.randbytes(8).hex()
+        visit = scope["cag"] = Visit(self._service, request_id, time.perf_counter())
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -106,11 +112,13 @@ class Doorman:
     def _record(self, scope: Scope, visit: Visit) -> None:
         if visit.tenant:
             self._service.activity.in_progress[visit.tenant] -= 1
+        if visit.tenant and visit.body_bytes:
+            self._service.activity.body_bytes[visit.tenant] -= visit.body_bytes
         if visit.tenant and visit.status >= 400:
             self._service.activity.refusals[visit.tenant, visit.status] += 1
         # The route's pattern, never the path: that is the client's text, and may hold anything.
         route = getattr(scope.get("route"), "path", "-")
-        if route in _POLLED and visit.status != 401:
+        if (route in _POLLED and visit.status != 401) or not log.isEnabledFor(logging.INFO):
             return
         fields = {
             "id": visit.id,
@@ -123,4 +131,4 @@ class Doorman:
             "mode": visit.start and visit.start.mode,
             "tokens": visit.tokens,
         }
-        log.info("request", extra={"fields": {k: v for k, v in fields.items() if v is not None}})
+        logs.write(self._service.settings.log_format, "info", "request", fields)

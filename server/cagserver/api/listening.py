@@ -7,10 +7,13 @@ import math
 import resource
 import socket
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import uvicorn
 
 from cagserver.api.app import create_app
+from cagserver.api.connections import IDLE_SECONDS, Connection, Lobby
 from cagserver.api.doorman import is_loopback
 from cagserver.errors import CagError
 from cagserver.service import Service
@@ -23,7 +26,6 @@ def listen(service: Service) -> socket.socket:
             f"Listening on {host} needs an API key. Make one with `cag key new` and set "
             "CAG_API_KEY, or leave --host at 127.0.0.1."
         )
-    _allow_open_files(4 * service.settings.max_connections)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
@@ -37,32 +39,39 @@ def listen(service: Service) -> socket.socket:
         ) from None
 
 
-def _allow_open_files(wanted: int) -> None:
-    """The usual allowance of 1,024 would run out before `max_connections` could refuse anybody."""
+def _room_for_connections(wanted: int) -> int:
+    """Raises the allowance of open files, usually 1,024. A quarter stays for other files."""
     allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= allowed < wanted:
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (wanted if most < 0 else min(wanted, most), most)
-        )
+    if allowed == resource.RLIM_INFINITY or allowed >= 2 * wanted:
+        return wanted
+    allowed = 2 * wanted if most == resource.RLIM_INFINITY else min(2 * wanted, most)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, most))
+    return min(wanted, allowed * 3 // 4)
 
 
 class HttpServer(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._lobby = Lobby(_room_for_connections(2 * service.settings.max_connections))
+        protocol: Any = partial(Connection, lobby=self._lobby)
         super().__init__(
             uvicorn.Config(
                 create_app(service),
+                http=protocol,
                 lifespan="off",
                 ws="none",
                 log_config=None,
                 access_log=False,
                 proxy_headers=False,
                 server_header=False,
-                # Longer than clients and proxies keep theirs, so that they never reuse a dying one.
-                timeout_keep_alive=95,
+                timeout_keep_alive=IDLE_SECONDS,
                 timeout_graceful_shutdown=math.ceil(service.settings.shutdown_seconds) + 2,
             )
         )
+
+    async def on_tick(self, counter: int) -> bool:
+        self._lobby.drop_overdue()
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if parts := self._service.parts:

@@ -1,14 +1,21 @@
 """Health, readiness and Prometheus metrics. Labels are bounded: none is a client's text."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, PROCESS_COLLECTOR, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.utils import floatToGoString
 
-from cagserver.activity import COUNTS
+from cagserver.activity import BUCKETS, COUNTS, Durations
 from cagserver.api.access import admin_of, service_of
 from cagserver.errors import Unavailable
 from cagserver.service import Service
@@ -60,7 +67,8 @@ class _Collector:
         activity, status = self.service.activity, describe(self.service)
         tenants = status.tenants
         yield from PROCESS_COLLECTOR.collect()
-        yield from activity.registry.collect()
+        yield _histogram("first_token", "its first text", activity.to_first_token)
+        yield _histogram("request", "the end of its answer", activity.to_the_end)
         yield _gauge("ready", "1 while /readyz gives 200.", "", [((), status.ready)])
         yield _counter("requests", "Answers given.", "tenant cache mode", activity.requests.items())
         yield _counter(
@@ -95,6 +103,16 @@ def _gauge(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
 
 def _counter(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
     return _filled(CounterMetricFamily(f"cag_{name}", meaning, labels=labels.split()), samples)
+
+
+def _histogram(name: str, until: str, samples: Mapping[tuple[str, str], Durations]) -> Metric:
+    family = HistogramMetricFamily(
+        f"cag_{name}_seconds", f"From a request's arrival to {until}.", labels=["tenant", "cache"]
+    )
+    for labels, durations in samples.items():
+        buckets = zip(map(floatToGoString, BUCKETS), accumulate(durations.counts), strict=True)
+        family.add_metric(labels, list(buckets), durations.total)
+    return family
 
 
 def _filled(family: GaugeMetricFamily | CounterMetricFamily, samples: Samples) -> Metric:

@@ -3,23 +3,21 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
 from typing import Any
 
-from fastapi.routing import APIRoute
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
+from typing_extensions import TypedDict
 
-from cagserver.activity import Activity
 from cagserver.answering import Events
 from cagserver.api.access import service_of, tenant_of
 from cagserver.api.asking import Asking, cache_control
 from cagserver.api.bodies import read_body
-from cagserver.api.doorman import Visit
+from cagserver.api.doorman import visit_of
 from cagserver.errors import CagError, explained
 from cagserver.events import Answer, CacheResult, Delta, End, Source, Start
 from cagserver.settings import Mode
@@ -33,8 +31,7 @@ _STREAM_HEADERS = [
 ]
 
 
-@dataclass(frozen=True)
-class Provenance:
+class Provenance(TypedDict):
     """The `cag` object: how an answer was served, and what it rests on."""
 
     cache: CacheResult
@@ -63,14 +60,6 @@ class Rendering(ABC):
     def failure(self, error: CagError) -> bytes: ...
 
 
-class DirectRoute(APIRoute):
-    """For an endpoint that takes the request and returns the response. Looking for parameters
-    and dependencies that it does not have would take a tenth of a cache hit's time."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        return self.endpoint
-
-
 def server_sent(data: Any, event: str | None = None) -> bytes:
     return (f"event: {event}\n".encode() if event else b"") + b"data: " + to_json(data) + b"\n\n"
 
@@ -78,30 +67,26 @@ def server_sent(data: Any, event: str | None = None) -> bytes:
 async def reply_to(
     request: Request, kind: type[Asking], rendering: Callable[[Any, str], Rendering]
 ) -> Response:
-    tenant, service = tenant_of(request), service_of(request)
+    tenant = tenant_of(request)
     asking = await read_body(request, kind)
-    running = service.running()
+    running = service_of(request).running()
     question = asking.question(request.headers, tenant.settings.cache_headers)
     events = running.answering.answer(tenant, question, cache_control(request.headers))
-    return _Reply(events, asking, rendering(asking, running.stack.model), service.activity)
+    return _Reply(events, asking, rendering(asking, running.stack.model))
 
 
 class _Reply(Response):
     """A stream's headers wait for its first text, so that a refusal still gets its HTTP status."""
 
-    def __init__(
-        self, events: Events, asking: Asking, rendering: Rendering, activity: Activity
-    ) -> None:
-        self.background = None
+    def __init__(self, events: Events, asking: Asking, rendering: Rendering) -> None:
         self._events = events
         self._asking = asking
         self._rendering = rendering
-        self._activity = activity
         self._streaming = False
         self._last_sent = time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._visit: Visit = scope["cag"]
+        self._visit = visit_of(scope)
         self._send = send
         async with aclosing(self._events):
             start = await anext(self._events)
@@ -130,7 +115,7 @@ class _Reply(Response):
                 first_token = first_token or time.perf_counter() - self._visit.began
                 if isinstance(event, End):
                     return await self._finish(event.answer, first_token)
-                if isinstance(event, Delta) and self._asking.stream:
+                if self._asking.stream:
                     await self._write(self._opening() + self._rendering.delta(event))
         except Exception as error:
             if not self._streaming:
@@ -155,9 +140,14 @@ class _Reply(Response):
         assert visit.tenant
         visit.tokens = answer.finish.completion_tokens
         seconds = time.perf_counter() - visit.began
-        self._activity.answered(visit.tenant, start, answer, first_token, seconds)
-        ignored = self._asking.ignored()
-        cag = Provenance(start.cache, answer.mode, answer.corpus, answer.sources, ignored)
+        visit.service.activity.answered(visit.tenant, start, answer, first_token, seconds)
+        cag: Provenance = {
+            "cache": start.cache,
+            "mode": answer.mode,
+            "corpus": answer.corpus,
+            "sources": answer.sources,
+            "ignored": self._asking.ignored(),
+        }
         if self._asking.stream:
             ending = self._opening() + self._rendering.closing(answer, cag)
             return await self._write(ending, last=True)

@@ -1,6 +1,6 @@
 """`POST /v1/responses`, stateless: a second rendering of the same events, from the same cache."""
 
-import secrets
+import random
 import time
 from typing import Annotated, Any, Literal
 
@@ -23,7 +23,6 @@ from cagserver.api.bodies import takes
 from cagserver.api.errors import error_body
 from cagserver.api.replies import (
     STREAMED,
-    DirectRoute,
     Provenance,
     Rendering,
     reply_to,
@@ -34,7 +33,7 @@ from cagserver.errors import BadRequest, CagError
 from cagserver.events import Answer, Delta
 from cagserver.prompt import Message
 
-router = APIRouter(route_class=DirectRoute)
+router = APIRouter()
 
 Json = dict[str, Any]
 Kind = Literal["reasoning", "message"]
@@ -122,7 +121,7 @@ class ResponseObject(TypedDict):
 
 class _ResponsesRendering(Rendering):
     def __init__(self, request: ResponsesRequest, model: str) -> None:
-        self._id = secrets.token_hex(12)
+        self._id = random.randbytes(12).hex()
         self._begun: ResponseObject = {
             "id": f"resp_{self._id}",
             "object": "response",

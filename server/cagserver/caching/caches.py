@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from cagserver.caching.exact import Entry, ExactCache
 from cagserver.caching.flights import Flights
@@ -23,11 +23,9 @@ from cagserver.traffic import Traffic
 _SEMANTIC_DEADLINE = 2.0
 """Past this, generating the answer is the quicker way."""
 _SHADOW_BACKLOG = 1000
-_MATCHES_REMEMBERED = 20_000
 
 
-@dataclass(frozen=True)
-class Lookup:
+class Lookup(NamedTuple):
     """One request, as the caches see it."""
 
     key: Key
@@ -50,8 +48,6 @@ class Caches:
         self.flights = Flights()
         self._traffic = traffic
         self._unshadowed: deque[tuple[Lookup, bool]] = deque(maxlen=_SHADOW_BACKLOG)
-        self._matched: deque[tuple[str, str, str]] = deque(maxlen=_MATCHES_REMEMBERED)
-        """Tenant, question, and the question whose answer it was given, as digests."""
         self._chores = Chores()
 
     async def open(self) -> None:
@@ -63,10 +59,10 @@ class Caches:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SEMANTIC_DEADLINE):
                 if match := await self._find(lookup):
-                    self._matched.append(
-                        (lookup.key.tenant, lookup.key.question, match[0].question)
-                    )
-                    return match[1]
+                    other, entry = match
+                    expires = entry.created + lookup.options.cache_ttl
+                    await self.semantic.note_served(lookup.key, other, expires, lookup.began)
+                    return entry
         return None
 
     async def keep(self, lookup: Lookup, entry: Entry, *, could_have_hit: bool) -> None:
@@ -83,10 +79,9 @@ class Caches:
         self.flights.close_to_newcomers(tenant)
         await self.popularity.flush()
         fragment = "" if question is None else question_digest(question)
-        # The answer that a question was given may be stored under another wording.
-        others = {other for *asked, other in self._matched if asked == [tenant, fragment]}
+        others = await self.semantic.served_for(tenant, fragment) if fragment else set()
         try:
-            return sum([await self.store.erase(tenant, f, purge=True) for f in (fragment, *others)])
+            return sum([await self.store.erase(tenant, f, purge=True) for f in (*others, fragment)])
         finally:
             self.flights.close_to_newcomers(tenant)
             self.semantic.forget(tenant)

@@ -8,8 +8,9 @@ _LONGEST_FOLDED = 4000
 _LITERAL = re.compile(r"""(```.*?(?:```|\Z)|`[^`]*`|"[^"]*"|“[^”]*”|(?<!\w)'[^']*'(?!\w))""", re.S)
 _LOOKS_LIKE_CODE = re.compile(r"[{}=|<>\\]|\w[(\[]|\n[ \t]+\S|;\s*\n|\n.*\s--?\w")
 _WORD_END = r"(?=[\s,'’]|[.?!:](?:\s|$)|$)"
-_SENTENCE_OPENER = re.compile(rf"(?:^[¿¡]?|(?<=[.?!] ))[^\W\d_]+{_WORD_END}")
-_PRONOUN_I = re.compile(rf"(?<= )I{_WORD_END}")
+_ORDINARY_CAPITAL = re.compile(rf"(?:(?:^[¿¡]?|(?<=[.?!] ))[^\W\d_]+|(?<= )I){_WORD_END}")
+"""A sentence's first word, or the pronoun."""
+_ODD_SPACING = re.compile(r"\s\s+|[^\S ]")
 _TWO_LETTER_UNIT = re.compile(r"[KMGTP][bBm]")
 
 
@@ -20,15 +21,12 @@ def normalise(question: str) -> str:
     # NFC, not NFKC, which would turn x² into x2.
     parts = _LITERAL.split(unicodedata.normalize("NFC", question).replace("\r\n", "\n").strip())
     prose = parts[::2]
-    if not any(_LOOKS_LIKE_CODE.search(part) for part in prose):
-        prose = [re.sub(r"\s+", " ", part) for part in prose]
+    if not any(map(_LOOKS_LIKE_CODE.search, prose)):
+        prose = [_ODD_SPACING.sub(" ", part) for part in prose]
         words = prose[0].split()
         if len(parts) == 1 and len(words) > 2 and all(word[0].isupper() for word in words):
             prose = [" ".join(map(_uncapitalise, words))]  # Title Case tells nothing
-    parts[::2] = [
-        _PRONOUN_I.sub("i", _SENTENCE_OPENER.sub(lambda found: _uncapitalise(found[0]), part))
-        for part in prose
-    ]
+    parts[::2] = [_ORDINARY_CAPITAL.sub(lambda it: _uncapitalise(it[0]), part) for part in prose]
     return "".join(parts)
 
 

@@ -1,8 +1,8 @@
 """The cache key. All that can change an answer is in this file."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from cagserver.caching.normalising import normalise
 from cagserver.prompt.framing import FRAMING_VERSION
@@ -15,18 +15,21 @@ def digest(*values: object) -> str:
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
 
 
+_settings_digest = lru_cache(1024)(digest)
+"""Never for a client's text, which would outlive its purge here."""
+
+
 def question_digest(text: str) -> str:
     return digest(normalise(text))
 
 
-def serving_digest(stack: Sequence[str], options: TenantOptions, mode: Mode) -> str:
+def serving_digest(stack: tuple[str, ...], options: TenantOptions, mode: Mode) -> str:
     """The server's part. `stack` names the weights, template, engine and embedder."""
     budgets = (options.focus_tokens, options.retrieval_tokens, options.max_tokens)
-    return digest(stack, FRAMING_VERSION, options.instructions, mode, budgets)
+    return _settings_digest(stack, FRAMING_VERSION, options.instructions, mode, budgets)
 
 
-@dataclass(frozen=True, slots=True)
-class Key:
+class Key(NamedTuple):
     tenant: str
     corpus: str
     serving: str

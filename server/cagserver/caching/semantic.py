@@ -7,7 +7,6 @@ import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -91,7 +90,7 @@ class SemanticCache:
 
         candidates = []
         for other in await self._run(nearest, list[str]()):
-            other_key = replace(key, question=other)
+            other_key = key._replace(question=other)
             if (entry := await self._exact.get(other_key)) is None:
                 self._thread.submit(memory.discard, key.scope, other)
             elif other != key.question and usable(entry):
@@ -118,6 +117,16 @@ class SemanticCache:
         if stored := await self._run(embed, None):
             name = f"{key.scope}:{self._embedder}:{key.question}"
             await self._store.put([Record(key.tenant, "vector", name, stored, expires, began)])
+
+    async def note_served(self, key: Key, other: Key, expires: float, began: float) -> None:
+        """So that a purge of this question, on any server, reaches the answer that it was given."""
+        name, value = f"{key.entry}:{other.question}", other.question.encode()
+        await self._store.put([Record(key.tenant, "match", name, value, expires, began)])
+
+    async def served_for(self, tenant: str, question: str) -> set[str]:
+        """The questions whose answers this one was given. All are digests."""
+        rows = await self._store.ranked(tenant, "match", self._most)
+        return {row.value.decode() for row in rows if f":{question}:" in row.key}
 
     def forget(self, tenant: str) -> None:
         """What is left in the store is copied again on the next lookup."""

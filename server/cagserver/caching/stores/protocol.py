@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, get_args
 
-Kind = Literal["answer", "asked", "vector", "shadow"]
+Kind = Literal["answer", "asked", "vector", "shadow", "match"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 

@@ -3,9 +3,8 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -56,7 +55,7 @@ class SqliteStore:
         self._damaged = False
 
     async def get(self, tenant: str, kind: Kind, key: str) -> bytes | None:
-        with self._failures_named():
+        try:
             if self._reader is None:
                 self._reader = sqlite3.connect(f"{self._path.as_uri()}?mode=rw", 0.05, uri=True)
             rows = self._reader.execute(
@@ -64,6 +63,8 @@ class SqliteStore:
                 "WHERE tenant = ? AND kind = ? AND key = ? AND expires > ?",
                 (tenant, kind, key, time.time()),
             ).fetchall()
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
         return rows[0][0] if rows else None
 
     async def put(self, records: Sequence[Record]) -> None:
@@ -113,9 +114,11 @@ class SqliteStore:
                 raise
         if self._damaged:
             await self._disconnect()
-            with self._failures_named():
+            try:
                 for ending in ("", "-wal", "-shm"):
                     Path(f"{self._path}{ending}").unlink(missing_ok=True)
+            except OSError as error:
+                raise self._failure(error) from None
             self._damaged = False
             await self._run(self._sweep)
 
@@ -143,8 +146,10 @@ class SqliteStore:
             with self._writer as db:
                 return work(db)
 
-        with self._failures_named():
+        try:
             return await asyncio.wrap_future(self._thread.submit(in_transaction))
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure(error) from None
 
     async def _disconnect(self) -> None:
         def close_writer() -> None:
@@ -157,13 +162,9 @@ class SqliteStore:
             self._reader.close()
         self._reader = None
 
-    @contextmanager
-    def _failures_named(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            self._damaged |= getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
-            raise StoreError(f"{self._path}: {error}", down=self._damaged) from None
+    def _failure(self, error: Exception) -> StoreError:
+        self._damaged |= getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
+        return StoreError(f"{self._path}: {error}", down=self._damaged)
 
 
 def _commit_and_scrub(db: sqlite3.Connection) -> None:
