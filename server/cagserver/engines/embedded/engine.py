@@ -218,5 +218,5 @@ def _capacity(shape: KvShape, kv_bytes: int | None, weight_bytes: int) -> int:
 
 def _limits(device: torch.device, queue: int, drafts: bool) -> Limits:
     if device.type == "cpu":
-        return Limits(64, queue, prompt_rows=256, warming_rows=128, fixed_rows=10, drafts=drafts)
+        return Limits(64, queue, prompt_rows=128, warming_rows=64, fixed_rows=16, drafts=drafts)
     return Limits(256, queue, prompt_rows=2048, warming_rows=512, fixed_rows=96, drafts=drafts)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from cagserver.engines.embedded.compiled.forward import Buffers, Pass, compile_forward
 from cagserver.engines.embedded.compiled.plan import Plan, Task, address
@@ -89,7 +90,7 @@ class CompiledNetwork:
     def _embed(self, tokens: Tensor) -> Tensor:
         if self._embeddings is None:
             return head_rows(self._weights.head, tokens, self.shape.dtype)
-        return self._embeddings[tokens]
+        return functional.embedding(tokens, self._embeddings)
 
     def _working_memory(self, rows: int, parts: int) -> dict[str, int]:
         """Addresses in memory that is kept, as new pages would cost each step a fault apiece."""

@@ -26,6 +26,10 @@ class Processor:
         """None where torch's own operations are the only way, or the faster."""
         if (sys.platform, platform.machine()) != ("linux", "x86_64"):
             return None
+        try:
+            binding.check_jit_execution()
+        except OSError:
+            return None
         has = binding.get_host_cpu_features()
         # AMX multiplies bfloat16 several times as fast as vector instructions do.
         pairs = dtype == torch.bfloat16 and has["avx512bf16"] and not has["amx-bf16"]
