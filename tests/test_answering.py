@@ -120,6 +120,12 @@ def test_barred_questions_leave_no_trace(serve, store):
     assert b"zebra" not in stored_bytes(server, store)
 
 
+def test_a_barred_phrase_is_barred_however_it_was_pasted(serve):
+    server = serve(cache_never=["café bill"])
+    for spelling in ("café\nbill", "café\u00a0bill", "cafe\u0301  bill"):
+        assert server.cache(f"Who pays my {spelling}?") == "bypass"
+
+
 def test_expiry_erases_the_question(serve, store):
     server = serve(cache_ttl=1.5, **store)
     server.cache("What is a zebra?")

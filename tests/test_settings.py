@@ -32,6 +32,15 @@ def test_tenants_inherit_what_they_do_not_set(config):
     assert (tenants["a"].cache_ttl, tenants["b"].cache_ttl) == (5, 9)
 
 
+def test_a_tenants_list_never_lifts_a_bar_set_for_all(config):
+    lists = 'exclude = "{0}"\ncache_never = "{0}"\ncache_headers = "{0}"\ninclude = "{0}"\n'
+    config.write_text(lists.format("all") + '[tenants.a]\nkb = "a"\n' + lists.format("own"))
+    tenant = load_settings({}).resolved_tenants()["a"]
+    barred = tuple(each.pattern for each in tenant.cache_never)
+    assert tenant.exclude == tenant.cache_headers == barred == ("all", "own")
+    assert tenant.include == ("own",)
+
+
 @pytest.mark.parametrize(
     ("value", "parsed"), [("[a-z]*.md", ("[a-z]*.md",)), ('["a", "b"]', ("a", "b")), ("", ())]
 )
@@ -61,7 +70,14 @@ def test_a_file_as_notepad_saves_it(config):
         ('kb = ""', "empty"),
         ('mode = "ful"', "mode.*'full'"),
         ("cache_ttl = inf", "cache_ttl"),
+        ("cache_ttl = true", "cache_ttl.*number"),
+        ("kv_bytes = true", "kv_bytes.*number"),
         ('api_key = " "', "api_key"),
+        ('api_key = "“pasted”"', "api_key.*curly"),
+        ('exclude = ["./drafts/"]', "exclude.*no ./"),
+        ("exclude = ['hr\\secret']", "exclude.*with /"),
+        ('exclude = ["hr\\temp"]', "exclude.*with /"),
+        ('kb = "C:\\temp"', "kb.*single quotes"),
         ('kb = "C:\\docs"', "line 1.*backslashes"),
     ],
 )

@@ -1,6 +1,7 @@
 """The running server's parts, put together, started and stopped in order."""
 
 import asyncio
+import gc
 import logging
 import sys
 import time
@@ -85,9 +86,12 @@ class Service:
             choice = await asyncio.to_thread(Choice.make, self.settings)
             await asyncio.to_thread(_refuse_beyond_window, corpora, choice)
         del corpora
-        await self.serve_with(
-            await Stack.start(choice, self.settings, self.state, self.progress), store
-        )
+        stack = await Stack.start(choice, self.settings, self.state, self.progress)
+        # What is loaded by now stays for good. Each full collection would walk it all again, and
+        # hold every request and the engine for a quarter of a second.
+        gc.collect()
+        gc.freeze()
+        await self.serve_with(stack, store)
 
     async def serve_with(self, stack: Stack, store: Store | None = None) -> None:
         settings, closing = self.settings, self._closing
@@ -148,8 +152,6 @@ def _refuse_beyond_window(corpora: dict[Tenant, Corpus], choice: Choice) -> None
     for tenant, corpus in corpora.items():
         if tenant.settings.mode == "full":
             tokens = measure(corpus, tenant.settings, choice.template, window).tokens
-            placement = plan({tenant.name: ("full", tokens)}, window, capacity=sys.maxsize)[
-                tenant.name
-            ]
+            (placement,) = plan({tenant.name: ("full", tokens)}, window, sys.maxsize).values()
             if placement.refused:
                 raise CagError(placement.refusal)

@@ -7,17 +7,30 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from cagserver.errors import CagError
+from cagserver.keys import is_sendable
 
 CONFIG_NAME = "cag.toml"
 DEFAULT_TENANT = "default"
 MIB = 1 << 20
+_CUMULATIVE = ("exclude", "cache_never", "cache_headers")
+"""These keep things private, so a tenant's list adds to the top level's."""
 
 Mode = Literal["full", "retrieval"]
 ModeChoice = Literal["auto", "full", "retrieval"]
@@ -45,9 +58,22 @@ def _as_path(value: Any) -> Any:
     return os.path.expanduser(value) if isinstance(value, str | Path) else value  # noqa: PTH111
 
 
-def _as_pattern(value: Any) -> Any:
+def _as_typed(value: Any) -> Any:
+    if isinstance(value, str | Path) and re.search(r"[\x00-\x1f]", str(value)):
+        raise ValueError("in double quotes a backslash starts an escape; use single quotes")
+    return value
+
+
+def _as_regex(value: Any) -> Any:
     if isinstance(value, str) and re.search(r"[\x00-\x08]", value):
         raise ValueError("in double quotes \\b is a backspace; put the pattern in single quotes")
+    return value
+
+
+def _as_glob(value: str) -> str:
+    """These are valid in a .gitignore but match nothing, so an excluded folder would be served."""
+    if re.search(r"^!?(\.{1,2}/|\s)|\\\w|[\x00-\x1f]", value):
+        raise ValueError('write it from the folder of documents, with / and no ./, as in "hr/old/"')
     return value
 
 
@@ -56,12 +82,21 @@ def _stripped(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
 
+def _sendable(key: SecretStr) -> SecretStr:
+    if not is_sendable(key.get_secret_value()):
+        raise ValueError("a key must be one line of ASCII; look for curly quotes around it")
+    return key
+
+
 T = TypeVar("T")
 Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
-Place = Annotated[Path, BeforeValidator(_as_path)]
-Pattern = Annotated[re.Pattern[str], BeforeValidator(_as_pattern)]
+Place = Annotated[Path, BeforeValidator(_as_path), BeforeValidator(_as_typed)]
+Pattern = Annotated[re.Pattern[str], BeforeValidator(_as_regex)]
+Glob = Annotated[str, AfterValidator(_as_glob)]
+Origin = Annotated[str, AfterValidator(lambda origin: origin.lower().rstrip("/"))]
 KeyHash = Annotated[str, Field(pattern=r"^sha256:[0-9a-fA-F]{64}$")]
 Secret = Annotated[SecretStr, BeforeValidator(_stripped), Field(min_length=1)]
+ApiKey = Annotated[Secret, AfterValidator(_sendable)]
 TenantName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 
 
@@ -75,8 +110,8 @@ class TenantOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     kb: Many[Place] = _setting((Path("kb"),), "The folder of documents, or several.", min_length=1)
-    include: Many[str] = _setting((), "Read only files that match these gitignore patterns.")
-    exclude: Many[str] = _setting((), "Skip files that match these gitignore patterns.")
+    include: Many[Glob] = _setting((), "Read only files that match these gitignore patterns.")
+    exclude: Many[Glob] = _setting((), "Skip files that match these gitignore patterns.")
     instructions: str | None = _setting(None, "Replaces the built-in instructions to the model.")
     mode: ModeChoice = _setting("auto", "`auto` holds the whole corpus in the prompt if it fits.")
     focus_tokens: int = _setting(
@@ -104,6 +139,15 @@ class TenantOptions(BaseModel):
     )
     warm_file: Place | None = _setting(None, "A file of questions to answer along with those.")
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, about: ValidationInfo) -> Any:
+        """`cache_ttl = true` would mean one second."""
+        kind = cls.model_fields[str(about.field_name)].annotation
+        if value is True and {kind, *get_args(kind)} & {int, float}:
+            raise ValueError("it takes a number")
+        return value
+
 
 class TenantSettings(TenantOptions):
     keys: Many[KeyHash] = _setting((), "Hashes of the tenant's API keys, from `cag key new`.")
@@ -119,15 +163,15 @@ class Settings(BaseSettings, TenantOptions):
     host: str = _setting("127.0.0.1", "The address to listen on. Beyond loopback needs a key.")
     port: int = _setting(8000, "The port to listen on. 0 takes a free one.", ge=0, le=65_535)
     url: str | None = _setting(None, "The server that client commands talk to. Unset: the local.")
-    api_key: Secret | None = _setting(None, "The key without tenants; also the clients' key.")
-    admin_key: Secret | None = _setting(None, "Opens `/admin`. Unset: made in the state folder.")
-    metrics_key: Secret | None = _setting(None, "Opens `/metrics` and nothing else.")
-    cors_origins: Many[str] = _setting((), "Web origins that may call the API from a browser.")
+    api_key: ApiKey | None = _setting(None, "The key without tenants; also the clients' key.")
+    admin_key: ApiKey | None = _setting(None, "Opens `/admin`. Unset: made in the state folder.")
+    metrics_key: ApiKey | None = _setting(None, "Opens `/metrics` and nothing else.")
+    cors_origins: Many[Origin] = _setting((), "Web origins that may call the API from a browser.")
     log_format: Literal["text", "json"] = _setting("text", "The form of log lines.")
     shutdown_seconds: float = _setting(20, "How long running answers get after SIGTERM.", ge=0)
     max_body_bytes: int = _setting(4 * MIB, "The largest request body.", ge=1)
     max_connections: int = _setting(
-        2048, "Requests in progress; one of several tenants gets half.", ge=1
+        2048, "Requests in progress, half for one of several tenants. Twice as many sockets.", ge=1
     )
 
     model: str | None = _setting(None, "A hub name or a local folder. Unset: chosen by hardware.")
@@ -175,6 +219,7 @@ class Settings(BaseSettings, TenantOptions):
         return {
             name: table.model_copy(
                 update={k: v for k, v in inherited.items() if k not in table.model_fields_set}
+                | {k: inherited[k] + getattr(table, k) for k in _CUMULATIVE}
             )
             for name, table in tables.items()
         }

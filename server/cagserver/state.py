@@ -10,7 +10,7 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from cagserver.errors import CagError
-from cagserver.keys import new_key
+from cagserver.keys import is_sendable, new_key
 
 FORMAT = 1
 log = logging.getLogger(__name__)
@@ -41,8 +41,7 @@ class State:
                 write_private(self.folder / ".gitignore", b"*\n")
             if not self.admin_key_file.exists():
                 write_private(self.admin_key_file, new_key().encode())
-            if not self.admin_key():
-                raise CagError(f"{self.admin_key_file} is empty. Delete it to get a new key.")
+            self.admin_key()
         except OSError as error:
             raise CagError(
                 f"Cannot use the state folder {self.folder}: {error.strerror}. "
@@ -50,7 +49,12 @@ class State:
             ) from None
 
     def admin_key(self) -> str:
-        return self.admin_key_file.read_text().strip()
+        key = self.admin_key_file.read_text("utf-8-sig", errors="replace").strip()
+        if not is_sendable(key):
+            raise CagError(
+                f"{self.admin_key_file} holds no usable key. Delete it to get a new one."
+            )
+        return key
 
     def note_tenancy(self, has_tenants: bool) -> None:
         """A lost `cag.toml` must not turn the tenants' folders into one corpus, open to all."""

@@ -122,10 +122,12 @@ def test_bad_bodies_and_routes_get_openais_error_shape(serve):
         ({"Host": "localhost.evil.example"}, 403),
         ({"Origin": "https://evil.example"}, 403),
         ({"Origin": "null"}, 403),
+        ({"X-Forwarded-For": "192.0.2.1"}, 403),
+        ({"Forwarded": "for=192.0.2.1"}, 403),
     ],
 )
 def test_a_keyless_server_answers_only_local_callers(serve, headers, status):
-    server = serve(cors_origins=["https://allowed.example"])
+    server = serve(cors_origins=["https://Allowed.example/"])
     reply = server.ask("Hi", headers=headers)
     allowed = "allowed" in headers.get("Origin", "")
     assert (reply.status_code, "access-control-allow-origin" in reply.headers) == (status, allowed)

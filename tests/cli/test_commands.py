@@ -36,6 +36,24 @@ def test_ask_on_a_terminal_holds_a_conversation(serve):
     assert ["First?" in call.own_text for call in server.engine.calls] == [True, True, False]
 
 
+def test_text_that_the_locale_cannot_hold_is_no_crash(serve):
+    server = serve()
+    server.engine.script = lambda call: ["Café."]
+    assert server.cag("ask", "Hi", env={"PYTHONIOENCODING": "ascii"}).stdout == "Caf\\xe9.\n"
+    refused = server.cag("ask", input="Café?", encoding="cp1252")
+    assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+    assert "not UTF-8" in refused.stderr
+
+
+def test_an_admin_key_file_as_an_editor_saves_it(serve):
+    server = serve()
+    key, file = server.admin_key, server.state / "admin.key"
+    file.write_text(f"{key}\r\n", "utf-8-sig")
+    assert server.cag("status").returncode == 0
+    file.write_text(key, "utf-16")
+    assert "no usable key" in server.cag("status").stderr
+
+
 def test_reload_prints_the_changes_and_fails_aloud(serve, kb):
     server = serve()
     (kb / "travel.md").rename(kb / "trips.md")

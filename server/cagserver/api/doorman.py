@@ -6,6 +6,7 @@ import random
 import re
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
@@ -22,6 +23,7 @@ log = logging.getLogger("cagserver.request")
 HUNG_UP = 499
 _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d+)?")
+_FROM_A_PROXY = frozenset(["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip"])
 _POLLED = ("/healthz", "/readyz", "/metrics", "/admin/status", "/static/{path:path}")
 
 
@@ -44,6 +46,7 @@ def visit_of(scope: Scope) -> Visit:
     return visit
 
 
+@lru_cache(16)
 def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
@@ -98,10 +101,11 @@ class Doorman:
         # Any web page can make a browser call loopback, under its own name or from its own origin.
         host, origin = headers.get("host", ""), headers.get("origin")
         named = _HOST.fullmatch(host)
-        if not (named and is_loopback(named[1] or named[2]) and is_loopback(scope["client"][0])):
+        is_local = named and is_loopback(named[1] or named[2]) and is_loopback(scope["client"][0])
+        if not is_local or not _FROM_A_PROXY.isdisjoint(headers.keys()):
             raise Forbidden(
                 "With no API key, this server answers only as localhost. "
-                "Set CAG_API_KEY to use it under another name."
+                "Set CAG_API_KEY to use it under another name or through a proxy."
             )
         if origin is not None and origin not in (f"http://{host}", *settings.cors_origins):
             raise Forbidden(

@@ -1,5 +1,6 @@
 """What may be read from the caches and what may enter them. No clocks and no I/O here."""
 
+import unicodedata
 from enum import Enum, auto
 
 from cagserver.events import Answer
@@ -19,8 +20,14 @@ class Use(Enum):
 
 def decide_use(options: TenantOptions, question: Question, control: CacheControl) -> Use:
     allowed = not options.cache_allow or any(p.search(question.text) for p in options.cache_allow)
-    # A barred word in an earlier turn can come back in the answer.
-    barred = any(p.search(m.text) for p in options.cache_never for m in question.messages())
+    # A barred word in an earlier turn can come back in the answer. Pasted text may wrap a
+    # phrase, or spell its spaces and accents in another way.
+    barred = options.cache_never and any(
+        pattern.search(text)
+        for message in question.messages()
+        for text in (message.text, unicodedata.normalize("NFKC", " ".join(message.text.split())))
+        for pattern in options.cache_never
+    )
     if control.no_store or barred or not allowed or not options.cache_ttl:
         return Use.BYPASS
     return Use.STORE_ONLY if control.no_cache else Use.READ_AND_STORE

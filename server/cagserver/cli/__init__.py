@@ -1,5 +1,6 @@
 """The `cag` command. Each command imports what it needs when it runs, so that clients are quick."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -51,8 +52,13 @@ def main() -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # documents outrun a legacy locale
     try:
         app()
+    except OSError as error:  # such as a full disk under redirected output
+        complain(str(error))
+        sys.exit(EXIT_FAILED)
     except CagError as error:
         complain(str(error))
         sys.exit(EXIT_NO_SERVER if isinstance(error, NoServer) else EXIT_FAILED)

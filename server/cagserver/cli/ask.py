@@ -76,12 +76,20 @@ def ask(
         history[:] = [*messages, {"role": "assistant", "content": reply.answer}]
 
     if question or not sys.stdin.isatty():
-        text = " ".join(sys.stdin.read() if word == "-" else word for word in question or ["-"])
-        if not text.strip():
-            raise CagError("There is no question. Give one as an argument or on standard input.")
-        turn(text.strip())
+        turn(_question_from(question or ["-"]))
     else:
         _converse(turn, history)
+
+
+def _question_from(words: list[str]) -> str:
+    try:
+        text = " ".join(sys.stdin.read() if word == "-" else word for word in words)
+        text = text.encode().decode("utf-8-sig").strip()  # fails on bytes that Python let through
+    except UnicodeError:
+        raise CagError("The question is not UTF-8 text. Convert it, such as with iconv.") from None
+    if not text:
+        raise CagError("There is no question. Give one as an argument or on standard input.")
+    return text
 
 
 def _converse(turn: Callable[[str], None], history: list[dict[str, str]]) -> None:

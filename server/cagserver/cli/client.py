@@ -76,7 +76,7 @@ class Client:
         self, path: str, body: Mapping[str, Any] | None, key: str | None, headers: dict[str, str]
     ) -> Iterator[HTTPResponse]:
         headers = headers | {"Content-Type": "application/json"}
-        headers |= {"Authorization": f"Bearer {key.strip()}"} if key else {}
+        headers |= {"Authorization": f"Bearer {key}"} if key else {}
         connection = None
         try:
             address = urlsplit(self.url)
