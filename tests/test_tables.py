@@ -10,6 +10,7 @@ COLUMNS = [("question",), ("answers", "answer")]
     "data",
     [
         b'{"question": "Caf\\u00e9, or tea?", "answers": "tea"}\r\n\r\n',
+        b'\r{"question": "Caf\\u00e9, or tea?", "answers": "tea"}\r[]\r',
         b'[\n {"Question": "Caf\\u00e9, or tea?", "answer": "tea"}\n]',
         '\ufeffquestion,answer\r\n"Café, or tea?",tea\r\n,\r\n'.encode(),
         "Our quiz\n\nID;Question ;Answer\n1;Café, or tea?;tea\n".encode("cp1252"),

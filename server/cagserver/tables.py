@@ -51,7 +51,7 @@ def read_questions(path: Path) -> list[str]:
 def _json_rows(text: str, path: Path) -> Iterator[tuple[str, Any]]:
     """One array, or one object a line."""
     is_array = text.lstrip().startswith("[")
-    for number, line in enumerate([text] if is_array else text.split("\n")):
+    for number, line in enumerate([text] if is_array else re.split(r"\r\n?|\n", text)):
         try:
             value = json.loads(line) if line.strip() else []
         except json.JSONDecodeError as error:

@@ -72,6 +72,12 @@ def test_text_needs_no_child_and_a_broken_one_is_named(kb, monkeypatch):
         kb.write({"c.html": "two"}).read()
 
 
+def test_long_text_gets_the_childs_limits_and_reads_the_same(kb, calls):
+    text = "fact" * 70_000
+    kb.write({"a.md": f"{text}<!-- unseen -->", "b.md": "short"}).read()
+    assert (kb.texts, len(calls())) == ({"a.md": text, "b.md": "short"}, 1)
+
+
 def test_a_hang_costs_one_file_and_one_deadline(kb, calls):
     kb.write({"a.html": "hang", "b.html": "fact"})
     for _ in range(2):

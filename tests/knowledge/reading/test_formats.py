@@ -90,6 +90,9 @@ def files():
     return ILLUSTRATED | {
         "typed.pdf": typed_over(),
         "contract.odt": samples.numbered_odt(),
+        "contract.rtf": rb"{\rtf1{\listtext\pard\plain 4.\tab}\pard\ls1 Fees\par\pard Text\par"
+        rb"{\listtext\pard\plain 4.1\tab}\pard\ls1\ilvl1 Due\par}",
+        "sheet.html": "<table border=0><tr><td colspan=3>Rates<tr><td>Paris<td><td>120</table>",
         "icon.html": "<p>Open<svg><title>SECRET</title><path/></svg><p hidden><img src=a.png>",
         "outlook.eml": labelled_mail("gb2312", "朱镕基".encode("gbk")),
         "mislabelled.eml": labelled_mail("utf-8", "Café limit".encode("cp1252")),
@@ -131,6 +134,14 @@ def files():
         "error.pdf": "<html>Sign in</html>",
         "app.html": "<div id=root></div><script>SECRET</script>",
         "bomb.docx": samples.zipped({"word/document.xml": bytes(11_000_000)}),
+        "deep.odt": samples.open_document("text", "<text:a>" * 1500 + "</text:a>" * 1500),
+        "gaps.xlsx": samples.workbook(lambda _, sheet: [sheet.write(n, n, 1) for n in range(5000)]),
+        "repeated.ods": samples.open_document(
+            "spreadsheet",
+            '<table:table><table:table-row table:number-rows-repeated="1000000"><table:table-cell'
+            ' table:number-columns-repeated="9000"><text:p>a</text:p></table:table-cell>'
+            "</table:table-row></table:table>",
+        ),
         "bomb.eml": samples.mail(a_docx=samples.zipped({"a": bytes(11_000_000)})),
     }
 
@@ -148,6 +159,8 @@ WHOLE = {
     "a.docx": [*PAGE, "is 40 euros", "Valid from March", "Owner is Finance", "Boxed fact", "a\\|b"],
     "contract.docx": ["# 1. Term", "1.1 Start", "# 2. Fees", "2.2 Late", "(i) x", "- Outer"],
     "contract.odt": ["# 2. Fees", "## 2.1 Due", "a) Early", "b) Cheaply", "2. Go", "1. Anew"],
+    "contract.rtf": ["4. Fees", "4.1 Due"],
+    "sheet.html": ["| Paris |  | 120 |"],
     "icon.html": ["Open"],
     "outlook.eml": ["朱镕基"],
     "a.pptx": ["## Café plans", "Notes: Spoken remark", "Menu", "| Tea | 3 |", "| South | 952 |"],
@@ -219,6 +232,9 @@ def test_a_lost_part_is_named(shelf, name, kept, reason):
         ("cut.pdf", "damaged"),
         ("error.pdf", "its content is not .pdf"),
         ("bomb.docx", "unpacks to 11,000,000 bytes"),
+        ("deep.odt", "nested too deeply"),
+        ("gaps.xlsx", "a table spans 25,000,000 cells"),
+        ("repeated.ods", "a table spans 9,000,000,000 cells"),
     ],
 )
 def test_failures_say_why(shelf, name, reason):

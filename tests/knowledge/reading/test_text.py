@@ -104,7 +104,14 @@ def test_delimiters(text):
     assert convert_text(text.encode(), ".csv").text == table
 
 
-@pytest.mark.parametrize("text", ["Price\n1,200\n", 'a,b\n"open,1\n2,3\n', "a,b\n1,2,3\n"])
+def test_a_title_stays_above_its_table():
+    text = convert_text(b"Rates, 2026\r\n\r\nCity;Rate\r\nRome;95\r\n", ".csv").text
+    assert text == "Rates, 2026\n\n| City | Rate |\n| --- | --- |\n| Rome | 95 |"
+
+
+@pytest.mark.parametrize(
+    "text", ["Price\n1,200\n", "1,200\n2,300\n", 'a,b\n"open,1\n2,3\n', "a,b\n1,2,3\n"]
+)
 def test_an_irregular_table_is_not_guessed_at(text):
     assert convert_text(text.encode(), ".csv").text == text
 

@@ -12,7 +12,10 @@ from cagserver.knowledge.reading.conversion import Conversion
 from cagserver.knowledge.reading.shelf import Limits
 from cagserver.state import write_private
 
-_LIBRARIES = ("xberg", "pypdfium2", "openpyxl", "xlrd", "selectolax", "lxml", "chardet")
+_LIBRARIES = (
+    *("xberg", "pypdfium2", "openpyxl", "xlrd"),
+    *("selectolax", "lxml", "chardet", "markdown-it-py"),
+)
 
 
 @cache

@@ -14,6 +14,8 @@ from cagserver.knowledge.reading.formats.text import convert_text
 from cagserver.knowledge.reading.shelf import Limits, Shelf
 from cagserver.knowledge.reading.walk import Found, walk
 
+_LONGEST_TEXT_IN_PROCESS = 256 * 2**10
+"""Parsing Markdown can take 500 times its size, so longer text gets the child's limits too."""
 # Timeouts say as much about the machine's load as about the file, so a restart forgets them.
 _timeouts: dict[tuple[Shelf, Limits], dict[str, Conversion]] = {}
 
@@ -50,7 +52,7 @@ class _Reader:
         suffix = suffix_of(file.path)
         try:
             data = _contents(file.location, self._limits.max_file_bytes)
-            if needs_converter(data, suffix):
+            if needs_converter(data, suffix) or len(data) > _LONGEST_TEXT_IN_PROCESS:
                 return self._convert_in_child(data, suffix)
             return convert_text(data, suffix)
         except Unreadable as error:

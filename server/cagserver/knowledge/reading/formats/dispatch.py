@@ -28,6 +28,8 @@ def convert(data: bytes, suffix: str, max_unpacked_bytes: int) -> Conversion:
         return Conversion(reason=str(error))
     except MemoryError:
         raise
+    except RecursionError:
+        return Conversion(reason="nested too deeply; save it with a simpler structure")
     except Exception as error:  # each parser has its own ways to reject a damaged file
         detail = first_line(error).rstrip(".")
         return Conversion(reason=f"damaged or not valid ({detail}); open it and save it anew")

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from cagserver.knowledge.reading.conversion import Unreadable
+
 _MOST_TITLE_ROWS = 5
+_MOST_CELLS = 20_000_000
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
@@ -28,7 +31,14 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 def sparse_table(cells: Mapping[tuple[int, int], str]) -> str:
     """From texts by (row, column), which may lie far apart."""
     rows, columns = (sorted({place[axis] for place in cells}) for axis in (0, 1))
+    check_size(len(rows) * len(columns))
     return table([cells.get((y, x), "") for x in columns] for y in rows)
+
+
+def check_size(cells: int) -> None:
+    """A small file can describe a vast table, by its gaps or by repeating a cell."""
+    if cells > _MOST_CELLS:
+        raise Unreadable(f"a table spans {cells:,} cells, over {_MOST_CELLS:,}; split it")
 
 
 def _filled_columns(rows: Iterable[Sequence[str]]) -> list[int]:

@@ -63,6 +63,7 @@ def tidy(markdown: str) -> str:
             return " "
         return match["code"] or match["escaped"] or tidy(match["alt"])
 
+    markdown = markdown.replace("\uf0b7", "-")  # the bullet of the Symbol font
     return re.sub(r"\n{3,}", "\n\n", _CLUTTER.sub(plain, markdown)).strip()
 
 

@@ -11,7 +11,7 @@ from cagserver.knowledge.reading.conversion import (
     Unreadable,
     pictures_on,
 )
-from cagserver.knowledge.reading.formats.markdown import sparse_table
+from cagserver.knowledge.reading.formats.markdown import check_size, sparse_table
 from cagserver.knowledge.reading.formats.outline import Outline
 from cagserver.knowledge.reading.formats.package import Element, Package, attribute, remove, tag_of
 
@@ -87,7 +87,8 @@ class _Writer:
 
     def unseen(self, body: Element) -> Iterator[Element]:
         yield from body.iter("{*}annotation", "{*}tracked-changes", "{*}note-citation")
-        yield from body.iter("{*}number")  # a label that few programs save, and we count anyway
+        # Few programs save an item's number, so we count. A slide's is only a placeholder.
+        yield from body.iter("{*}number", "{*}page-number")
         for element in list(body.iter(etree.Element)):
             if attribute(element, "style-name") in self._hidden or (
                 attribute(element, "display") == "none" or attribute(element, "is-hidden") == "true"
@@ -169,6 +170,7 @@ class _Writer:
             for cell in () if attribute(row, "visibility") in _COLLAPSED else row:
                 left, x = x, x + _repeats(cell, "columns")
                 if tag_of(cell) == "table-cell" and (text := self.text(cell)):
+                    check_size(len(cells) + (y - top) * (x - left))
                     columns = set(range(left, x)) - hidden_columns
                     cells |= {(r, c): text for r in range(top, y) for c in columns}
         return sparse_table(cells)

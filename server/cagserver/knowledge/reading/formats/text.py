@@ -104,20 +104,29 @@ def _visible_markdown(text: str) -> tuple[str, str | None]:
 
 
 def _delimited(text: str) -> str:
-    """A table if one delimiter gives all rows the same width. Otherwise the lines as they are."""
+    """A table, perhaps below a title and an empty line. Otherwise the lines as they are."""
     declared = re.match(r'"?sep=(.)"?\n', text)
-    body = text[declared.end() :] if declared else text
+    body, delimiters = (text[declared.end() :], declared[1]) if declared else (text, "\t;,|")
+    if whole := _regular_table(body, delimiters):
+        return whole
+    title, _, rest = body.partition("\n\n")
+    return f"{title}\n\n{below}" if (below := _regular_table(rest, delimiters)) else body
+
+
+def _regular_table(text: str, delimiters: str) -> str | None:
+    """If a delimiter gives all rows one width. The header needs a letter: 1,200 may be one cell."""
 
     def rows(delimiter: str) -> Iterator[list[str]]:
-        reader = csv.reader(io.StringIO(body), delimiter=delimiter, strict=True)
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
         return (row for row in reader if "".join(row).strip())
 
-    for delimiter in declared[1] if declared else "\t;,|":
+    for delimiter in delimiters:
         with suppress(csv.Error, ValueError):
-            widths = map(len, rows(delimiter))
-            if (first := next(widths, 0)) > 1 and all(width == first for width in widths):
+            header = next(rows(delimiter), [])
+            is_header = len(header) > 1 and any(map(str.isalpha, "".join(header)))
+            if is_header and all(len(row) == len(header) for row in rows(delimiter)):
                 return table(rows(delimiter))
-    return body
+    return None
 
 
 def _restructured(text: str) -> str:

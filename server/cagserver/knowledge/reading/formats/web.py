@@ -50,6 +50,8 @@ def _remove_unseen(page: LexborHTMLParser, stylesheet: Callable[[str], str]) -> 
 def _markdown(page: LexborHTMLParser) -> str:
     for picture in page.css("img"):
         picture.replace_with(f" {picture.attributes.get('alt') or ''} ")
+    for table in page.css("table[border]"):  # or xberg may take it for layout, and merge its cells
+        del table.attrs["border"]
     for link in page.css("a[href^='data:'], a[href^='javascript:'], a[href^='#']"):
         link.unwrap()
     if page.body is None or not page.body.text().strip():

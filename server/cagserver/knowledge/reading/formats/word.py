@@ -8,6 +8,10 @@ from cagserver.knowledge.reading.formats import drawings, native
 from cagserver.knowledge.reading.formats.numbering import INDENT, Numbering
 from cagserver.knowledge.reading.formats.package import Element, Package, attribute, remove, tag_of
 
+_RTF_LABEL = re.compile(
+    rb"\{\\listtext(?:\\pard)?(?P<label>[^{}]*)\}(?P<look>(?:\\(?!u-?\d|par\b)[a-z]+-?\d*|\s)*)"
+)
+
 
 def convert_word(package: Package, main: str) -> Conversion:
     def parts(*kinds: str) -> list[str]:
@@ -95,5 +99,9 @@ def convert_rtf(data: bytes) -> Conversion:
     # xberg keeps deleted text but drops hidden text, so one is passed off as the other.
     data = re.sub(rb"\\\\|\\deleted(?![a-z])", lambda word: word[0].replace(b"deleted", b"v"), data)
     data = re.sub(rb"(?<!\\)\\super (?=\d)", rb"\g<0>^", data)  # or 10 cubed would read 103
+    # The file spells each list item's label, which xberg would count wrongly. It becomes text.
+    data, labelled = _RTF_LABEL.subn(rb"\g<look>{\g<label>}", data)
+    if labelled:
+        data = re.sub(rb"(?<!\\)\\(?:ls|ilvl)\d+(?=[\\{} \r\n])", rb"\\ltrch", data)
     lost = PICTURES if re.search(rb"(?<!\\)\\pict\b", data) else None
     return Conversion(native.to_markdown(data, ".rtf"), reason=lost)
