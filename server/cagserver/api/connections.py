@@ -1,7 +1,7 @@
-"""Limits on what a client can hold without asking anything: sockets, time and memory.
+"""uvicorn's HTTP connection, with limits on the sockets, time and memory that a client can hold.
 
-uvicorn has none of these. It waits for ever for a request, takes headers of any size, and queues
-any number of pipelined requests.
+Left to itself it waits for ever for a request, takes headers of any size, and queues any number
+of pipelined requests.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from cagserver.errors import BadRequest, CagError, TooLarge
 IDLE_SECONDS = 95
 """Longer than clients and proxies keep their connections, so that they never reuse a dying one."""
 TRANSFER_SECONDS = 60
-"""For a request to arrive, and for a client to take more of its reply."""
+"""For a request to arrive, and for a client that has fallen behind its reply to catch up."""
 _MOST_HEAD_BYTES = 64 << 10
 _MOST_HEADERS = 200
 _MOST_PIPELINED = 32
@@ -85,6 +85,7 @@ class Connection(HttpToolsProtocol):
         super().__init__(**arguments)
         self._lobby = lobby
         self._receiving = False
+        """A request has begun to arrive, and not ended."""
         self._head_bytes = 0
         """Received since the parser last finished a head or passed on a piece of a body."""
 
@@ -187,18 +188,21 @@ class Connection(HttpToolsProtocol):
         return b"\r\n".join([first, *map(b": ".join, self.headers), b"", b""])
 
     def _refuse(self, error: CagError) -> None:
-        """Say why, unless that could pass for part of another reply, and close."""
-        if self.cycle is None or (
-            self.cycle.response_complete
-            if self.cycle.scope is not self.scope
-            else not (self.cycle.response_started or self.pipeline)
-        ):
+        if self._may_reply():
             response = error_response(error)
             lines = [*map(b": ".join, response.raw_headers), b"connection: close", b""]
             self.transport.write(STATUS_LINE[error.status] + b"\r\n".join([*lines, response.body]))
         self._receiving = False
         self._lobby.enter(self, 0)  # closing waits for the client to read
         self.transport.close()
+
+    def _may_reply(self) -> bool:
+        """Not where a refusal could pass for another request's reply, or for part of one."""
+        if self.cycle is None:
+            return True
+        if self.cycle.scope is self.scope:
+            return not (self.cycle.response_started or self.pipeline)
+        return bool(self.cycle.response_complete)
 
 
 def _head_too_large() -> CagError:

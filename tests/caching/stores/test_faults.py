@@ -81,6 +81,13 @@ def test_two_servers_on_one_redis_generate_once(serve, redis, tmp_path):
     assert (len(texts), sum(len(server.engine.calls) for server in servers)) == (1, 1)
 
 
+def test_a_purge_on_one_server_ends_the_hits_on_another(serve, redis, tmp_path):
+    first, second = (serve(redis_url=redis.url, state_dir=tmp_path / name) for name in "ab")
+    assert [first.cache("Hi") for _ in range(3)] == ["miss", "exact", "exact"]
+    second.admin("purge", {"question": "Hi"})
+    assert first.cache("Hi") == "miss"
+
+
 def test_a_lock_outlasts_a_slow_answer_but_not_its_holder(serve, redis, tmp_path, monkeypatch):
     monkeypatch.setattr(exact, "LEASE_SECONDS", 1.0)
     dying = ScriptedEngine()

@@ -56,6 +56,8 @@ class GuardedStore:
     async def erase(self, tenant: str, fragment: str, *, purge: bool) -> int:
         """The one call whose failure the caller must hear of."""
         try:
+            if purge and fragment and self._down:  # so the question's matches could not be read
+                raise StoreError(str(self.fault), down=True)
             return await self._store.erase(tenant, fragment, purge=purge)
         except StoreError as error:
             self._failed(error)
