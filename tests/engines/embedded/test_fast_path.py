@@ -2,19 +2,23 @@
 
 import asyncio
 import subprocess
+import sys
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cagserver.engines.embedded import kernels, kv, selfcheck
+from cagserver.engines.embedded import cuda, kernels, kv, rowwise, selfcheck
+from cagserver.engines.embedded.cuda import library
 from cagserver.engines.embedded.fused import FusedNetwork
-from cagserver.engines.embedded.gpucheck.baseline import BaselineRunner
-from cagserver.engines.embedded.kernels import Sequences, plain_kernels
+from cagserver.engines.embedded.gpucheck.baseline import BaselineRunner, cudnn
+from cagserver.engines.embedded.kernels import plain_kernels
 from cagserver.engines.embedded.layout import bucket
+from cagserver.engines.embedded.rowwise import Rowwise
 from cagserver.engines.embedded.runner import FastRunner
 from cagserver.engines.embedded.sampling import Choice, Sampler, adjust
 from cagserver.engines.protocol import Prefix, Sampling
@@ -30,6 +34,7 @@ from engines.embedded.toy_models import (
 
 PREFIX = Prefix("a", tuple(random_tokens(205, 0)))
 PLAIN = plain_kernels()
+FLASH = replace(PLAIN, shared=library.shared, own=library.own)
 
 
 @pytest.fixture
@@ -58,25 +63,37 @@ def test_buckets_waste_under_a_half():
     assert all(n <= bucket(n) < 1.5 * n for n in range(1, 5000))
 
 
-def demanding(kernel):
-    """What the CUDA kernels ask of their arguments."""
-
-    def checked(queries, keys, values, *rest):
-        for part in (queries, keys, values):
-            assert part.stride(-1) == 1 and part.numel() and part.dtype == queries.dtype
-            assert all(step % 8 == 0 for step in (*part.stride()[:-1], part.storage_offset()))
-        assert keys.shape == values.shape and queries.shape[:-3] == keys.shape[:-3]
-        return kernel(queries, keys, values, *rest)
-
-    return checked
+def flash_on_a_cpu(
+    queries, keys, values, row_bounds, key_bounds, most_rows, most_keys, dropout, causal, _, scale
+):
+    """torch's CUDA operator: what it asks of its arguments, and how it lays out its results."""
+    for part in (queries, keys, values):
+        assert part.stride(-1) == 1 and part.numel() and part.dtype == queries.dtype
+        assert all(step % 8 == 0 for step in (*part.stride()[:-1], part.storage_offset()))
+    if row_bounds is None:
+        out, log_sums = PLAIN.shared(queries[0], keys[0], values[0], scale)
+        return out, log_sums.mT.contiguous()
+    assert row_bounds.dtype == key_bounds.dtype == torch.int32
+    out = torch.full_like(queries, torch.nan)
+    log_sums = out[..., 0].clone()
+    bounds = (pairwise(part.tolist()) for part in (row_bounds, key_bounds))
+    for rows, seen in zip(*bounds, strict=True):
+        rows, seen = slice(*rows), slice(*seen)
+        count, length = len(queries[rows]), len(keys[seen])
+        assert count <= most_rows and length <= most_keys
+        if count:
+            later = torch.ones(count, length, dtype=torch.bool).triu(length - count + 1)
+            one = PLAIN.shared(queries[rows], keys[seen], values[seen], scale, later & causal)
+            out[rows], log_sums[rows] = one[0][0], one[1][0]
+    return out, log_sums.T.contiguous()
 
 
 async def test_a_gpus_layout_suits_its_kernels_and_its_snapshots(
     start, model, monkeypatch, tmp_path
 ):
-    twins = {name: demanding(getattr(PLAIN, name)) for name in ("dense", "ragged", "wide")}
+    monkeypatch.setattr(torch.ops.aten._flash_attention_forward, "default", flash_on_a_cpu)
     for reused in (0, 205):
-        engine = start(replace(PLAIN, **twins), snapshot_folder=tmp_path, weights_id="w")
+        engine = start(FLASH, snapshot_folder=tmp_path, weights_id="w")
         assert engine.kernels
         assert (await engine.warm(PREFIX)).reused_tokens == reused
         await assert_answers_rightly(engine, model, requests=64)
@@ -107,22 +124,10 @@ class Tape(TorchDispatchMode):
                     old.copy_(new)
 
 
-@torch.library.custom_op("cag_test::ragged", mutates_args=())
-def ragged_operation(
-    parts: list[torch.Tensor], scale: float, most_rows: int, causal: bool
-) -> tuple[torch.Tensor, torch.Tensor]:
-    return PLAIN.ragged(*parts[:3], scale, Sequences(*parts[3:], most_rows, causal))
-
-
-def ragged_at_once(queries, keys, values, scale, sequences):
-    parts = [queries, keys, values, sequences.row_bounds, sequences.key_bounds]
-    return ragged_operation(parts, scale, sequences.most_rows, sequences.causal)
-
-
 async def test_recorded_operations_serve_later_steps_and_are_dropped_with_their_memory(
     start, model
 ):
-    engine = start(replace(PLAIN, ragged=ragged_at_once, capture=Tape), drafts=False)
+    engine = start(replace(PLAIN, capture=Tape), drafts=False)
     for seed in range(3):
         prefix, replays = Prefix("a", tuple(random_tokens(205, seed))), engine.loop.runner.replays
         await assert_answers_rightly(engine, model, prefix)
@@ -131,12 +136,21 @@ async def test_recorded_operations_serve_later_steps_and_are_dropped_with_their_
 
 
 def in_base_two(*arguments):
-    out, log_sums = PLAIN.dense(*arguments)
+    out, log_sums = PLAIN.shared(*arguments)
     return out, log_sums * 1.4427
 
 
 def never_causal(queries, keys, values, scale, sequences):
-    return PLAIN.ragged(queries, keys, values, scale, replace(sequences, causal=False))
+    ends = sequences.key_bounds[torch.searchsorted(sequences.key_bounds, sequences.ends)]
+    return PLAIN.own(queries, keys, values, scale, replace(sequences, ends=ends))
+
+
+def forgets_the_sum(hidden, change, norm):
+    return norm(hidden + change)
+
+
+def turns_backwards(heads, cos, sin, *norm):
+    return rowwise.rotate(heads, cos, -sin, *norm)
 
 
 def missing(*arguments):
@@ -146,11 +160,14 @@ def missing(*arguments):
 @pytest.mark.parametrize(
     "fault",
     [
-        {"dense": in_base_two},
-        {"wide": in_base_two},
-        {"ragged": never_causal},
-        {"dense": missing},
-        {"wide": missing},
+        {"shared": in_base_two},
+        {"shared": missing},
+        {"own": never_causal},
+        {"store": lambda pool, slots, kv: PLAIN.store(pool, slots, kv.flip(1))},
+        {"merge": lambda first, second: PLAIN.merge(second or first, None)},
+        {"rowwise": Rowwise(add_and_norm=forgets_the_sum)},
+        {"rowwise": Rowwise(rotate=turns_backwards)},
+        {"rowwise": Rowwise(gate=lambda both: rowwise.gate(both.flip(1)))},
         {"capture": missing},
         {"capture": lambda work: lambda: None},
     ],
@@ -164,6 +181,31 @@ async def test_a_faulty_path_is_named_and_the_next_is_used(start, model, caplog,
     await assert_answers_rightly(engine, model)
 
 
+async def test_sound_kernels_for_rows_pass_the_check_and_serve(start, model):
+    calls = []
+
+    def gate(gate_and_up):
+        calls.append(len(gate_and_up))
+        return rowwise.gate(gate_and_up)
+
+    engine = start(replace(PLAIN, rowwise=Rowwise(gate=gate)))
+    calls.clear()
+    await assert_answers_rightly(engine, model)
+    assert calls
+
+
+def test_a_card_without_triton_has_the_librarys_kernels(monkeypatch, caplog):
+    card = SimpleNamespace(major=9, multi_processor_count=132)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)
+    monkeypatch.setitem(sys.modules, "triton", None)
+    monkeypatch.delitem(sys.modules, f"{cuda.__name__}.attention", raising=False)
+    monkeypatch.delattr(cuda, "attention", raising=False)
+    candidates = kernels.cuda_kernels(torch.device("cuda"))
+    assert [each.own for each in candidates] == [library.own] * 2 and candidates[0].capture
+    assert "Not using Triton" in caplog.text
+
+
 async def test_a_capture_that_fails_later_costs_no_answer(start, model, caplog):
     engine = start(PLAIN)
     engine.loop.runner.capture = missing
@@ -171,15 +213,16 @@ async def test_a_capture_that_fails_later_costs_no_answer(start, model, caplog):
     assert caplog.text.count("without graphs") == 1
 
 
-def out_of_memory(*arguments):
+def out_of_memory(*arguments, **options):
     raise torch.OutOfMemoryError
 
 
 async def test_a_step_that_runs_out_of_memory_fails_only_what_cannot_run_alone(start, model):
-    def small(queries, keys, values, *rest):
-        return (out_of_memory if len(keys) > 1100 else PLAIN.ragged)(queries, keys, values, *rest)
+    def small(queries, keys, values, scale, sequences):
+        own = out_of_memory if len(sequences.slots) > 1100 else PLAIN.own
+        return own(queries, keys, values, scale, sequences)
 
-    engine = start(replace(PLAIN, ragged=small))
+    engine = start(replace(PLAIN, own=small))
     questions = [random_tokens(count, count) for count in (600, 601, 1200)]
     *answers, failure = await asyncio.gather(
         *(ask(engine, Prefix("a"), question) for question in questions), return_exceptions=True
@@ -208,17 +251,11 @@ async def test_the_baseline_computes_the_same(start, model):
     await assert_answers_rightly(engine, model)
 
 
-def test_the_cuda_kernels_are_called_as_torch_declares_them():
-
-    with FakeTensorMode():
-        queries, keys = torch.empty(2, 40, 8, 64).bfloat16(), torch.empty(2, 99, 2, 64).bfloat16()
-        shapes = [part.shape for part in PLAIN.dense(queries, keys, keys, 0.1)]
-        for kernel in (kernels.flash_dense, kernels.cudnn_dense):
-            assert [part.shape for part in kernel(queries, keys, keys, 0.1)] == shapes
-        bounds = torch.empty(4, dtype=torch.int32)
-        sequences = Sequences(bounds, bounds, 30, causal=True)
-        out, log_sums = kernels.flash_ragged(queries[0], keys[0], keys[0], 0.1, sequences)
-        assert (out.shape, log_sums.shape) == ((40, 8, 64), (8, 40))
+def test_the_baselines_kernels_are_called_as_torch_declares_them():
+    with torch.device("meta"):
+        queries, keys = torch.empty(40, 8, 64).bfloat16(), torch.empty(99, 2, 64).bfloat16()
+    for kernel in (library.flash, cudnn):
+        assert [part.shape for part in kernel(queries, keys, keys, 0.1)] == [(40, 8, 64), (40, 8)]
 
 
 @torch.inference_mode()
@@ -227,9 +264,8 @@ def test_a_step_and_its_sampling_read_nothing_back_from_the_device():
     meta = torch.device("meta")
     model = toy_model("qwen3", head_dim=16).to(meta, torch.bfloat16)
     network = FusedNetwork(model, kv.KvShape(2, 2, 2, 16, torch.bfloat16, meta))
-    pool = kv.SlotPool(network.shape, 1024)
-    flash = {"dense": kernels.flash_dense, "ragged": kernels.flash_ragged}
-    runner = FastRunner(network, pool, replace(PLAIN, wide=kernels.cudnn_dense, **flash))
+    pool = kv.SlotPool(network.shape, 2048)
+    runner = FastRunner(network, pool, FLASH)
     how = Sampling(9, temperature=1, top_p=0.5, frequency_penalty=1, logit_bias=((1, 2.0),))
     for spans in selfcheck._steps(network, pool):
         logits = runner(spans).float()
@@ -242,7 +278,7 @@ def test_a_step_and_its_sampling_read_nothing_back_from_the_device():
 
 def test_gpu_check_runs_at_toy_size_without_the_servers_packages(tmp_path, monkeypatch):
     absent = ["pydantic", "pydantic_settings", "fastapi", "starlette", "uvicorn", "aiohttp"]
-    absent += ["redis", "llguidance", "sentence_transformers", "psutil", "vllm"]
+    absent += ["redis", "llguidance", "sentence_transformers", "psutil", "vllm", "triton"]
     blocker = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
     (tmp_path / "sitecustomize.py").write_text(blocker)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

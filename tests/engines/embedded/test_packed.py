@@ -8,9 +8,9 @@ import torch
 
 from cagserver.engines.embedded import packed
 from cagserver.engines.embedded.attention import PortableAttention
-from cagserver.engines.embedded.kernels import plain_dense
 from cagserver.engines.embedded.kv import KvShape, SlotPool, keys_and_values
 from cagserver.engines.embedded.linear import can_pack
+from cagserver.engines.embedded.parts import plain_shared
 from cagserver.engines.embedded.step import Span
 
 CPU = torch.device("cpu")
@@ -43,7 +43,8 @@ def test_scores_of_any_size_are_weighed_rightly(dtype, rows, offset, monkeypatch
     step.store(0, kv[300:])
     served = step.attend(0, queries, 1.0).float()
 
-    expected = plain_dense(queries[None].float(), *kv[None].chunk(2, 2), 1.0, causal=True)[0]
+    later = torch.ones(rows, len(kv), dtype=torch.bool).triu(301)
+    expected = plain_shared(queries.float(), *kv.chunk(2, 1), 1.0, later)[0]
     error = (served - expected[0].flatten(1)).norm() / expected.norm()
     in_range = bool(memory.packed.of(block).layers)
     assert error < (1e-4 if dtype == torch.float32 else 0.03 if in_range else 0.1)

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from cagserver.engines.embedded.kv import KvShape
 from cagserver.engines.embedded.linear import PackedLinear
+from cagserver.engines.embedded.rowwise import Norm, Rowwise
 from cagserver.engines.embedded.step import Step
 
 _ARCHITECTURES = {
@@ -40,15 +41,17 @@ class FusedNetwork:
         self._embeddings = body.embed_tokens.weight.data
         self._rotary = body.rotary_emb
         self._layers = [_Layer(body.layers.pop(0), shape) for _ in range(shape.layers)]
-        self._norm = _Norm(body.norm.weight, body.norm.variance_epsilon)
+        self._norms = [layer.input_norm for layer in self._layers]
+        self._norms.append(Norm(body.norm.weight, body.norm.variance_epsilon))
         self._head = PackedLinear(model.lm_head)
 
     def __call__(self, step: Step) -> Tensor:
         hidden = functional.embedding(step.tokens, self._embeddings)  # [rows, width]
         cos, sin = (part[0, :, None] for part in self._rotary(hidden, step.positions[None]))
         sin[..., : self.shape.head_size // 2].neg_()
+        rowwise, normed = step.rowwise, self._norms[0](hidden)
         for index, layer in enumerate(self._layers):
-            queries, kv = layer.project(hidden, cos, sin)
+            queries, kv = layer.project(rowwise, normed, cos, sin)
             step.attention.store(index, kv)
             # Of the last layer, a row that needs no logits needs only its KV.
             narrow = index == len(self._layers) - 1 and len(step.wanted) < len(hidden)
@@ -56,28 +59,11 @@ class FusedNetwork:
                 if not len(step.wanted):
                     return hidden.new_empty(0, self.vocabulary)
                 hidden, queries = hidden[step.wanted], queries[step.wanted]
-            hidden += layer.output(
-                step.attention.attend(index, queries, layer.scale, wanted=narrow)
-            )
-            hidden += layer.feed_forward(hidden)
-        return self._head(self._norm(hidden))
-
-
-class _Norm:
-    def __init__(self, weight: Tensor, epsilon: float) -> None:
-        self._weight = weight.detach().clone()
-        self._epsilon = epsilon
-        # On a CPU, torch's own is nine operations. float16 lacks the range for the short way.
-        self._by_length = weight.device.type == "cpu" and weight.dtype != torch.float16
-        if self._by_length:
-            self._least = weight.new_tensor([(epsilon * len(weight)) ** 0.5])
-            self._weight *= len(weight) ** 0.5
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        if self._by_length:
-            lengths: Tensor = torch.linalg.vector_norm(rows, 2, -1, True)
-            return torch.div(rows, lengths.hypot_(self._least)).mul_(self._weight)
-        return functional.rms_norm(rows, self._weight.shape, self._weight, self._epsilon)
+            attended = step.attention.attend(index, queries, layer.scale, wanted=narrow)
+            normed = rowwise.add_and_norm(hidden, layer.output(attended), layer.mlp_norm)
+            change = layer.feed_forward(rowwise, normed)
+            normed = rowwise.add_and_norm(hidden, change, self._norms[index + 1])
+        return self._head(normed)
 
 
 class _Layer:
@@ -89,34 +75,29 @@ class _Layer:
         self._query_heads = shape.heads * shape.group
         self._rotated_heads = self._query_heads + shape.heads
         self._head_size = shape.head_size
-        self._input_norm = _Norm(layer.input_layernorm.weight, epsilon)
+        self.input_norm = Norm(layer.input_layernorm.weight, epsilon)
         self._qkv = PackedLinear(attention.q_proj, attention.k_proj, attention.v_proj)
         self._epsilon = epsilon
         self._head_weights = None
         if hasattr(attention, "q_norm"):
             query = attention.q_norm.weight.expand(self._query_heads, -1)
             self._head_weights = torch.cat([query, attention.k_norm.weight.expand(shape.heads, -1)])
-        self._mlp_norm = _Norm(layer.post_attention_layernorm.weight, epsilon)
+        self.mlp_norm = Norm(layer.post_attention_layernorm.weight, epsilon)
         self._experts = mlp if hasattr(mlp, "experts") else None
         if self._experts is None:
             self._gate_up = PackedLinear(mlp.gate_proj, mlp.up_proj)
             self._down = PackedLinear(mlp.down_proj)
 
-    def project(self, hidden: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
-        """Queries and KV, each [rows, heads, head_size]. The first half of `sin` is negated."""
-        qkv = self._qkv(self._input_norm(hidden)).view(len(hidden), -1, self._head_size)
-        rotated = qkv[:, : self._rotated_heads]
-        if self._head_weights is not None:
-            normed = functional.rms_norm(rotated, (self._head_size,), None, self._epsilon)
-            torch.mul(normed, self._head_weights, out=rotated)
-        swapped = rotated.roll(self._head_size // 2, -1)
-        rotated.mul_(cos).addcmul_(swapped, sin)
+    def project(
+        self, rowwise: Rowwise, normed: Tensor, cos: Tensor, sin: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Queries and KV, each [rows, heads, head_size]."""
+        qkv = self._qkv(normed).view(len(normed), -1, self._head_size)
+        rowwise.rotate(qkv[:, : self._rotated_heads], cos, sin, self._head_weights, self._epsilon)
         return qkv[:, : self._query_heads], qkv[:, self._query_heads :]
 
-    def feed_forward(self, hidden: Tensor) -> Tensor:
-        normed = self._mlp_norm(hidden)
+    def feed_forward(self, rowwise: Rowwise, normed: Tensor) -> Tensor:
         if self._experts is not None:
             mixed: Tensor = self._experts(normed[None])[0]
             return mixed
-        gate, up = self._gate_up(normed).chunk(2, -1)
-        return self._down(functional.silu(gate).mul_(up))
+        return self._down(rowwise.gate(self._gate_up(normed)))

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from cagserver.engines.embedded.attention import PortableAttention
-from cagserver.engines.embedded.kernels import Kernels, Work
+from cagserver.engines.embedded.cuda.library import Work
+from cagserver.engines.embedded.kernels import Kernels
 from cagserver.engines.embedded.kv import SlotPool
 from cagserver.engines.embedded.layout import Layout, Segment
 from cagserver.engines.embedded.split import SegmentAttention, SplitAttention
@@ -20,9 +21,9 @@ Runner = Callable[[Sequence[Span]], Tensor]
 
 _GRAPH_ROWS = 512
 """Beyond this, launching kernels takes less time than running them."""
-_GRAPH_KEYS = 1 << 17
+_GRAPH_KEYS = 1 << 18
 _MOST_GRAPHS = 128
-SIGHTINGS = 3
+SIGHTINGS = 2
 """A capture costs several steps, so it waits until the same sizes have come up this often."""
 _log = logging.getLogger(__name__)
 
@@ -82,14 +83,13 @@ class FastRunner:
         graph = self._graph_for(layout, fixed + layout.rows)
         graph.numbers[: len(numbers)].copy_(numbers)
         graph.sightings += 1
+        if self.capture and not graph.replay and graph.sightings >= SIGHTINGS:
+            graph.replay = self.capture(self._work(layout, graph.numbers))
         if graph.replay:
             self.replays += 1
             graph.replay()
         else:
-            work = self._work(layout, graph.numbers)
-            work()
-            if self.capture and graph.sightings >= SIGHTINGS:
-                graph.replay = self.capture(work)
+            self._work(layout, graph.numbers)()
         return self._logits.index_select(0, graph.numbers[fixed : len(numbers)])
 
     def _graph_for(self, layout: Layout, numbers: int) -> _Graph:
@@ -124,4 +124,5 @@ class FastRunner:
             self.segment_attention(self._kernels, self._network.shape, self._pool, *parts)
             for parts in zip(segments, blocks, own, strict=True)
         ]
-        return self._network(Step(tokens, positions, wanted, SplitAttention(attentions, wanted)))
+        attention = SplitAttention(attentions, wanted)
+        return self._network(Step(tokens, positions, wanted, attention, self._kernels.rowwise))

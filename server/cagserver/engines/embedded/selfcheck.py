@@ -3,13 +3,17 @@
 import logging
 import random
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
+from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cagserver.engines.embedded.kernels import Kernels, run_again
 from cagserver.engines.embedded.kv import KvShape, SlotPool
+from cagserver.engines.embedded.rowwise import Rowwise
 from cagserver.engines.embedded.runner import FastRunner, new_runner
 from cagserver.engines.embedded.step import Network, Span, Step
 from cagserver.errors import first_line
@@ -17,7 +21,7 @@ from cagserver.errors import first_line
 _TOLERANCE = 0.03
 """Of a row's norm. Rounding to bfloat16 gives a fifth of this, and a wrong key many times it."""
 _PREFIX_TOKENS = 333
-_SLOTS = 1024
+_SLOTS = 2048
 _log = logging.getLogger(__name__)
 
 
@@ -37,19 +41,38 @@ def first_sound(network: Network, candidates: Iterable[Kernels]) -> Kernels | No
 
 @torch.inference_mode()
 def check(network: Network, kernels: Kernels) -> None:
-    kernels = replace(kernels, wide_from_keys=0)
     # Through a whole model, rounding grows until it could hide a fault. So attention runs alone.
     shape = network.shape
     alone = _AttentionAlone(shape, shape.dtype, shape.device)
     exact = _AttentionAlone(shape, torch.float32, torch.device("cpu"))
     _compare("attention", _rehearse(alone, kernels), _rehearse(exact, None))
+    if kernels.rowwise != Rowwise():
+        _check_rowwise(network, kernels)
     if kernels.capture and network.capturable:
         uncaptured = _rehearse(network, replace(kernels, capture=run_again))
         _compare("a graph", _rehearse(network, kernels), uncaptured)
 
 
+def _check_rowwise(network: Network, kernels: Kernels) -> None:
+    """Every call that the model makes in a few steps is repeated by the kernel's twin."""
+
+    def both(name: str, rows: Tensor, *rest: Any) -> Tensor:
+        copy = rows.clone()
+        served: Tensor = getattr(kernels.rowwise, name)(rows, *rest)
+        _compare(name, served, getattr(Rowwise(), name)(copy, *rest))
+        _compare(name, rows, copy)
+        return served
+
+    checked = Rowwise(*(partial(both, field.name) for field in fields(Rowwise)))
+    pool = SlotPool(network.shape, _SLOTS)
+    runner = new_runner(network, pool, replace(kernels, rowwise=checked, capture=None))
+    for spans in islice(_steps(network, pool), 2):
+        runner(spans)
+
+
 def _compare(what: str, served: Tensor, expected: Tensor) -> None:
-    error = float(((served - expected).norm(dim=1) / expected.norm(dim=1)).max())
+    served, expected = served.flatten(1).float(), expected.flatten(1).float()
+    error = float(((served - expected).norm(dim=1) / expected.norm(dim=1).clamp(min=1e-6)).max())
     if not error <= _TOLERANCE:
         raise ValueError(f"{what} is off by {error:.0%}")
 
@@ -81,6 +104,9 @@ def _steps(network: Network, pool: SlotPool) -> Iterator[list[Span]]:
     yield [Span("", tokens(200), block, 0, None, 1)]
     yield [extend(0, 9, 1), Span("", tokens(_PREFIX_TOKENS - 200), block, 200, None, 2)]
     yield [extend(sequence, count, 1) for sequence, count in enumerate((1, 70, 1, 2, 33, 20))]
+    for count in (1, 3, 6, 12, 24, 48, 96, 192, 384):  # kernels choose their tiles by the rows
+        yield [extend(2, count, 1)]
+        del slots[2][-count:]
     for _ in range(5):
         yield [extend(sequence, 1, 1) for sequence in range(6)]
     for _ in range(5):

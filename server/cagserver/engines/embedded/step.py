@@ -1,16 +1,17 @@
 """What one forward pass computes, and the two interfaces that compute it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from cagserver.engines.embedded.kv import KvShape
+from cagserver.engines.embedded.rowwise import Rowwise
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Span:
     """Consecutive tokens of one sequence: a chunk of a prompt, or one token and its drafts."""
 
@@ -60,6 +61,7 @@ class Step:
     wanted: Tensor
     """The rows that need logits."""
     attention: StepAttention
+    rowwise: Rowwise = field(default_factory=Rowwise)
 
     @classmethod
     def of(cls, spans: Sequence[Span], attention: StepAttention, device: torch.device) -> "Step":

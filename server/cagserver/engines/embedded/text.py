@@ -39,6 +39,8 @@ class TextStream:
         return text
 
     def _release(self, fresh: str) -> str:
+        if not self._stops:
+            return fresh
         text = self._held + fresh
         if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
             self.stopped, self._held = True, ""

@@ -1,39 +1,51 @@
 """As general servers work: in a decode step, each sequence reads the prefix by itself."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from cagserver.engines.embedded.kernels import Attended, Dense
+from cagserver.engines.embedded.cuda.library import flash
 from cagserver.engines.embedded.limits import seconds
+from cagserver.engines.embedded.parts import Attended, plain_shared
 from cagserver.engines.embedded.runner import FastRunner
 from cagserver.engines.embedded.split import SegmentAttention
 from cagserver.errors import first_line
+
+Dense = Callable[[Tensor, Tensor, Tensor, float], tuple[Tensor, Tensor]]
 
 _log = logging.getLogger(__name__)
 _fastest: dict[tuple[torch.Size, torch.Size], Dense] = {}
 
 
+def cudnn(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    by_head = [part.transpose(0, 1)[None] for part in (queries, keys, values)]
+    out, log_sums, *_ = torch.ops.aten._scaled_dot_product_cudnn_attention.default(
+        *by_head, None, True, scale=scale
+    )
+    return out[0].transpose(0, 1), log_sums.reshape(out.shape[1:3]).T
+
+
 class _SeparateAttention(SegmentAttention):
-    def over_prefix(
-        self, stacked: Tensor, keys: Tensor, values: Tensor, scale: float
-    ) -> list[Attended]:
-        if not self.decodes:
-            return super().over_prefix(stacked, keys, values, scale)
+    def over_prefix(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Attended:
+        if self.segment.most_rows > 1:
+            return super().over_prefix(queries, keys, values, scale)
         # Each sequence is given heads of its own, which all point at the one copy of the prefix.
         # A KV head's query heads still share their reading of it, as in any decoding kernel.
         rows, group, heads = self.segment.rows, self.shape.group, self.shape.heads
-        separate = stacked.view(rows, group, heads, -1).permute(1, 2, 0, 3).flatten(1, 2)
-        arguments = separate.contiguous()[None], keys[None], values[None], scale
+        separate = queries.unflatten(1, (heads, group)).transpose(0, 2).flatten(1, 2)
+        arguments = separate, keys, values, scale
         # Sizes are first seen outside a capture, where they can be timed.
-        if (sizes := (stacked.shape, keys.shape)) not in _fastest:
-            kernels = filter(None, (self.kernels.dense, self.kernels.wide))
+        if (sizes := (queries.shape, keys.shape)) not in _fastest:
+            kernels: list[Dense] = [flash, cudnn] if keys.is_cuda else [plain_shared]
             _fastest[sizes] = min(kernels, key=partial(_seconds_taken, arguments))
-        out, log_sums = _fastest[sizes](*arguments)
-        out = out[0].unflatten(1, (heads, rows)).permute(2, 0, 1, 3).flatten(0, 1)
-        return [(out[None], log_sums.reshape(1, heads, rows * group))]
+        out, log_sums = (
+            part.reshape(group, heads, rows, -1).transpose(0, 2).contiguous()
+            for part in _fastest[sizes](*arguments)
+        )
+        return out.view(1, *queries.shape), log_sums.view(1, rows, -1)
 
 
 class BaselineRunner(FastRunner):

@@ -77,7 +77,7 @@ async def _trials(engine: EmbeddedEngine, vocabulary: int) -> list[Trial]:
     def tokens(count: int) -> list[int]:
         return chance.choices(range(vocabulary), k=count)
 
-    graphs = replace(engine.kernels, wide_from_keys=0)
+    graphs = engine.kernels
     for label, kernels in (("graphs", graphs), ("no graphs", replace(graphs, capture=None))):
         loop.runner = new_runner(loop.network, loop.pool, kernels)
         first, second = Prefix(label, tuple(tokens(701))), Prefix("other", tuple(tokens(64)))

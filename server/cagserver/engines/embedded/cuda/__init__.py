@@ -1,0 +1,1 @@
+"""All that only a CUDA card can run. `attention` and `rowwise` need Triton."""
