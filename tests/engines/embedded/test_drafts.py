@@ -28,11 +28,11 @@ def test_a_fuller_batch_gets_shorter_drafts():
     assert lengths[0] > 2 and lengths[1] == 0
 
 
-async def test_earlier_answers_are_drafted_from_for_their_owner_alone(start):
+async def test_one_answer_is_never_drafted_from_another(start):
     engine = start()
     steps, counts = Steps(engine), []
-    for owner in "aba":
+    for _ in range(2):
         steps.spans.clear()
-        await ask(engine, Prefix(owner), [1, 2, 3], 40)
+        await ask(engine, Prefix("a"), [1, 2, 3], 40)
         counts.append(len(steps.spans))
-    assert counts[1] == counts[0] > 2 * counts[2]
+    assert counts[1] > 0.8 * counts[0]

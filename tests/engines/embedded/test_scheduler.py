@@ -126,6 +126,20 @@ async def test_a_turn_reuses_the_one_before(start, model):
         known = len(history) - 1
 
 
+async def test_a_prompt_cannot_be_spelled_out_from_what_is_reused(start, model):
+    end = 95
+    engine = start(end_tokens=[end])
+    await engine.warm(PREFIX)
+    first, secret = [1, 2, 3, end], [10, 11, 12, 13, 14, 15, end]
+    await ask(engine, PREFIX, [*first, *secret, 7, 8], 1)
+    for known in range(len(secret) + 1):
+        guess = [*first, *secret[:known], 50, 51]
+        answer = await ask(engine, PREFIX, guess, 1)
+        whole_messages = len(first) + (len(secret) if known == len(secret) else 0)
+        assert answer.finish.cached_tokens == 100 + whole_messages
+        assert_greedy(model, PREFIX, guess, answer.tokens)
+
+
 async def test_kept_turns_take_a_bounded_share_of_memory(start):
     engine = start(capacity=1000)
     for n in range(20):

@@ -1,6 +1,6 @@
 """Guesses at the next tokens, from where the latest ones occur in texts seen before.
 
-Those are the request itself, its prefix, and its owner's recent answers.
+Those are the request itself and its prefix, never another request.
 """
 
 from collections.abc import Sequence
@@ -14,8 +14,6 @@ _LONGEST_MATCH = 8
 _MOST_CANDIDATES = 32
 _MEMORY = 200
 """About how many outcomes an acceptance rate reflects."""
-
-_REMEMBERED_TOKENS = 16_384
 
 _Kind = tuple[str, int, int]
 """The text that a guess comes from, the length of the match, and how far its places agree."""
@@ -47,12 +45,6 @@ class Drafter:
 
     def __init__(self) -> None:
         self._rates: dict[_Kind, tuple[float, int]] = {}
-        self._answers = np.zeros(0, dtype=np.int64)
-
-    def remember(self, tokens: list[int], answered: int) -> None:
-        """Keep the last `answered` tokens, and the few that led to them."""
-        latest = tokens[-answered - _LONGEST_MATCH :]
-        self._answers = np.concatenate([self._answers, latest])[-_REMEMBERED_TOKENS:]
 
     def guess(self, index: NgramIndex | None, tokens: list[int], least: float) -> list[Guess]:
         """Guesses up to and including the first whose chance is below `least`.
@@ -60,10 +52,7 @@ class Drafter:
         That one is not worth verifying, but its outcome is still seen, so rates can recover.
         """
         own = np.array(tokens, dtype=np.int64)
-        sources = [
-            (source, text, np.flatnonzero(text[:-1] == tokens[-1]))
-            for source, text in (("request", own), ("answers", self._answers))
-        ]
+        sources = [("request", own, np.flatnonzero(own[:-1] == tokens[-1]))]
         if index:
             sources.append(("prefix", index.tokens, index.places(tokens[-1])))
         options = [

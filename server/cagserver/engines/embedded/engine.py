@@ -71,6 +71,8 @@ class EmbeddedEngine:
             snapshots = Snapshots(snapshot_folder, snapshot_bytes, f"{weights_id} {self.identity}")
         self._tokenizer = tokenizer
         self._end_tokens = frozenset(end_tokens)
+        added = tokenizer.get_added_tokens_decoder()
+        self._control_tokens = self._end_tokens | {at for at in added if added[at].special}
         self._vocabulary = network.vocabulary
         self._grammars = GrammarCompiler(tokenizer, network.vocabulary, end_tokens)
         self._mail = Mail()
@@ -151,7 +153,14 @@ class EmbeddedEngine:
         sampler, text = Sampler(sampling, grammar), TextStream(self._tokenizer, sampling.stop)
         with self._mail.inbox() as inbox:
             request = Request(
-                prefix, suffix, sampling.max_tokens, sampler, text, self._end_tokens, inbox.post
+                prefix,
+                suffix,
+                sampling.max_tokens,
+                sampler,
+                text,
+                self._end_tokens,
+                self._control_tokens,
+                inbox.post,
             )
             self.loop.call(lambda: self.loop.scheduler.submit(request))
             try:

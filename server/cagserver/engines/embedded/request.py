@@ -23,6 +23,7 @@ class Request:
     sampler: Sampler
     text: TextStream
     end_tokens: Collection[int]
+    control_tokens: Collection[int]
     emit: Callable[[Event], None]
 
     resident: Resident | None = None

@@ -59,7 +59,8 @@ class Scheduler:
         if request in self.running:
             self.running.remove(request)
             self._trim(request, request.computed)
-            self._turns.keep(request.scope, request.tokens, request.slots)
+            prompt_length = len(request.tokens) - len(request.answer)
+            self._turns.keep(request.scope, request.tokens, prompt_length, request.slots)
             request.slots = []
         elif request in self.waiting:
             self.waiting.remove(request)
@@ -97,11 +98,9 @@ class Scheduler:
         drafts = span.drafts
         right = next((at for at, draft in enumerate(drafts) if draft != chosen[at]), len(drafts))
         accepted = chosen[: right + 1]
-        drafter = self._drafters[request.prefix.owner]
-        drafter.learn(request.guesses, accepted)
+        self._drafters[request.prefix.owner].learn(request.guesses, accepted)
         request.guesses = []
         if request.accept(accepted):
-            drafter.remember(request.tokens, len(request.answer))
             self.end(request)
         else:
             self._trim(request, len(request.tokens))
@@ -140,7 +139,7 @@ class Scheduler:
         for request in self._startable():
             if len(self.running) >= self._limits.running:
                 return
-            reused = self._turns.reuse(request.scope, request.tokens[:-1])
+            reused = self._turns.reuse(request.scope, request.tokens[:-1], request.control_tokens)
             needed = len(request.tokens) - len(reused)
             if not self._free_up(needed + _GROWTH_ROOM * len(self.running)):
                 self._pool.give_back(reused)
