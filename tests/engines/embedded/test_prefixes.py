@@ -5,7 +5,7 @@ import weakref
 import pytest
 
 from cagserver.engines.protocol import OutOfRoom, Prefix, Warmth
-from cagserver.errors import CagError
+from cagserver.errors import CagError, Overloaded
 from engines.embedded.toy_models import Steps, ask, assert_greedy, random_tokens, when_idle
 
 TOKENS = tuple(random_tokens(700, 0))
@@ -87,6 +87,16 @@ async def test_a_prefix_that_does_not_fit_is_refused_until_room_is_made(start):
     await engine.warm(EDITED)
     assert (await running).finish.cached_tokens == 700
     assert await held(engine) < 1000
+
+
+async def test_a_request_that_only_a_reload_crowds_out_is_told_to_try_again(start):
+    engine, long = start(capacity=2000), random_tokens(900, 5)
+    await engine.warm(PREFIX)
+    await engine.warm(EDITED)
+    with pytest.raises(Overloaded):
+        await ask(engine, PREFIX, long, 1)
+    engine.release(PREFIX)
+    assert (await ask(engine, EDITED, long, 1)).finish.reason == "length"
 
 
 async def test_a_cancelled_warm_leaks_nothing_and_strands_nobody(start, model):

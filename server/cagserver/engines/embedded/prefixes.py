@@ -77,7 +77,8 @@ class Prefixes:
     @property
     def changing(self) -> bool:
         """Whether a prefix is on its way in or out, so that memory may soon be free again."""
-        return any(r.retired or r.state is not State.READY for r in self.residents)
+        replacing = len({r.prefix.owner for r in self.residents}) < len(self.residents)
+        return replacing or any(r.retired or r.state is not State.READY for r in self.residents)
 
     def health(self, prefix: Prefix) -> PrefixHealth:
         if not (same := self._same(prefix)):
