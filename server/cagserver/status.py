@@ -161,9 +161,10 @@ def _add_edition(status: TenantStatus, edition: Edition) -> None:
     status.retrieval = edition.index.kind
     status.files = dict(Counter(file.status for file in edition.corpus.files))
     losses = [file for file in edition.corpus.files if file.status != "ignored" and file.reason]
+    losses.sort(key=lambda file: file.status != "failed")
     status.warnings += [
-        f"{file.path} {'failed' if file.status == 'failed' else 'is incomplete'}: {file.reason}"
+        f"{file.path} {'failed' if file.status == 'failed' else 'needs a look'}: {file.reason}"
         for file in losses[:10]
     ]
     if len(losses) > 10:
-        status.warnings.append(f"{len(losses) - 10} more files have losses; see `cag check`.")
+        status.warnings.append(f"{len(losses) - 10} more files need a look; see `cag check`.")

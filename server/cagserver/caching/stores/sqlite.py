@@ -57,7 +57,8 @@ class SqliteStore:
     async def get(self, tenant: str, kind: Kind, key: str) -> bytes | None:
         try:
             if self._reader is None:
-                self._reader = sqlite3.connect(f"{self._path.as_uri()}?mode=rw", 0.05, uri=True)
+                existing = f"{self._path.as_uri()}?mode=rw"
+                self._reader = sqlite3.connect(existing, timeout=0.05, uri=True)
             rows = self._reader.execute(
                 "SELECT CAST(value AS BLOB) FROM records "
                 "WHERE tenant = ? AND kind = ? AND key = ? AND expires > ?",
