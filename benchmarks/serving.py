@@ -182,7 +182,7 @@ class Bench:
 
 
 def distinct_questions(file: Path, paths: set[str]) -> Iterator[str]:
-    """None comes twice: cagserver would draft its earlier answer, and look faster than it is."""
+    """None comes twice: cagserver would reuse that turn's KV, and look faster than it is."""
     rows = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines() if line]
     about = {row["question"] for row in rows if "document" not in row or row["document"] in paths}
     yield from random.Random(0).sample(sorted(about), len(about))
@@ -268,7 +268,7 @@ async def run(options: argparse.Namespace) -> None:
             await bench.time_all(servers, clients, figures)
         if options.cold and not options.retrieval:
             # cagserver goes last, as a reload may leave it work to do in the background.
-            for server in reversed(servers):
+            for _, server in itertools.product(range(options.rounds), reversed(servers)):
                 figures[COLD][server.name].append(await bench.time_cold(server))
     rows, prompt_tokens = summarise(figures), statistics.median_low(bench.prompt_tokens)
     print(f"{servers[0].model}, prompts of {prompt_tokens:,} tokens\n")
