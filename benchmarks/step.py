@@ -18,7 +18,7 @@ from cagserver.engines.embedded.kv import SlotPool, keys_and_values
 from cagserver.engines.embedded.limits import Load, Machine, Weights, floors, seconds
 from cagserver.engines.embedded.loading import build_network, read_model
 from cagserver.engines.embedded.runner import new_runner
-from cagserver.engines.embedded.step import Network, Span
+from cagserver.engines.embedded.step import Network, Span, WholeNetwork
 
 EARLIER_TOKENS = 40
 """The question and the answer so far, which each request holds after the prefix."""
@@ -34,7 +34,9 @@ CASES = [
 ]
 
 
-def time_step(network: Network, prefix: int, requests: int, rows: int, wanted: int) -> float:
+def time_step(
+    network: Network | WholeNetwork, prefix: int, requests: int, rows: int, wanted: int
+) -> float:
     shape = network.shape
     pool = SlotPool(shape, requests * (EARLIER_TOKENS + rows))
     runner = new_runner(network, pool, None)
@@ -63,7 +65,7 @@ def main() -> None:
 
     model, _, _ = read_model(folder, options.dtype, "cpu")
     weights = Weights.of(model)
-    network = build_network(model)
+    network = build_network(model, compiled=True)
     shape = network.shape
     machine = Machine.measure(shape.dtype, shape.device, 2048)
     print(

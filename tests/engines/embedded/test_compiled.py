@@ -24,6 +24,7 @@ TARGETS = {
     "avx512f": (torch.float32, Processor("skylake-avx512", "", 16, 32)),
     "avx512bf16": (torch.bfloat16, Processor("cooperlake", "", 16, 32)),
 }
+RUNNABLE = [target for target in TARGETS if binding.get_host_cpu_features().get(target)]
 
 
 @pytest.fixture(autouse=True)
@@ -35,8 +36,6 @@ def plain_torch():
 
 
 def compiled(model, target):
-    if not binding.get_host_cpu_features()[target]:
-        pytest.skip(f"this processor lacks {target}")
     dtype, processor = TARGETS[target]
     model = copy.deepcopy(model).to(dtype)
     return CompiledNetwork(model, StockNetwork(model).shape, processor)
@@ -55,7 +54,7 @@ def error(logits, exact):
     return float(((logits - exact).norm(dim=1) / exact.norm(dim=1)).max())
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", RUNNABLE)
 @pytest.mark.parametrize("seed", range(5))
 def test_any_shape_and_batch_on_any_number_of_threads(seed, target):
     chance = random.Random(seed)
@@ -107,7 +106,7 @@ def test_any_shape_and_batch_on_any_number_of_threads(seed, target):
     assert error(torch.cat(served), exact) < max(2e-5, 1.5 * error(rounded, exact))
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", RUNNABLE)
 def test_a_broken_sequence_shows_and_harms_no_other(model, target):
     network = compiled(model, target)
     block, pool = poisoned(network, 40, 64)

@@ -30,6 +30,16 @@ async def test_answers_that_outgrow_memory_take_turns_and_do_not_change(start):
     assert steps.rows > 4 * 150
 
 
+async def test_in_a_burst_no_question_waits_for_all_the_others(start):
+    engine = start()
+    steps = Steps(engine)
+    steps.hold()
+    burst = asyncio.gather(*(ask(engine, NONE, random_tokens(20, n), 1) for n in range(6)))
+    steps.let_go(await steps.next())
+    await burst
+    assert max(map(len, steps.spans)) == 2
+
+
 async def test_a_full_queue_refuses_at_once_and_the_rest_are_served(start):
     engine = start(capacity=256, max_queue=2)
     steps = Steps(engine)

@@ -1,6 +1,5 @@
 """The Triton kernels against their twins: on a CUDA card, or else in Triton's interpreter."""
 
-import os
 import random
 from itertools import accumulate
 
@@ -17,8 +16,7 @@ PLAIN = plain_kernels()
 
 @pytest.fixture
 def kernels():
-    if DEVICE == "cpu" and not os.environ.get("TRITON_INTERPRET"):
-        pytest.skip("needs a CUDA card, or Triton and TRITON_INTERPRET=1")
+    pytest.importorskip("triton")
     torch.manual_seed(0)
     return triton_kernels(48, None)
 

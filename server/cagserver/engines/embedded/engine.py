@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from cagserver.engines.embedded.sampling import Sampler
 from cagserver.engines.embedded.scheduler import Limits
 from cagserver.engines.embedded.selfcheck import first_sound
 from cagserver.engines.embedded.snapshots import Snapshots
+from cagserver.engines.embedded.step import WholeNetwork
 from cagserver.engines.embedded.text import TextStream
 from cagserver.engines.protocol import Finish, Prefix, PrefixHealth, Progress, Sampling, Warmth
 from cagserver.errors import BadRequest, CagError, ContextTooLong
@@ -49,7 +51,8 @@ class EmbeddedEngine:
     ) -> None:
         """Serve a transformers model, on its device and in its dtype. The model is used up.
 
-        The first of `kernels` that passes its check is used. By default they are the device's.
+        The first of `kernels` that passes its check is used. By default they are the device's,
+        or on a CPU the compiled kernel.
         """
         if snapshot_folder and not weights_id:
             raise ValueError("Snapshots need a weights_id, or other weights could restore them.")
@@ -59,7 +62,7 @@ class EmbeddedEngine:
         shape = network.shape
         if kernels is None:
             kernels = cuda_kernels(shape.device) if shape.device.type == "cuda" else []
-        self.kernels = first_sound(network, kernels)
+        self.kernels = None if isinstance(network, WholeNetwork) else first_sound(network, kernels)
         self.capacity = _capacity(shape, kv_bytes, weight_bytes)
         self.window: int = min(model.config.max_position_embeddings, self.capacity)
         self.identity = (
@@ -226,6 +229,7 @@ def _capacity(shape: KvShape, kv_bytes: int | None, weight_bytes: int) -> int:
 
 
 def _limits(device: torch.device, queue: int, drafts: bool) -> Limits:
+    limits = partial(Limits, queue=queue, drafts=drafts)
     if device.type == "cpu":
-        return Limits(64, queue, prompt_rows=128, warming_rows=64, fixed_rows=16, drafts=drafts)
-    return Limits(256, queue, prompt_rows=2048, warming_rows=512, fixed_rows=96, drafts=drafts)
+        return limits(64, prompt_rows=128, enough_rows=24, warming_rows=64, fixed_rows=16)
+    return limits(256, prompt_rows=2048, enough_rows=2048, warming_rows=512, fixed_rows=96)

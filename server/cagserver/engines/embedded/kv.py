@@ -119,6 +119,8 @@ class SlotPool:
         return slots
 
     def give_back(self, slots: list[int]) -> None:
+        if not slots:
+            return
         given = np.array(slots, dtype=np.int64)
         self._references[given] -= 1
         for slot in given[self._references[given] == 0].tolist():

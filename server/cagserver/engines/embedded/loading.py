@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from cagserver.engines.embedded.cores import limit_kernel_caches
 from cagserver.engines.embedded.fused import FusedNetwork, can_fuse
+from cagserver.engines.embedded.step import Network, WholeNetwork
 from cagserver.engines.embedded.stock import StockNetwork, check_config
 from cagserver.errors import CagError
 
@@ -66,7 +67,7 @@ def read_model(folder: Path, dtype: str, device: str) -> tuple[Any, Tokenizer, s
     return model, tokenizer.backend_tokenizer, end_tokens
 
 
-def build_network(model: Any, *, compiled: bool = False) -> Any:
+def build_network(model: Any, *, compiled: bool = False) -> Network | WholeNetwork:
     """The fastest network for a model, which is of no other use afterwards."""
     check_config(model.config)
     limit_kernel_caches()
@@ -75,6 +76,7 @@ def build_network(model: Any, *, compiled: bool = False) -> Any:
     if not can_fuse(model):
         return stock
     if compiled and model.device.type == "cpu":
+        # LLVM is loaded only where it is used.
         from cagserver.engines.embedded.compiled.network import compiled_network
 
         if network := compiled_network(model, stock.shape):

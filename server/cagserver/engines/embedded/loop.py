@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from queue import Empty, SimpleQueue
 
 import torch
@@ -20,7 +19,7 @@ from cagserver.engines.embedded.runner import new_runner
 from cagserver.engines.embedded.sampling import Choice, adjust, best_tokens
 from cagserver.engines.embedded.scheduler import Limits, Scheduler, Work
 from cagserver.engines.embedded.snapshots import Snapshots
-from cagserver.engines.embedded.step import Network, Span
+from cagserver.engines.embedded.step import Network, Span, WholeNetwork
 from cagserver.errors import CagError, Unavailable
 
 _log = logging.getLogger(__name__)
@@ -31,7 +30,7 @@ class StepLoop:
 
     def __init__(
         self,
-        network: Network,
+        network: Network | WholeNetwork,
         kernels: Kernels | None,
         capacity: int,
         limits: Limits,
@@ -45,8 +44,7 @@ class StepLoop:
         )
         self.scheduler = Scheduler(self.pool, self.prefixes, limits)
         self.fault: str | None = None
-        run = getattr(network, "run", None)
-        self.runner = partial(run, self.pool) if run else new_runner(network, self.pool, kernels)
+        self.runner = new_runner(network, self.pool, kernels)
         self._mail = mail
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="cag-engine", daemon=True)

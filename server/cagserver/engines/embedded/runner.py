@@ -1,9 +1,10 @@
-"""From spans to logits: by the portable attention, or by fused kernels and captured graphs."""
+"""From spans to logits: by a whole network, the portable attention, or fused kernels in graphs."""
 
 import logging
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from cagserver.engines.embedded.kernels import Kernels
 from cagserver.engines.embedded.kv import SlotPool
 from cagserver.engines.embedded.layout import Layout, Segment
 from cagserver.engines.embedded.split import SegmentAttention, SplitAttention
-from cagserver.engines.embedded.step import Network, Span, Step
+from cagserver.engines.embedded.step import Network, Span, Step, WholeNetwork
 from cagserver.errors import first_line
 
 Runner = Callable[[Sequence[Span]], Tensor]
@@ -28,7 +29,9 @@ SIGHTINGS = 2
 _log = logging.getLogger(__name__)
 
 
-def new_runner(network: Network, pool: SlotPool, kernels: Kernels | None) -> Runner:
+def new_runner(network: Network | WholeNetwork, pool: SlotPool, kernels: Kernels | None) -> Runner:
+    if isinstance(network, WholeNetwork):
+        return partial(network.run, pool)
     if kernels:
         return FastRunner(network, pool, kernels)
     attention = PortableAttention(network.shape, pool)

@@ -28,6 +28,8 @@ class Limits:
     queue: int
     prompt_rows: int
     """Prompt tokens in one step."""
+    enough_rows: int
+    """Beyond these, one more prompt in a step gains no speed and only delays the others."""
     warming_rows: int
     """Tokens of a prefix in a step that also serves requests."""
     fixed_rows: int
@@ -180,6 +182,11 @@ class Scheduler:
             counts[prompts[0]] = min(prompts[0].pending, rows // 4)
             rows -= counts[prompts[0]]
         for request in sorted(prompts, key=lambda request: request.pending):
+            if (
+                request not in counts
+                and self._limits.prompt_rows - rows >= self._limits.enough_rows
+            ):
+                continue
             if more := min(rows, request.pending - counts.get(request, 0)):
                 counts[request] = counts.get(request, 0) + more
                 rows -= more

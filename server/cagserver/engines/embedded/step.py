@@ -1,13 +1,13 @@
-"""What one forward pass computes, and the two interfaces that compute it."""
+"""What one forward pass computes, and the interfaces that compute it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
 
-from cagserver.engines.embedded.kv import KvShape
+from cagserver.engines.embedded.kv import KvShape, SlotPool
 from cagserver.engines.embedded.rowwise import Rowwise
 
 
@@ -85,3 +85,14 @@ class Network(Protocol):
 
     def __call__(self, step: Step) -> Tensor:
         """Store every row's KV, and return logits: [wanted rows, vocabulary]."""
+
+
+@runtime_checkable
+class WholeNetwork(Protocol):
+    """A network that has attention of its own."""
+
+    shape: KvShape
+    vocabulary: int
+
+    def run(self, pool: SlotPool, spans: Sequence[Span]) -> Tensor:
+        """As a `Network`'s call."""

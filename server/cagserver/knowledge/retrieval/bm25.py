@@ -85,13 +85,13 @@ class Bm25:
         weights = np.fromiter(query.values(), np.float32) * self._idf(ends - starts)
         weights /= weights.sum() or 1
         weights[starts == ends] = 0
-        scores = np.zeros(self._size, np.float32)
-        for i in np.argsort(-weights, kind="stable")[: min(_MOST_QUERY_TERMS, (weights > 0).sum())]:
-            owners, counts = self._owners[starts[i] : ends[i]], self._counts[starts[i] : ends[i]]
-            scores[owners] += (
-                weights[i] * (1 + _SATURATION) * counts / (counts + self._damping[owners])
-            )
-        return scores
+        chosen = np.argsort(-weights, kind="stable")[:_MOST_QUERY_TERMS]
+        starts, lengths = starts[chosen], (ends - starts)[chosen]
+        # The postings of all those terms, end to end.
+        at = np.arange(lengths.sum()) + np.repeat(starts + lengths - lengths.cumsum(), lengths)
+        owners, counts = self._owners[at], self._counts[at]
+        gains = np.repeat(weights[chosen], lengths) * counts / (counts + self._damping[owners])
+        return (np.bincount(owners, gains, self._size) * (1 + _SATURATION)).astype(np.float32)
 
     def rarity(self, stems: Sequence[str]) -> dict[str, float]:
         """Each stem's inverse document frequency, where one that occurs nowhere has 1."""

@@ -1,8 +1,10 @@
 """Text to comparable words, in any script, without knowing its language."""
 
+import runpy
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache
+from importlib.metadata import distribution
 
 import regex
 from Stemmer import Stemmer
@@ -108,11 +110,11 @@ def _unaccented(word: str) -> str:
 
 @cache
 def _stop_lists() -> list[frozenset[str]]:
-    from bm25s import stopwords
-
+    # Only this file is run. Importing bm25s starts JAX if it is there, which takes a GPU's memory.
+    stopwords = runpy.run_path(str(distribution("bm25s").locate_file("bm25s/stopwords.py")))
     languages = "EN_PLUS GERMAN FRENCH SPANISH PORTUGUESE ITALIAN DUTCH SWEDISH DANISH NORWEGIAN"
     return [
-        frozenset(word.casefold() for word in getattr(stopwords, f"STOPWORDS_{language}"))
+        frozenset(word.casefold() for word in stopwords[f"STOPWORDS_{language}"])
         | frozenset(_ASKING.get(language, "").split())
         for language in [*languages.split(), "RUSSIAN", "TURKISH", "CHINESE", "KOREAN"]
     ]

@@ -17,7 +17,7 @@ from cagserver.engines.embedded.gpucheck.models import QUESTION_TOKENS, Scale, n
 from cagserver.engines.embedded.kernels import Kernels
 from cagserver.engines.embedded.limits import Load, Machine, Weights, floors
 from cagserver.engines.embedded.runner import SIGHTINGS, Runner
-from cagserver.engines.embedded.step import Span
+from cagserver.engines.embedded.step import Span, WholeNetwork
 from cagserver.engines.protocol import Prefix, Sampling
 
 _HEADER = (
@@ -58,6 +58,7 @@ async def _time_prefix(
 ) -> None:
     assert engine.kernels, "no fast path passed the engine's own check"
     loop, length = engine.loop, len(prefix.token_ids)
+    assert not isinstance(loop.network, WholeNetwork)
     ours, baseline = loop.runner, BaselineRunner(loop.network, loop.pool, engine.kernels)
     start = time.perf_counter()
     await engine.warm(prefix)
