@@ -1,16 +1,9 @@
 import os
-import shutil
 
 import pytest
 
 from support.model import load_template
 from support.servers import InProcess, Process, Redis, write_files
-
-
-def pytest_configure():
-    # Triton reads this when it is imported, which torch may do at any time.
-    if not shutil.which("nvidia-smi"):
-        os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.hookimpl(wrapper=True)

@@ -182,14 +182,11 @@ class Scheduler:
             counts[prompts[0]] = min(prompts[0].pending, rows // 4)
             rows -= counts[prompts[0]]
         for request in sorted(prompts, key=lambda request: request.pending):
-            if (
-                request not in counts
-                and self._limits.prompt_rows - rows >= self._limits.enough_rows
-            ):
-                continue
-            if more := min(rows, request.pending - counts.get(request, 0)):
-                counts[request] = counts.get(request, 0) + more
-                rows -= more
+            more = min(rows, request.pending - counts.get(request, 0))
+            counts[request] = counts.get(request, 0) + more
+            rows -= more
+            if self._limits.prompt_rows - rows >= self._limits.enough_rows:
+                break
         return counts
 
     def _spans(self, counts: dict[Request, int]) -> list[Work]:
