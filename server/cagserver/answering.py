@@ -48,6 +48,7 @@ class Answering:
         self._traffic = traffic
         self._refreshing: set[Key] = set()
         self._one_in_the_background = asyncio.Lock()
+        self._one_at_its_sources = asyncio.Lock()
         self._chores = Chores()
 
     async def answer(
@@ -147,7 +148,9 @@ class Answering:
         self._activity.add(request.tenant.name, "generated_tokens", finish.completion_tokens)
 
         seconds = time.monotonic() - began
-        answer = await asyncio.to_thread(_assemble, request, prompt, deltas, finish, seconds)
+        # Side by side, such threads would only fight each other, and the engine, for the GIL.
+        async with self._one_at_its_sources:
+            answer = await asyncio.to_thread(_assemble, request, prompt, deltas, finish, seconds)
         if request.use is not Use.BYPASS and is_worth_storing(request.question, answer):
             entry = Entry(request.question.text, answer, time.time())
             could_have_hit = request.live and request.use is Use.READ_AND_STORE

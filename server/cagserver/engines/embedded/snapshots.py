@@ -55,7 +55,7 @@ class Snapshots:
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._make_room(size)
-            self._write(path, prefix, block.cpu())
+            self._write(path, prefix, _on_host(block))
         except (OSError, SafetensorError) as error:
             _log.warning("Cannot write a KV snapshot, so a restart will prefill again: %s", error)
 
@@ -112,6 +112,18 @@ class Snapshots:
 
     def _of_owner(self, owner: str) -> list[Path]:
         return list(self._folder.glob(f"{_digest(owner)}-*{_SUFFIX}"))
+
+
+def _on_host(block: Tensor) -> Tensor:
+    """In small pieces and on a stream of its own, or every step would wait seconds for the copy."""
+    if not block.is_cuda:
+        return block.cpu()
+    copy, stream = torch.zeros_like(block, device="cpu"), torch.cuda.Stream(block.device)
+    stream.wait_stream(torch.cuda.default_stream(block.device))
+    with torch.cuda.stream(stream):
+        for source, target in zip(block.flatten(0, 1), copy.flatten(0, 1), strict=True):
+            target.copy_(source)
+    return copy
 
 
 def _digest(text: str) -> str:
