@@ -48,7 +48,7 @@ class Answering:
         self._traffic = traffic
         self._refreshing: set[Key] = set()
         self._one_in_the_background = asyncio.Lock()
-        self._one_at_its_sources = asyncio.Lock()
+        self._assembling = asyncio.Lock()
         self._chores = Chores()
 
     async def answer(
@@ -149,7 +149,7 @@ class Answering:
 
         seconds = time.monotonic() - began
         # Side by side, such threads would only fight each other, and the engine, for the GIL.
-        async with self._one_at_its_sources:
+        async with self._assembling:
             answer = await asyncio.to_thread(_assemble, request, prompt, deltas, finish, seconds)
         if request.use is not Use.BYPASS and is_worth_storing(request.question, answer):
             entry = Entry(request.question.text, answer, time.time())

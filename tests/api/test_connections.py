@@ -60,7 +60,7 @@ def test_a_request_that_never_arrives_is_refused(serve, connect, impatient, sent
     server = serve()
     client = connect(server, sent)
     status, body = reply_on(client)
-    assert (status, "did not arrive" in body["error"]["message"]) == (400, True)
+    assert (status, "did not arrive" in body["error"]["message"]) == (408, True)
     assert rest_of(client) == b""
     eventually(lambda: not server.service.activity.in_progress["default"])
 

@@ -27,6 +27,10 @@ class HeadTooLarge(TooLarge):
     status = 431
 
 
+class TooSlow(BadRequest):
+    status = 408
+
+
 class Lobby:
     """The connections on which the next move is the client's, the longest waiting first."""
 
@@ -157,7 +161,7 @@ class Connection(HttpToolsProtocol):
 
     def time_out(self) -> None:
         if self._receiving:
-            self._refuse(BadRequest(f"The request did not arrive within {TRANSFER_SECONDS} s."))
+            self._refuse(TooSlow(f"The request did not arrive within {TRANSFER_SECONDS} s."))
         else:
             self.drop()
 

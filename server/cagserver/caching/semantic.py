@@ -125,7 +125,7 @@ class SemanticCache:
 
     async def served_for(self, tenant: str, question: str) -> set[str]:
         """The questions whose answers this one was given. All are digests."""
-        rows = await self._store.ranked(tenant, "match", self._most)
+        rows = await self._store.to_purge(tenant, "match")
         return {row.value.decode() for row in rows if f":{question}:" in row.key}
 
     def forget(self, tenant: str) -> None:

@@ -88,6 +88,13 @@ def test_a_purge_on_one_server_ends_the_hits_on_another(serve, redis, tmp_path):
     assert first.cache("Hi") == "miss"
 
 
+def test_a_purge_that_cannot_read_a_questions_matches_fails(serve, redis):
+    server = serve(redis_url=redis.url)
+    with RedisClient.from_url(redis.url) as client:
+        client.execute_command("ACL", "SETUSER", "default", "-zrevrangebyscore")
+    assert server.admin("purge", {"question": "Hi"}).status_code == 503
+
+
 def test_a_lock_outlasts_a_slow_answer_but_not_its_holder(serve, redis, tmp_path, monkeypatch):
     monkeypatch.setattr(exact, "LEASE_SECONDS", 1.0)
     dying = ScriptedEngine()

@@ -151,6 +151,7 @@ def illustrated():
         "map.rtf": rb"{\rtf1 Route{\pict\pngblip " + picture().hex().encode() + rb"}\par}",
         "map.html": "<p>Route<img src=map.png>",
         "drawn.html": "<p>Route<svg><text>North</text></svg>",
+        "chart.html": "<p>Route<svg><g><foreignObject><p>North</p></foreignObject></g></svg>",
         "map.eml": message.as_bytes(),
     }
 

@@ -83,6 +83,20 @@ def test_text_stays_as_written(kb):
     assert kb.outcome("e.md") == "ignored: empty"
 
 
+def test_a_file_of_no_bytes_is_empty_and_no_failure(kb):
+    kb.write({"a.md": "Text", "new.md": "", "new.txt": "", "new.csv": ""})
+    kb.read()
+    assert {kb.outcome(f"new.{kind}") for kind in ("md", "txt", "csv")} == {"ignored: empty"}
+
+
+@pytest.mark.parametrize("label", ["x-unknown", "unknown-8bit", "us-ascii", "base64"])
+def test_mail_whose_label_names_no_encoding_is_read(kb, label):
+    body = "The café limit is €40 for each naïve visitor."
+    kb.write({"a.eml": f"Subject: Limit\nContent-Type: text/plain; charset={label}\n\n{body}"})
+    kb.read()
+    assert body in kb.texts["a.eml"]
+
+
 def test_markdown_comments_and_scripts_go_unless_they_are_code():
     code = "`<!-- kept -->`\n\n```html\n<!-- kept -->\n```\n\n    <script>kept</script>\n"
     text = f"a <!-- x -->b\n\n<!-- x\n\nx -->\n\n<script>\nx\n</script>\n\n{code}"

@@ -1,8 +1,10 @@
 """A store that may cost hits but never answers: a breaker, and a checksum on every record."""
 
 import logging
+import sys
 import zlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -47,21 +49,16 @@ class GuardedStore:
         rows: list[Ranked] = await self._try(
             lambda: self._store.ranked(tenant, kind, limit, above), []
         )
-        return [
-            row._replace(value=value)
-            for row in rows
-            if (value := _unseal(tenant, row.key, row.value))
-        ]
+        return _unsealed(tenant, rows)
+
+    async def to_purge(self, tenant: str, kind: Kind) -> list[Ranked]:
+        """Every record of a kind."""
+        with self._purging():
+            return _unsealed(tenant, await self._store.ranked(tenant, kind, sys.maxsize, None))
 
     async def erase(self, tenant: str, fragment: str, *, purge: bool) -> int:
-        """The one call whose failure the caller must hear of."""
-        try:
-            if purge and fragment and self._down:  # so the question's matches could not be read
-                raise StoreError(str(self.fault), down=True)
+        with self._purging():
             return await self._store.erase(tenant, fragment, purge=purge)
-        except StoreError as error:
-            self._failed(error)
-            raise Unavailable(f"The purge failed ({error}). Fix the store, then repeat.") from None
 
     async def lease(self, tenant: str, key: str, holder: str, seconds: float) -> bool:
         return await self._try(lambda: self._store.lease(tenant, key, holder, seconds), True)
@@ -88,6 +85,15 @@ class GuardedStore:
             self._failed(error)
             return otherwise
 
+    @contextmanager
+    def _purging(self) -> Iterator[None]:
+        """The one kind of call whose failure the caller must hear of."""
+        try:
+            yield
+        except StoreError as error:
+            self._failed(error)
+            raise Unavailable(f"The purge failed ({error}). Fix the store, then repeat.") from None
+
     def _failed(self, error: StoreError) -> None:
         if self.fault is None:
             log.warning("The answer cache is failing, so answers are generated afresh. %s", error)
@@ -103,6 +109,11 @@ class GuardedStore:
 
 def _header(tenant: str, key: str, value: bytes) -> bytes:
     return _FORMAT + zlib.crc32(value, zlib.crc32(f"{tenant}:{key}".encode())).to_bytes(4)
+
+
+def _unsealed(tenant: str, rows: list[Ranked]) -> list[Ranked]:
+    opened = ((row, _unseal(tenant, row.key, row.value)) for row in rows)
+    return [row._replace(value=value) for row, value in opened if value]
 
 
 def _unseal(tenant: str, key: str, sealed: bytes) -> bytes | None:

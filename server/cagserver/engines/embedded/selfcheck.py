@@ -1,4 +1,4 @@
-"""No kernel or graph serves a request before it has agreed with the portable path."""
+"""No GPU kernel or graph serves a request before it has agreed with the portable path."""
 
 import logging
 import random

@@ -48,7 +48,7 @@ def linears(sizes: Sizes) -> dict[str, Linear]:
 
 
 def take_weights(model: Any, sizes: Sizes) -> Weights[Tensor]:
-    """Takes the model apart as it goes, so that the weights are never held twice."""
+    """Takes the model apart as it goes, so that its layers are never all held twice."""
     words = replace(sizes.shape, dtype=torch.int32)
     packed = {
         name: words.zeros(

@@ -4,6 +4,7 @@ import email
 import email.policy
 import mimetypes
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from email.message import Message
 from typing import Any
@@ -70,10 +71,12 @@ def _belongs_to_body(part: Any) -> bool:
 
 def _body(part: Any) -> Conversion:
     data, charset = part.get_payload(decode=True), part.get_content_charset("us-ascii")
-    if charset in ("us-ascii", "unknown-8bit"):  # the sender did not say
-        return decode(data)
-    text = data.decode(_WIDER.get(charset, charset), errors="replace")
-    return Conversion(text, reason=f"some letters are not {charset}" if "\ufffd" in text else None)
+    if charset != "us-ascii":  # which is also what a sender gets who does not say
+        with suppress(LookupError):  # a label such as unknown-8bit
+            text = data.decode(_WIDER.get(charset, charset), errors="replace")
+            lost = f"some letters are not {charset}" if "\ufffd" in text else None
+            return Conversion(text, reason=lost)
+    return decode(data)
 
 
 def _attachment(part: Any, convert: Convert) -> Conversion:

@@ -76,7 +76,7 @@ def decode(data: bytes) -> Conversion:
     except (LookupError, UnicodeDecodeError):
         raise Unreadable("not text in a known encoding; save it as UTF-8") from None
     doubt = f"its encoding is guessed as {best['encoding']}; to be sure, save it as UTF-8"
-    return Conversion(text, reason=doubt if best["confidence"] < _CERTAIN else None)
+    return Conversion(text, reason=doubt if data and best["confidence"] < _CERTAIN else None)
 
 
 def _visible_markdown(text: str) -> tuple[str, str | None]:

@@ -30,7 +30,7 @@ def convert_html(
     heading = "" if title is None or page.css_first("h1") else " ".join(title.text().split())
     _remove_unseen(page, stylesheet)
     # An SVG without words or a photograph in it is most often an icon.
-    lost = PICTURES if page.css_first("img, canvas, svg text, svg image") else None
+    lost = PICTURES if page.css_first("img, canvas, svg :is(text, image, foreignObject)") else None
     page.strip_tags(["svg", "canvas"])
     text = _markdown(page)
     return Conversion.of([text and heading and f"# {heading}", text], [source.reason, lost])
