@@ -231,5 +231,5 @@ def _capacity(shape: KvShape, kv_bytes: int | None, weight_bytes: int) -> int:
 def _limits(device: torch.device, queue: int, drafts: bool) -> Limits:
     limits = partial(Limits, queue=queue, drafts=drafts)
     if device.type == "cpu":
-        return limits(64, prompt_rows=128, enough_rows=24, warming_rows=64, fixed_rows=16)
+        return limits(64, prompt_rows=256, enough_rows=24, warming_rows=128, fixed_rows=16)
     return limits(256, prompt_rows=2048, enough_rows=2048, warming_rows=512, fixed_rows=96)
