@@ -14,7 +14,8 @@ import numpy as np
 from cagserver.caching.exact import Entry, ExactCache
 from cagserver.caching.matching import Glossary, Matcher, Neighbours
 from cagserver.caching.scope import Key, digest
-from cagserver.caching.stores.protocol import Record, Store
+from cagserver.caching.stores.guarded import GuardedStore
+from cagserver.caching.stores.protocol import Record
 from cagserver.embedding import Vectors
 from cagserver.errors import CagError
 
@@ -64,7 +65,7 @@ class _Memory:
 class SemanticCache:
     """The models and the memories are only ever used on one thread, away from the event loop."""
 
-    def __init__(self, store: Store, exact: ExactCache, matcher: Matcher, most: int) -> None:
+    def __init__(self, store: GuardedStore, exact: ExactCache, matcher: Matcher, most: int) -> None:
         self._store = store
         self._exact = exact
         self._matcher = matcher
