@@ -90,7 +90,10 @@ def test_from_start_through_an_edit_to_a_clean_stop(tmp_path, kb, engine):
     finally:
         server.stop(signal.SIGKILL)
     assert psutil.wait_procs(children, timeout=10)[1] == []
-    assert "Traceback" not in server.log.read_text()
+    # Once told to stop, vLLM's API server may report the end of its own engine as an error.
+    serving, _, stopping = server.log.read_text().partition("[shutdown]")
+    ours = [line for line in stopping.splitlines() if "(APIServer" not in line]
+    assert "Traceback" not in "".join([serving, *ours])
 
 
 def test_ctrl_c_during_the_start_stops_cleanly(tmp_path, kb):
