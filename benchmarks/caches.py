@@ -20,10 +20,10 @@ import psutil
 from fastapi import FastAPI, Request, Response
 from launching import cag, free_port, running, wait_for
 
-from cagserver.caching.scope import question_digest
-from cagserver.caching.stores.guarded import GuardedStore
-from cagserver.caching.stores.protocol import Record
-from cagserver.caching.stores.sqlite import SqliteStore
+from cagserver.cache.key import question_digest
+from cagserver.cache.stores.guarded import GuardedStore
+from cagserver.cache.stores.protocol import Record
+from cagserver.cache.stores.sqlite import SqliteStore
 
 KB = Path(__file__).resolve().parents[1] / "kb"
 KEY = "benchmark-key"

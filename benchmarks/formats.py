@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from cagserver.knowledge.corpus import FileReport
-from cagserver.knowledge.reading import Limits, Shelf, read
+from cagserver.documents import Limits, Shelf, read
+from cagserver.documents.corpus import FileReport
 
 
 def fault(expected: dict, report: FileReport | None, text: str) -> str | None:

@@ -18,11 +18,12 @@ from pathlib import Path
 
 from launching import TINY_MODEL, Cag, cag, timed
 
-from cagserver.tables import read_questions
+from cagserver.documents.question_files import read_questions
 
 BARE = {"max_tokens": 32, "cag": {"focus_tokens": 0}}
 LOAD = f"""import torch; from transformers import AutoModelForCausalLM as Model
-from cagserver.model import fetch; Model.from_pretrained(fetch({TINY_MODEL!r}, weights=True))"""
+from cagserver.models.files import fetch
+Model.from_pretrained(fetch({TINY_MODEL!r}, weights=True))"""
 
 
 def peak_mb(server: Cag, work: Callable[[], object]) -> float:

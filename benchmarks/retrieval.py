@@ -18,11 +18,11 @@ import psutil
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from cagserver.embedding import DEFAULT_EMBEDDER, Embedder
-from cagserver.knowledge.corpus import Corpus, Document
-from cagserver.knowledge.retrieval import Index
-from cagserver.knowledge.retrieval.passages import CountTokens
-from cagserver.knowledge.retrieval.words import sentences
+from cagserver.documents.corpus import Corpus, Document
+from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
+from cagserver.retrieval import Index
+from cagserver.retrieval.passages import CountTokens
+from cagserver.retrieval.words import sentences
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BUDGET = 2000

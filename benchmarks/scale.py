@@ -21,8 +21,8 @@ from typing import Any
 
 from launching import cag, timed
 
+from cagserver.documents.question_files import read_questions
 from cagserver.keys import key_hash
-from cagserver.tables import read_questions
 
 CAG = Path(sys.executable).with_name("cag")
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from cagserver.caching.matching import (
+from cagserver.cache.semantic import (
     DEFAULT_QUESTION_EMBEDDER,
     Glossary,
     Matcher,
@@ -25,8 +25,8 @@ from cagserver.caching.matching import (
     PairReport,
     evaluate_pairs,
 )
-from cagserver.caching.matching.evidence import Evidence, score
-from cagserver.embedding import Embedder, Vectors
+from cagserver.cache.semantic.evidence import Evidence, score
+from cagserver.models.embedding import Embedder, Vectors
 
 Pair = tuple[str, str, bool]
 Query = tuple[str, str]

@@ -27,9 +27,9 @@ from typing import Any
 import aiohttp
 import psutil
 
-from cagserver.knowledge.reading import Limits, Shelf, read
-from cagserver.knowledge.retrieval import Passage
+from cagserver.documents import Limits, Shelf, read
 from cagserver.prompt import DEFAULT_INSTRUCTIONS, system_text, with_passages
+from cagserver.retrieval import Passage
 
 OURS = "cagserver"
 SPEED, FIRST_TOKEN, COLD = "output tokens/s", "first token, ms", "cold prefill, s"

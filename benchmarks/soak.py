@@ -29,8 +29,8 @@ import mock_vllm
 import psutil
 from launching import ADMIN_KEY, TINY_MODEL, Cag, cag, free_port, running
 
-from cagserver import model
 from cagserver.keys import key_hash
+from cagserver.models import files
 
 TENANTS = ("a", "b", "c")
 ANSWER = re.compile(r"#fact(\w)(\d+) #ask(\w+) @([\d.]+)" + "".join(mock_vllm.FILLER))
@@ -66,7 +66,7 @@ class Soak:
         self.purged = dict.fromkeys(TENANTS, 0.0)
         self.facts_by_corpus: dict[str, tuple[str, str]] = {}
         self.samples: list[dict[str, float]] = []
-        redis, engine, folder = free_port(), free_port(), model.fetch(TINY_MODEL, weights=False)
+        redis, engine, folder = free_port(), free_port(), files.fetch(TINY_MODEL, weights=False)
         settings = {
             "model": folder,
             "vllm_url": f"http://127.0.0.1:{engine}",

@@ -14,9 +14,9 @@ from pathlib import Path
 import torch
 from huggingface_hub import snapshot_download
 
+from cagserver.doctor.gpu.limits import Load, Machine, Weights, floors, seconds
 from cagserver.engines.embedded.kv import SlotPool, keys_and_values
-from cagserver.engines.embedded.limits import Load, Machine, Weights, floors, seconds
-from cagserver.engines.embedded.loading import build_network, read_model
+from cagserver.engines.embedded.network.loading import build_network, read_model
 from cagserver.engines.embedded.runner import new_runner
 from cagserver.engines.embedded.step import Network, Span, WholeNetwork
 

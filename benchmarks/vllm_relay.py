@@ -27,8 +27,8 @@ import mock_vllm
 import psutil
 from launching import ADMIN_KEY, free_port, running
 
-from cagserver import model
 from cagserver.engines.vllm import VllmOptions, launch
+from cagserver.models import files
 
 STREAMS, STREAM_TOKENS = 64, 500
 REAL_KV_TOKENS = 2048
@@ -124,7 +124,7 @@ async def relay_rate(load: Load, cag: str, pid: int) -> None:
 
 
 async def measure_cost(load: Load) -> None:
-    source, folder = model.fetch(model.TEST_MODEL, weights=False), load.scratch / "model"
+    source, folder = files.fetch(files.TEST_MODEL, weights=False), load.scratch / "model"
     shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.safetensors"))
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(
@@ -182,8 +182,8 @@ async def reset(load: Load, cag: str, vllm: str) -> None:
 
 
 async def measure_warmth(load: Load, executable: str, rounds: int) -> None:
-    folder, port = model.fetch(model.TEST_MODEL, weights=True), free_port()
-    kv_bytes = REAL_KV_TOKENS * model.ModelShape.read(folder).kv_values_per_token * 2
+    folder, port = files.fetch(files.TEST_MODEL, weights=True), free_port()
+    kv_bytes = REAL_KV_TOKENS * files.ModelShape.read(folder).kv_values_per_token * 2
     command = [executable, "serve", folder, "--host", "127.0.0.1", "--port", port]
     command += ["--max-model-len", 1536, "--kv-cache-memory-bytes", kv_bytes, "--enforce-eager"]
     command += ["--gpu-memory-utilization", 0.1, "--enable-prompt-tokens-details"]
@@ -191,7 +191,7 @@ async def measure_warmth(load: Load, executable: str, rounds: int) -> None:
     environment = launch.environment(VllmOptions(executable, environment=variables))
     with running(command, env=environment) as process:
         await load.wait_for(f"{(url := f'http://127.0.0.1:{port}')}/health", process)
-        async with load.cag(model.TEST_MODEL, url, 600) as (cag, _):
+        async with load.cag(files.TEST_MODEL, url, 600) as (cag, _):
             await flood(load, cag, url, rounds)
 
 

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass
 
-from cagserver.caching.scope import Key, digest
+from cagserver.cache.key import Key, digest
 from cagserver.events import Answer, CacheResult, Start
 from cagserver.question import Question
 

@@ -9,7 +9,7 @@ from http.client import HTTPResponse
 
 import pytest
 
-from cagserver.api import connections
+from cagserver.api.http import connections
 from support.servers import eventually, user, write_tenants
 
 HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n"

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from cagserver.caching.shadow import WouldBeHit
+from cagserver.cache.semantic.shadow import WouldBeHit
 from cagserver.errors import Unavailable
 from support.scripted import ScriptedEngine, pieces
 from support.servers import eventually, write_files, write_tenants

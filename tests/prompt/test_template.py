@@ -7,8 +7,8 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
+from cagserver.documents.corpus import Document
 from cagserver.errors import CagError
-from cagserver.knowledge.corpus import Document
 from cagserver.prompt import ChatTemplate, Message, system_text
 from cagserver.prompt.conversation import alternate
 from support.model import load_template, load_tokenizer

@@ -1,13 +1,13 @@
 from functools import cache
 
-from cagserver import model
+from cagserver.models import files
 from cagserver.prompt import ChatTemplate
 
 TINY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def tiny_folder():
-    return model.fetch(TINY_MODEL, weights=False)
+    return files.fetch(TINY_MODEL, weights=False)
 
 
 @cache

@@ -1,6 +1,6 @@
 import time
 
-from cagserver.caching.stores.protocol import Record
+from cagserver.cache.stores.protocol import Record
 
 
 def record(key, tenant="a", kind="answer", life=60, began=None, tally=None):

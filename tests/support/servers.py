@@ -17,13 +17,13 @@ import openai
 import pytest
 import uvloop
 
-from cagserver.api.listening import HttpServer, listen
-from cagserver.embedding import Embedder
+from cagserver.api.http.server import HttpServer, listen
+from cagserver.app.service import Service
+from cagserver.app.stack import Stack
+from cagserver.corpus.residency import Residency
 from cagserver.keys import key_hash
-from cagserver.knowledge.residency import Residency
-from cagserver.service import Service
+from cagserver.models.embedding import Embedder
 from cagserver.settings import load_settings
-from cagserver.stack import Stack
 from support.model import TINY_MODEL, load_template
 from support.scripted import ScriptedEngine
 

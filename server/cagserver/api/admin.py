@@ -10,18 +10,18 @@ from pydantic import Field
 from pydantic_core import to_jsonable_python
 from starlette.datastructures import Headers
 
-from cagserver.api.access import admin_of
-from cagserver.api.bodies import Body, read_body, takes
-from cagserver.api.chat import ChatRequest
-from cagserver.api.errors import error_body
-from cagserver.caching.shadow import WouldBeHit
+from cagserver.api.http.access import admin_of
+from cagserver.api.http.bodies import Body, read_body, takes
+from cagserver.api.http.errors import error_body
+from cagserver.api.openai.chat import ChatRequest
+from cagserver.app.service import Service
+from cagserver.app.status import Status, describe
+from cagserver.cache.semantic.shadow import WouldBeHit
+from cagserver.corpus.reloading import ReloadReport
 from cagserver.engines.protocol import Prefix
 from cagserver.errors import BadRequest, CagError
 from cagserver.events import CacheResult
 from cagserver.question import CacheControl
-from cagserver.reloading import ReloadReport
-from cagserver.service import Service
-from cagserver.status import Status, describe
 
 router = APIRouter(prefix="/admin")
 

@@ -11,17 +11,18 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cagserver import __version__
-from cagserver.api import admin, chat, library, monitoring, page, responses
-from cagserver.api.bodies import SCHEMAS, Body
-from cagserver.api.doorman import Doorman
-from cagserver.api.errors import ErrorBody, error_response
+from cagserver.api import admin, documents, monitoring, page
+from cagserver.api.http.bodies import SCHEMAS, Body
+from cagserver.api.http.errors import ErrorBody, error_response
+from cagserver.api.http.middleware import Doorman
+from cagserver.api.openai import chat, responses
+from cagserver.app.service import Service
 from cagserver.errors import BadRequest, NotFound
-from cagserver.service import Service
 
 _BODIES: list[type[Body]] = [
     chat.ChatRequest,
     responses.ResponsesRequest,
-    library.SearchRequest,
+    documents.SearchRequest,
     admin.ReloadRequest,
     admin.PurgeRequest,
     admin.WarmRequest,
@@ -80,7 +81,7 @@ def create_app(service: Service) -> ASGIApp:
             Exception: _leave_to_the_doorman,
         },
     )
-    for routes in (chat, responses, library, admin, monitoring, page):
+    for routes in (chat, responses, documents, admin, monitoring, page):
         app.include_router(routes.router)
     guarded = Doorman(_Direct(app, [*chat.router.routes, *responses.router.routes]), service)
     if not service.settings.cors_origins:

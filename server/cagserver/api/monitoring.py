@@ -16,10 +16,10 @@ from prometheus_client.core import (
 from prometheus_client.utils import floatToGoString
 
 from cagserver.activity import BUCKETS, COUNTS, Durations
-from cagserver.api.access import admin_of, service_of
+from cagserver.api.http.access import admin_of, service_of
+from cagserver.app.service import Service
+from cagserver.app.status import TenantStatus, describe, why_not_ready
 from cagserver.errors import Unavailable
-from cagserver.service import Service
-from cagserver.status import TenantStatus, describe, why_not_ready
 
 router = APIRouter()
 

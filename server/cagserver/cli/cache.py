@@ -121,7 +121,7 @@ def warm(
     state_dir: StateDir = None,
 ) -> None:
     """Answer a file of questions into the cache, behind live traffic."""
-    from cagserver.tables import read_questions
+    from cagserver.documents.question_files import read_questions
 
     try:
         fields = dict(json.loads(like))
@@ -147,10 +147,10 @@ def pairs(
     config: Config = None,
 ) -> None:
     """Measure the semantic cache on your own labelled pairs of questions. Needs no server."""
-    from cagserver.caching import matching
-    from cagserver.embedding import Embedder
-    from cagserver.knowledge.folders import Folders
-    from cagserver.tables import read_rows
+    from cagserver.cache import semantic
+    from cagserver.documents.folders import Folders
+    from cagserver.documents.question_files import read_rows
+    from cagserver.models.embedding import Embedder
 
     labelled = []
     for row in read_rows(file, [("a",), ("b",), ("same",)]):
@@ -159,10 +159,10 @@ def pairs(
         labelled.append((str(row["a"]), str(row["b"]), same))
     settings = load_settings({"config": config, "kb": kb})
     documents = Folders.of(settings, settings, None).read()[0].documents if kb else ()
-    glossary = matching.Glossary.of(document.text for document in documents)
-    embedder = Embedder(matching.DEFAULT_QUESTION_EMBEDDER, settings.embedder_device)
-    matcher = matching.Matcher(embedder)
-    report = matching.evaluate_pairs(matcher, tracked(labelled, "Judging"), glossary)
+    glossary = semantic.Glossary.of(document.text for document in documents)
+    embedder = Embedder(semantic.DEFAULT_QUESTION_EMBEDDER, settings.embedder_device)
+    matcher = semantic.Matcher(embedder)
+    report = semantic.evaluate_pairs(matcher, tracked(labelled, "Judging"), glossary)
     if as_json:
         rates = {"recall": report.recall, "false_hit_rate": report.false_hit_rate}
         return show_json(rates | asdict(report))

@@ -10,7 +10,7 @@ from cagserver.cli.output import complain, counted, say, show_json, show_table
 from cagserver.settings import load_settings
 
 if TYPE_CHECKING:
-    from cagserver.checking import Check, TenantCheck
+    from cagserver.app.check import Check, TenantCheck
 
 GIB = 1 << 30
 
@@ -37,7 +37,7 @@ def check(
         raise typer.BadParameter("give --json or --text, not both")
     flags = {"kb": kb, "config": config, "model": model, "mode": mode, "state_dir": state_dir}
     settings = load_settings(flags)
-    from cagserver import checking
+    from cagserver.app import check as checking
 
     if as_text:
         problems = []

@@ -57,7 +57,7 @@ def evaluate(
     An answer is right if it contains an expected one; "|" separates several in a CSV cell.
     Nothing is read from the answer caches or stored in them. The key is CAG_API_KEY.
     """
-    from cagserver.tables import read_rows
+    from cagserver.documents.question_files import read_rows
 
     rows = read_rows(file, _COLUMNS)
     if limit and limit < len(rows):

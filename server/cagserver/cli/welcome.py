@@ -13,11 +13,11 @@ from rich.markup import escape
 from rich.progress import BarColumn, SpinnerColumn, TaskProgressColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
+from cagserver.app.service import Service
+from cagserver.app.status import TenantStatus, describe
 from cagserver.cli.output import counted, say
-from cagserver.model import is_test_size
+from cagserver.models.files import is_test_size
 from cagserver.progress import Progress
-from cagserver.service import Service
-from cagserver.status import TenantStatus, describe
 
 log = logging.getLogger(__name__)
 

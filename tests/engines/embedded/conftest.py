@@ -1,6 +1,6 @@
 import pytest
 
-from cagserver.engines.embedded.kernels import plain_kernels
+from cagserver.engines.embedded.attention.kernels import plain_kernels
 from engines.embedded.toy_models import toy_engine, toy_model
 
 

@@ -7,14 +7,14 @@ import pytest
 import torch
 from llvmlite import binding
 
-from cagserver.engines.embedded.compiled import processor as processors
 from cagserver.engines.embedded.compiled.network import CompiledNetwork
-from cagserver.engines.embedded.compiled.processor import Processor
-from cagserver.engines.embedded.fused import FusedNetwork
 from cagserver.engines.embedded.kv import SlotPool
-from cagserver.engines.embedded.loading import build_network
+from cagserver.engines.embedded.network.fused import FusedNetwork
+from cagserver.engines.embedded.network.loading import build_network
+from cagserver.engines.embedded.network.stock import StockNetwork
 from cagserver.engines.embedded.step import Span
-from cagserver.engines.embedded.stock import StockNetwork
+from cagserver.kernels.cpu import processor as processors
+from cagserver.kernels.cpu.processor import Processor
 from engines.embedded.toy_models import plain_logits, random_tokens, toy_model
 
 pytestmark = pytest.mark.skipif(not Processor.for_dtype(torch.float32), reason="needs x86 Linux")

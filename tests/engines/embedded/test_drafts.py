@@ -1,4 +1,4 @@
-from cagserver.engines.embedded.drafts import Drafter, NgramIndex, worthwhile_chance
+from cagserver.engines.embedded.decoding.drafts import Drafter, NgramIndex, worthwhile_chance
 from cagserver.engines.protocol import Prefix
 from engines.embedded.toy_models import Steps, ask
 

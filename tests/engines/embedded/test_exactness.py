@@ -6,8 +6,8 @@ import random
 import pytest
 import torch
 
-from cagserver.engines.embedded import attention
-from cagserver.engines.embedded.stock import StockNetwork
+from cagserver.engines.embedded.attention import portable as attention
+from cagserver.engines.embedded.network.stock import StockNetwork
 from cagserver.engines.protocol import Prefix
 from cagserver.errors import CagError
 from engines.embedded.toy_models import (

@@ -12,17 +12,19 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cagserver.engines.embedded import cuda, kernels, kv, rowwise, selfcheck
-from cagserver.engines.embedded.cuda import library
-from cagserver.engines.embedded.fused import FusedNetwork
-from cagserver.engines.embedded.gpucheck.baseline import BaselineRunner, cudnn
-from cagserver.engines.embedded.kernels import plain_kernels
-from cagserver.engines.embedded.layout import bucket
-from cagserver.engines.embedded.rowwise import Rowwise
+from cagserver.doctor.gpu.baseline import BaselineRunner, cudnn
+from cagserver.engines.embedded import kv
+from cagserver.engines.embedded.attention import kernels, selfcheck
+from cagserver.engines.embedded.attention.kernels import plain_kernels
+from cagserver.engines.embedded.attention.layout import bucket
+from cagserver.engines.embedded.decoding.sampling import Choice, Sampler, adjust
+from cagserver.engines.embedded.network.fused import FusedNetwork
 from cagserver.engines.embedded.runner import FastRunner
-from cagserver.engines.embedded.sampling import Choice, Sampler, adjust
 from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.errors import CagError, Unavailable
+from cagserver.kernels import gpu, rowwise
+from cagserver.kernels.gpu import library
+from cagserver.kernels.rowwise import Rowwise
 from engines.embedded.toy_models import (
     ask,
     assert_greedy,
@@ -199,8 +201,8 @@ def test_a_card_without_triton_has_the_librarys_kernels(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)
     monkeypatch.setitem(sys.modules, "triton", None)
-    monkeypatch.delitem(sys.modules, f"{cuda.__name__}.attention", raising=False)
-    monkeypatch.delattr(cuda, "attention", raising=False)
+    monkeypatch.delitem(sys.modules, f"{gpu.__name__}.attention", raising=False)
+    monkeypatch.delattr(gpu, "attention", raising=False)
     candidates = kernels.cuda_kernels(torch.device("cuda"))
     assert [each.own for each in candidates] == [library.own] * 2 and candidates[0].capture
     assert "Not using Triton" in caplog.text

@@ -11,8 +11,6 @@ def test_the_engine_needs_no_more_than_torch_and_transformers_bring():
     for path in Path(embedded.__file__).parent.rglob("*.py"):
         if path.parent.name == "compiled":  # imported only for a model on a CPU
             continue
-        if path.parent.name == "cuda" and path.stem in ("attention", "rowwise"):  # Triton's
-            continue
         for statement in ast.parse(path.read_text()).body:
             if isinstance(statement, ast.Import):
                 imported |= {alias.name for alias in statement.names}

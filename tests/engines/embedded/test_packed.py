@@ -6,12 +6,12 @@ import weakref
 import pytest
 import torch
 
-from cagserver.engines.embedded import packed
-from cagserver.engines.embedded.attention import PortableAttention
+from cagserver.engines.embedded.attention import packed
+from cagserver.engines.embedded.attention.portable import PortableAttention
 from cagserver.engines.embedded.kv import KvShape, SlotPool, keys_and_values
-from cagserver.engines.embedded.linear import can_pack
-from cagserver.engines.embedded.parts import plain_shared
+from cagserver.engines.embedded.network.linear import can_pack
 from cagserver.engines.embedded.step import Span
+from cagserver.kernels.parts import plain_shared
 
 CPU = torch.device("cpu")
 

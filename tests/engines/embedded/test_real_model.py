@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 from cagserver.engines.embedded import EmbeddedEngine
 from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.errors import BadRequest, CagError
-from cagserver.model import fetch
+from cagserver.models.files import fetch
 from engines.embedded.toy_models import Steps, plain_logits
 from support.model import TINY_MODEL, load_tokenizer
 

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 import torch
 
-from cagserver.engines.embedded.sampling import Choice, Sampler, adjust, best_tokens
+from cagserver.engines.embedded.decoding.sampling import Choice, Sampler, adjust, best_tokens
 from cagserver.engines.protocol import Prefix, Sampling
 from engines.embedded.toy_models import Steps, ask, plain_logits, random_tokens
 

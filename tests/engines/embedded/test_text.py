@@ -3,7 +3,7 @@ import random
 import pytest
 from tokenizers import Tokenizer, decoders, models
 
-from cagserver.engines.embedded.text import TextStream
+from cagserver.engines.embedded.decoding.text import TextStream
 from support.model import load_tokenizer
 
 

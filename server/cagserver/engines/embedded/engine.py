@@ -12,20 +12,20 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
+from cagserver.engines.embedded.attention.kernels import Kernels, cuda_kernels
+from cagserver.engines.embedded.attention.selfcheck import first_sound
 from cagserver.engines.embedded.budget import kv_budget_bytes
-from cagserver.engines.embedded.grammar import GrammarCompiler
-from cagserver.engines.embedded.kernels import Kernels, cuda_kernels
+from cagserver.engines.embedded.decoding.grammar import GrammarCompiler
+from cagserver.engines.embedded.decoding.sampling import Sampler
+from cagserver.engines.embedded.decoding.text import TextStream
 from cagserver.engines.embedded.kv import KvShape
-from cagserver.engines.embedded.loading import build_network, read_model
 from cagserver.engines.embedded.loop import StepLoop
 from cagserver.engines.embedded.mail import Mail
-from cagserver.engines.embedded.request import Request
-from cagserver.engines.embedded.sampling import Sampler
-from cagserver.engines.embedded.scheduler import Limits
-from cagserver.engines.embedded.selfcheck import first_sound
-from cagserver.engines.embedded.snapshots import Snapshots
+from cagserver.engines.embedded.network.loading import build_network, read_model
+from cagserver.engines.embedded.scheduling.request import Request
+from cagserver.engines.embedded.scheduling.scheduler import Limits
+from cagserver.engines.embedded.scheduling.snapshots import Snapshots
 from cagserver.engines.embedded.step import WholeNetwork
-from cagserver.engines.embedded.text import TextStream
 from cagserver.engines.protocol import Finish, Prefix, PrefixHealth, Progress, Sampling, Warmth
 from cagserver.errors import BadRequest, CagError, ContextTooLong
 

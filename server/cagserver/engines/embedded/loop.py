@@ -9,16 +9,16 @@ from queue import Empty, SimpleQueue
 import torch
 from torch import Tensor
 
+from cagserver.engines.embedded.attention.kernels import Kernels
 from cagserver.engines.embedded.cores import Cores
-from cagserver.engines.embedded.kernels import Kernels
+from cagserver.engines.embedded.decoding.sampling import Choice, adjust, best_tokens
 from cagserver.engines.embedded.kv import SlotPool
 from cagserver.engines.embedded.mail import Mail
-from cagserver.engines.embedded.prefixes import Prefixes, Resident
-from cagserver.engines.embedded.request import Request
 from cagserver.engines.embedded.runner import new_runner
-from cagserver.engines.embedded.sampling import Choice, adjust, best_tokens
-from cagserver.engines.embedded.scheduler import Limits, Scheduler, Work
-from cagserver.engines.embedded.snapshots import Snapshots
+from cagserver.engines.embedded.scheduling.prefixes import Prefixes, Resident
+from cagserver.engines.embedded.scheduling.request import Request
+from cagserver.engines.embedded.scheduling.scheduler import Limits, Scheduler, Work
+from cagserver.engines.embedded.scheduling.snapshots import Snapshots
 from cagserver.engines.embedded.step import Network, Span, WholeNetwork
 from cagserver.errors import CagError, Unavailable
 

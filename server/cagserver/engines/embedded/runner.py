@@ -9,14 +9,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from cagserver.engines.embedded.attention import PortableAttention
-from cagserver.engines.embedded.cuda.library import Work
-from cagserver.engines.embedded.kernels import Kernels
+from cagserver.engines.embedded.attention.kernels import Kernels
+from cagserver.engines.embedded.attention.layout import Layout, Segment
+from cagserver.engines.embedded.attention.portable import PortableAttention
+from cagserver.engines.embedded.attention.split import SegmentAttention, SplitAttention
 from cagserver.engines.embedded.kv import SlotPool
-from cagserver.engines.embedded.layout import Layout, Segment
-from cagserver.engines.embedded.split import SegmentAttention, SplitAttention
 from cagserver.engines.embedded.step import Network, Span, Step, WholeNetwork
 from cagserver.errors import first_line
+from cagserver.kernels.gpu.library import Work
 
 Runner = Callable[[Sequence[Span]], Tensor]
 

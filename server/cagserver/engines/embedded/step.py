@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cagserver.engines.embedded.kv import KvShape, SlotPool
-from cagserver.engines.embedded.rowwise import Rowwise
+from cagserver.kernels.rowwise import Rowwise
 
 
 @dataclass(eq=False, slots=True)

@@ -7,7 +7,10 @@ Scores never leave the cache: each row keeps its top score, and rescales its sum
 import math
 from dataclasses import dataclass
 
-from cagserver.engines.embedded.compiled.language import (
+from cagserver.engines.embedded.compiled.plan import Home, Task
+from cagserver.engines.embedded.compiled.products import Band, Matrix, bands, exp2, multiply
+from cagserver.engines.embedded.compiled.sizes import CHUNK, Sizes
+from cagserver.kernels.cpu.language import (
     FLOAT,
     HALF_WORD,
     INT,
@@ -19,9 +22,6 @@ from cagserver.engines.embedded.compiled.language import (
     Value,
     Variable,
 )
-from cagserver.engines.embedded.compiled.plan import Home, Task
-from cagserver.engines.embedded.compiled.products import Band, Matrix, bands, exp2, multiply
-from cagserver.engines.embedded.compiled.sizes import CHUNK, Sizes
 
 _LOOKAHEAD = 32
 _LOWEST = -1e30

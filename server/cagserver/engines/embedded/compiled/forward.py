@@ -6,7 +6,11 @@ from functools import cache
 from typing import Generic, NamedTuple
 
 from cagserver.engines.embedded.compiled.attention import Attention, Kv, Parts
-from cagserver.engines.embedded.compiled.language import (
+from cagserver.engines.embedded.compiled.plan import Home, N, Task
+from cagserver.engines.embedded.compiled.products import Matrix, bands, exp2, multiply
+from cagserver.engines.embedded.compiled.sizes import Sizes
+from cagserver.engines.embedded.compiled.weights import Linear, Weights, linears
+from cagserver.kernels.cpu.language import (
     FLOAT,
     INT,
     WORD,
@@ -16,11 +20,7 @@ from cagserver.engines.embedded.compiled.language import (
     Value,
     Variable,
 )
-from cagserver.engines.embedded.compiled.plan import Home, N, Task
-from cagserver.engines.embedded.compiled.processor import ENTRY, Kernel, Team
-from cagserver.engines.embedded.compiled.products import Matrix, bands, exp2, multiply
-from cagserver.engines.embedded.compiled.sizes import Sizes
-from cagserver.engines.embedded.compiled.weights import Linear, Weights, linears
+from cagserver.kernels.cpu.processor import ENTRY, Kernel, Team
 
 
 class Pass(NamedTuple, Generic[N]):

@@ -11,11 +11,11 @@ from torch.nn import functional
 
 from cagserver.engines.embedded.compiled.forward import Buffers, Pass, compile_forward
 from cagserver.engines.embedded.compiled.plan import Plan, Task, address
-from cagserver.engines.embedded.compiled.processor import Processor
 from cagserver.engines.embedded.compiled.sizes import Sizes
 from cagserver.engines.embedded.compiled.weights import head_rows, take_weights
 from cagserver.engines.embedded.kv import KvShape, SlotPool, round_up
 from cagserver.engines.embedded.step import Span
+from cagserver.kernels.cpu.processor import Processor
 
 
 def compiled_network(model: Any, shape: KvShape) -> "CompiledNetwork | None":

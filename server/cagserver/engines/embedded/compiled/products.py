@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from cagserver.engines.embedded.compiled.language import (
+from cagserver.engines.embedded.compiled.sizes import Sizes
+from cagserver.kernels.cpu.language import (
     BFLOAT,
     BYTE,
     FLOAT,
@@ -22,7 +23,6 @@ from cagserver.engines.embedded.compiled.language import (
     Value,
     Variable,
 )
-from cagserver.engines.embedded.compiled.sizes import Sizes
 
 _ROUNDER = 1.5 * 2**23 + 127
 """Added to a float32, it leaves the nearest integer in the low bits, biased as an exponent."""

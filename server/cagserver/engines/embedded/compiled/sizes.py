@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from cagserver.engines.embedded.compiled.language import BFLOAT, FLOAT, LINE_WORDS
-from cagserver.engines.embedded.compiled.processor import Processor
 from cagserver.engines.embedded.kv import KvShape, round_up
+from cagserver.kernels.cpu.language import BFLOAT, FLOAT, LINE_WORDS
+from cagserver.kernels.cpu.processor import Processor
 
 CHUNK = 256
 """The keys that attention holds at once."""

@@ -1,0 +1,1 @@
+"""The way of a request, from a question to its stream of events."""

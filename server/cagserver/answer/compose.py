@@ -1,0 +1,114 @@
+"""An edition and a question become one prompt that fits the window. Nothing is cut in silence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from cagserver.corpus.edition import Edition
+from cagserver.corpus.residency import Residency
+from cagserver.engines.protocol import Prefix, Sampling
+from cagserver.errors import BadRequest, ContextTooLong
+from cagserver.events import Source
+from cagserver.prompt import ChatTemplate, with_passages
+from cagserver.question import Question
+from cagserver.retrieval import Passage
+from cagserver.settings import Mode
+
+_ROOM_FOR_AN_ANSWER = 256
+"""A prompt fits if it leaves this much. Clients often ask for limits that no answer reaches."""
+_FEWEST_PASSAGE_TOKENS = 150
+
+
+@dataclass(frozen=True)
+class Prompt:
+    mode: Mode
+    prefix: Prefix
+    suffix: list[int]
+    sampling: Sampling
+    passages: Sequence[Passage] | None = None
+    """All that the model sees of the corpus. None when it sees the whole."""
+
+
+@dataclass(frozen=True)
+class Room:
+    """The tokens that a client has for its messages and the answer, in each mode."""
+
+    beside_corpus: int
+    by_retrieval: int
+    retrieval_window: int
+
+    @classmethod
+    def of(cls, edition: Edition, residency: Residency) -> "Room":
+        resident = len(edition.prefix.token_ids)
+        beside = residency.window_for(edition.prefix) - resident if resident else 0
+        window = residency.window_for(Prefix(edition.prefix.owner))
+        ours = edition.manuscript.instruction_tokens + _FEWEST_PASSAGE_TOKENS
+        return cls(beside, max(0, window - ours), window)
+
+
+def compose(edition: Edition, question: Question, template: ChatTemplate, room: Room) -> Prompt:
+    limit = question.sampling.max_tokens or edition.options.max_tokens
+    if question.mode == "full" and edition.placement.mode != "full":
+        raise BadRequest(f"Full mode is not available: {edition.placement.reason}.", param="cag")
+    beside = 0 if question.mode == "retrieval" else room.beside_corpus
+    by_retrieval = 0 if question.mode == "full" else room.by_retrieval
+    most = max(beside, by_retrieval)
+    if template.exceeds([message.text for message in question.messages()], most):
+        raise _too_long(f"over {most:,}", most)
+    bare = template.suffix(question.messages())
+
+    # A corpus that was forced in may leave little room. Half of that is still for the answer.
+    answer = min(limit, _ROOM_FOR_AN_ANSWER, beside // 2)
+    if len(bare) + answer <= beside or by_retrieval <= len(bare) < beside:
+        prompt, space = _whole_corpus(edition, question, template, bare, beside - answer), beside
+    elif len(bare) < by_retrieval:
+        space = room.retrieval_window
+        answer = min(limit, _ROOM_FOR_AN_ANSWER, by_retrieval - len(bare))
+        prompt = _retrieved(edition, question, template, len(bare), space - answer)
+    else:
+        raise _too_long(f"{len(bare):,}", most)
+    sampling = replace(question.sampling, max_tokens=min(limit, space - len(prompt.suffix)))
+    return replace(prompt, sampling=sampling)
+
+
+def _too_long(taken: str, most: int) -> ContextTooLong:
+    return ContextTooLong(
+        f"The messages take {taken} tokens, and there is room for {most:,} with the answer. "
+        "Shorten them or start a new chat.",
+        param="messages",
+    )
+
+
+def _whole_corpus(
+    edition: Edition, question: Question, template: ChatTemplate, bare: list[int], room: int
+) -> Prompt:
+    focus = edition.options.focus_tokens if question.focus_tokens is None else question.focus_tokens
+    suffix = bare
+    if (budget := min(focus, room - len(bare))) > 0:
+        passages = edition.index.search(question.text, budget, question.earlier, lexical=True)
+        focused = template.suffix(question.messages(_last_turn(question, passages)))
+        suffix = focused if len(focused) <= room else bare
+    return Prompt("full", edition.prefix, suffix, question.sampling)
+
+
+def _retrieved(
+    edition: Edition, question: Question, template: ChatTemplate, taken: int, room: int
+) -> Prompt:
+    manuscript = edition.manuscript
+    budget = min(edition.options.retrieval_tokens, room - taken - manuscript.instruction_tokens)
+    passages = edition.index.search(question.text, budget, question.earlier)
+    while True:
+        messages = question.messages(_last_turn(question, passages))
+        ids = template.encode(manuscript.instructions, messages)
+        # The budget leaves out the few tokens between passages.
+        if len(ids) <= room or not passages:
+            break
+        passages = passages[:-1]
+    return Prompt("retrieval", Prefix(edition.prefix.owner), ids, question.sampling, passages)
+
+
+def _last_turn(question: Question, passages: Sequence[Passage]) -> str:
+    return with_passages(question.text, [passage.quoted for passage in passages])
+
+
+def source_of(passage: Passage) -> Source:
+    return Source(passage.path, passage.text, passage.heading, passage.page, passage.start)

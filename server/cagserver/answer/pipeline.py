@@ -1,0 +1,259 @@
+"""The way of a request. `Answering.answer` shows it from top to bottom."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, nullcontext
+from typing import NamedTuple
+
+from cagserver.activity import Activity
+from cagserver.answer.compose import Prompt, Room, compose, source_of
+from cagserver.answer.reasoning import ReasoningSplitter
+from cagserver.app.stack import Stack
+from cagserver.auth.tenants import Tenant
+from cagserver.cache.caches import Caches, Lookup
+from cagserver.cache.exact import Entry
+from cagserver.cache.key import Key, serving_digest
+from cagserver.cache.policy import Use, decide_use, is_fresh, is_worth_storing, refreshes_early
+from cagserver.chores import Chores
+from cagserver.corpus.edition import Edition
+from cagserver.engines.protocol import Finish
+from cagserver.errors import Unavailable
+from cagserver.events import Answer, CacheResult, Delta, End, Event, Start
+from cagserver.question import CacheControl, Question
+from cagserver.traffic import Traffic
+
+Events = AsyncGenerator[Event, None]
+
+_POLL_SECONDS = 0.05
+_MOST_REFRESHES = 100
+
+
+class _Request(NamedTuple):
+    tenant: Tenant
+    edition: Edition
+    question: Question
+    use: Use
+    lookup: Lookup
+    live: bool
+    """A client is waiting for it."""
+
+
+class Answering:
+    def __init__(self, stack: Stack, caches: Caches, activity: Activity, traffic: Traffic) -> None:
+        self._stack = stack
+        self._caches = caches
+        self._activity = activity
+        self._traffic = traffic
+        self._refreshing: set[Key] = set()
+        self._one_in_the_background = asyncio.Lock()
+        self._assembling = asyncio.Lock()
+        self._chores = Chores()
+
+    async def answer(
+        self,
+        tenant: Tenant,
+        question: Question,
+        control: CacheControl,
+        planned: float | None = None,
+    ) -> Events:
+        """`planned` marks background work, and says when it was decided on."""
+        caches = self._caches
+        request = self._admit(tenant, question, control, planned)
+        lookup, key = request.lookup, request.lookup.key
+        reads = request.use is Use.READ_AND_STORE
+
+        with self._stack.residency.holding(request.edition.prefix):
+            entry = await caches.exact.get(key) if reads else None
+            if entry and lookup.usable(entry):
+                self._refresh_if_due(request, entry)
+                for event in _stored("exact", entry):
+                    yield event
+                return
+
+            if reads and (joined := caches.flights.join(key)):
+                events = joined
+            elif request.use is Use.BYPASS:
+                events = caches.flights.alone(self._generate(request, "bypass"))
+            else:
+                events = caches.flights.lead(key, self._miss(request, rejected=entry is not None))
+
+            async with aclosing(events):
+                async for event in events:
+                    yield event
+
+    async def _miss(self, request: _Request, rejected: bool) -> Events:
+        """Runs once, however many identical requests are listening."""
+        caches, lookup = self._caches, request.lookup
+        reads = request.use is Use.READ_AND_STORE
+
+        with self._stack.residency.holding(request.edition.prefix):
+            serves_similar = reads and request.live and lookup.options.semantic == "on"
+            if serves_similar and (similar := await caches.similar(lookup)):
+                for event in _stored("semantic", similar):
+                    yield event
+                return
+
+            await self._count_miss(request, rejected)
+            events = self._generate_on_one_server(request) if reads else self._generate(request)
+            async with aclosing(events):
+                async for event in events:
+                    yield event
+
+    async def _generate_on_one_server(self, request: _Request) -> Events:
+        """Wait for a server that holds the claim, and take over if it dies or stores nothing."""
+        exact, lookup = self._caches.exact, request.lookup
+        announced = False
+        while True:
+            async with exact.claim(lookup.key) as ours:
+                entry = await exact.get(lookup.key)
+                if entry and lookup.usable(entry):
+                    for event in _stored("coalesced", entry):
+                        yield event
+                    return
+                if ours:
+                    async with aclosing(self._generate(request)) as events:
+                        async for event in events:
+                            yield event
+                    return
+            if not announced:
+                announced = True
+                yield Start("coalesced", (await self._compose(request)).mode, lookup.key.corpus)
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _generate(self, request: _Request, cache: CacheResult = "miss") -> Events:
+        engine, edition = self._stack.engine, request.edition
+        deltas: list[Delta] = []
+        finish = None
+        with self._traffic.live() if request.live else nullcontext():
+            prompt = await self._compose(request)
+            yield Start(cache, prompt.mode, edition.corpus.version)
+            async with request.tenant.gate.turn():
+                began = time.monotonic()
+                splitter = ReasoningSplitter(self._stack.template.opens_reasoning)
+                pieces = engine.generate(prompt.prefix, prompt.suffix, prompt.sampling)
+                async with aclosing(pieces):
+                    async for piece in pieces:
+                        if isinstance(piece, Finish):
+                            finish, news = piece, splitter.flush()
+                        else:
+                            news = splitter.feed(piece)
+                        for delta in news:
+                            deltas.append(delta)
+                            yield delta
+        if finish is None:
+            raise Unavailable("The engine broke off in the middle of the answer. Ask again.")
+        self._activity.add(request.tenant.name, "generations")
+        self._activity.add(request.tenant.name, "generated_tokens", finish.completion_tokens)
+
+        seconds = time.monotonic() - began
+        # Side by side, such threads would only fight each other, and the engine, for the GIL.
+        async with self._assembling:
+            answer = await asyncio.to_thread(_assemble, request, prompt, deltas, finish, seconds)
+        if request.use is not Use.BYPASS and is_worth_storing(request.question, answer):
+            entry = Entry(request.question.text, answer, time.time())
+            could_have_hit = request.live and request.use is Use.READ_AND_STORE
+            await self._caches.keep(request.lookup, entry, could_have_hit=could_have_hit)
+        yield End(answer)
+
+    async def answer_ahead(
+        self, tenant: Tenant, question: Question, control: CacheControl, planned: float
+    ) -> CacheResult:
+        """Put an answer in the cache, one at a time and behind live traffic.
+
+        It is not stored if the tenant has been purged since `planned`.
+        """
+        if decide_use(tenant.settings, question, control) is Use.BYPASS:
+            return "bypass"
+        async with self._one_in_the_background:
+            await self._traffic.lull()
+            events = [e async for e in self.answer(tenant, question, control, planned)]
+        return [event.cache for event in events if isinstance(event, Start)][-1]
+
+    async def close(self) -> None:
+        await self._chores.close()
+
+    def _admit(
+        self, tenant: Tenant, question: Question, control: CacheControl, planned: float | None
+    ) -> _Request:
+        edition, live = tenant.serving(), planned is None
+        # Policy follows the settings at once, even if the reload that brought them has failed.
+        options, version = tenant.settings, edition.corpus.version
+        serving = serving_digest(self._stack.identity, edition.options, edition.placement.mode)
+        key = Key.of(tenant.name, version, serving, question)
+        use = decide_use(options, question, control)
+        if live and use is not Use.BYPASS:
+            self._caches.popularity.note(key, question, options.cache_ttl)
+        final = not edition.awaits_vectors
+        lookup = Lookup(
+            key,
+            question.text,
+            options,
+            began=planned or time.time(),
+            usable=lambda e: is_fresh(e.answer, e.age(), options.cache_ttl, control.max_age, final),
+            glossary=lambda: tenant.serving().manuscript.glossary,
+            still_served=lambda: bool(tenant.edition and tenant.edition.corpus.version == version),
+        )
+        return _Request(tenant, edition, question, use, lookup, live)
+
+    async def _compose(self, request: _Request) -> Prompt:
+        template, room = self._stack.template, Room.of(request.edition, self._stack.residency)
+        async with request.tenant.gate.threads:
+            return await asyncio.to_thread(
+                compose, request.edition, request.question, template, room
+            )
+
+    async def _count_miss(self, request: _Request, rejected: bool) -> None:
+        key = request.lookup.key
+        if not request.live:
+            return
+        self._activity.missed(key, request.question)
+        if request.use is Use.STORE_ONLY:
+            self._activity.add(key.tenant, "forced_misses")
+        elif rejected or await self._caches.popularity.was_asked_of_another_corpus(key):
+            self._activity.add(key.tenant, "stale_rejections")
+
+    def _refresh_if_due(self, request: _Request, entry: Entry) -> None:
+        key, ttl = request.lookup.key, request.lookup.options.cache_ttl
+        if not request.live or not refreshes_early(entry.age(), ttl, random.random()):
+            return
+        if key not in self._refreshing and len(self._refreshing) < _MOST_REFRESHES:
+            self._refreshing.add(key)
+            self._chores.start(self._refresh(request, entry))
+
+    async def _refresh(self, request: _Request, entry: Entry) -> None:
+        key, planned = request.lookup.key, request.lookup.began
+        # An entry younger than this is another server's refresh, which serves as well.
+        control = CacheControl(max_age=entry.age() / 2)
+        try:
+            served = await self.answer_ahead(request.tenant, request.question, control, planned)
+            if served == "miss":
+                self._activity.add(key.tenant, "early_refreshes")
+        finally:
+            self._refreshing.discard(key)
+
+
+def _stored(cache: CacheResult, entry: Entry) -> list[Event]:
+    answer = entry.answer
+    start = Start(cache, answer.mode, answer.corpus, entry.age())
+    reasoning = [Delta(reasoning=answer.reasoning)] if answer.reasoning else []
+    return [start, *reasoning, Delta(answer.text), End(answer)]
+
+
+def _assemble(
+    request: _Request, prompt: Prompt, deltas: list[Delta], finish: Finish, seconds: float
+) -> Answer:
+    edition = request.edition
+    text = "".join(delta.text for delta in deltas)
+    passages = edition.index.sources(text, request.question.text, prompt.passages)
+    return Answer(
+        text,
+        "".join(delta.reasoning for delta in deltas),
+        finish,
+        prompt.mode,
+        edition.corpus.version,
+        tuple(map(source_of, passages)),
+        seconds,
+        provisional=prompt.mode == "retrieval" and edition.awaits_vectors,
+    )

@@ -1,0 +1,138 @@
+"""What every request passes: a request id, the limits, the keyless guard, and one log line."""
+
+import ipaddress
+import logging
+import random
+import re
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cagserver import logs
+from cagserver.api.http.errors import error_response
+from cagserver.app.service import Service
+from cagserver.errors import Forbidden, Unavailable, explained
+from cagserver.events import Start
+
+log = logging.getLogger("cagserver.request")
+
+HUNG_UP = 499
+_REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d+)?")
+_FROM_A_PROXY = frozenset(["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip"])
+_POLLED = ("/healthz", "/readyz", "/metrics", "/admin/status", "/static/{path:path}")
+
+
+@dataclass(slots=True)
+class Visit:
+    """One request: the service for the routes, and what they learn of it for its log line."""
+
+    service: Service
+    id: str
+    began: float
+    status: int = 0
+    tenant: str | None = None
+    start: Start | None = None
+    tokens: int | None = None
+    body_bytes: int = 0
+
+
+def visit_of(scope: Scope) -> Visit:
+    visit: Visit = scope["cag"]
+    return visit
+
+
+@lru_cache(16)
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower() == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+class Doorman:
+    """Plain ASGI, since Starlette's `BaseHTTPMiddleware` would hide a client's hang-up."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._service = service
+        self._in_progress = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        offered = headers.get("x-request-id", "")
+        request_id = offered if _REQUEST_ID.fullmatch(offered) else random.randbytes(8).hex()
+        visit = scope["cag"] = Visit(self._service, request_id, time.perf_counter())
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                visit.status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+            await send(message)
+
+        self._in_progress += 1
+        try:
+            self._admit(scope, headers)
+            await self._app(scope, receive, send_with_id)
+        except ClientDisconnect:
+            visit.status = HUNG_UP
+        except Exception as error:
+            response = error_response(explained(error))
+            if not visit.status:
+                await response(scope, receive, send_with_id)
+        finally:
+            self._in_progress -= 1
+            self._record(scope, visit)
+
+    def _admit(self, scope: Scope, headers: Headers) -> None:
+        settings = self._service.settings
+        if self._in_progress > settings.max_connections and scope["path"] not in _POLLED:
+            raise Unavailable(
+                f"{settings.max_connections} requests are in progress. Try again shortly; "
+                "an operator can raise max_connections."
+            )
+        if not self._service.tenants.need_no_key:
+            return
+        # Any web page can make a browser call loopback, under its own name or from its own origin.
+        host, origin = headers.get("host", ""), headers.get("origin")
+        named = _HOST.fullmatch(host)
+        is_local = named and is_loopback(named[1] or named[2]) and is_loopback(scope["client"][0])
+        if not is_local or not _FROM_A_PROXY.isdisjoint(headers.keys()):
+            raise Forbidden(
+                "With no API key, this server answers only as localhost. "
+                "Set CAG_API_KEY to use it under another name or through a proxy."
+            )
+        if origin is not None and origin not in (f"http://{host}", *settings.cors_origins):
+            raise Forbidden(
+                "With no API key, this server refuses other sites' pages. "
+                "Add the site to cors_origins, or set CAG_API_KEY."
+            )
+
+    def _record(self, scope: Scope, visit: Visit) -> None:
+        if visit.tenant:
+            self._service.activity.in_progress[visit.tenant] -= 1
+        if visit.tenant and visit.body_bytes:
+            self._service.activity.body_bytes[visit.tenant] -= visit.body_bytes
+        if visit.tenant and visit.status >= 400:
+            self._service.activity.refusals[visit.tenant, visit.status] += 1
+        # The route's pattern, never the path: that is the client's text, and may hold anything.
+        route = getattr(scope.get("route"), "path", "-")
+        if (route in _POLLED and visit.status != 401) or not log.isEnabledFor(logging.INFO):
+            return
+        fields = {
+            "id": visit.id,
+            "method": scope["method"],
+            "route": route,
+            "status": visit.status,
+            "ms": round((time.perf_counter() - visit.began) * 1000, 1),
+            "tenant": visit.tenant,
+            "cache": visit.start and visit.start.cache,
+            "mode": visit.start and visit.start.mode,
+            "tokens": visit.tokens,
+        }
+        logs.write(self._service.settings.log_format, "info", "request", fields)

@@ -1,0 +1,207 @@
+"""`POST /v1/chat/completions`: OpenAI's request and its two renderings."""
+
+import json
+import random
+import time
+from typing import Annotated, Any, Literal, NotRequired
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from cagserver.api.http.bodies import takes
+from cagserver.api.http.errors import error_body
+from cagserver.api.openai.replies import (
+    STREAMED,
+    Provenance,
+    Rendering,
+    reply_to,
+    server_sent,
+)
+from cagserver.api.openai.request import (
+    MOST_MESSAGES,
+    Asking,
+    Content,
+    Open,
+    Role,
+    TokenLimit,
+    json_schema_of,
+    message_of,
+    unsupported,
+)
+from cagserver.engines.protocol import Finish, Sampling
+from cagserver.errors import CagError
+from cagserver.events import Answer, Delta
+from cagserver.prompt import Message
+
+router = APIRouter()
+
+Stop = Annotated[str, Field(max_length=1000)]
+Bias = Annotated[float, Field(ge=-100, le=100)]
+
+
+class ChatMessage(Open):
+    role: Role
+    content: Content = ""
+    name: str = ""
+    tool_calls: tuple[Any, ...] = ()
+    function_call: Any = None
+
+    def message(self) -> Message:
+        role, text = message_of(self.role, self.content, "messages")
+        if calls := self.tool_calls or self.function_call:
+            text = f"{text}\nTool calls: {json.dumps(calls, ensure_ascii=False)}".lstrip()
+        return Message(role, f"{self.name}: {text}" if self.name else text)
+
+
+class NamedSchema(Open):
+    body: dict[str, Any] | None = Field(default=None, alias="schema")
+
+
+class ResponseFormat(Open):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema = NamedSchema()
+
+
+class StreamOptions(Open):
+    include_usage: bool = False
+
+
+class ChatRequest(Asking):
+    messages: list[ChatMessage] = Field(min_length=1, max_length=MOST_MESSAGES)
+    max_completion_tokens: TokenLimit | None = None
+    max_tokens: TokenLimit | None = None
+    seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    stop: Stop | Annotated[list[Stop], Field(max_length=16)] = ""
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    logit_bias: dict[Annotated[int, Field(ge=0, lt=2**31)], Bias] = Field(
+        default_factory=dict, max_length=1024
+    )
+    response_format: ResponseFormat = ResponseFormat()
+    stream_options: StreamOptions = StreamOptions()
+    n: int = Field(1, description="Only 1.")
+    logprobs: bool = Field(False, description="Only false.")
+    modalities: tuple[str, ...] = Field(("text",), description="Only text.")
+    function_call: str | dict[str, Any] = Field("auto", description="Only auto or none.")
+
+    def conversation(self) -> list[Message]:
+        return [each.message() for each in self.messages]
+
+    def sampling(self) -> Sampling:
+        if self.n != 1:
+            raise unsupported("Any number of choices but one", "n")
+        if self.logprobs:
+            raise unsupported("Returning log probabilities", "logprobs")
+        if set(self.modalities) - {"text"}:
+            raise unsupported("Output other than text", "modalities")
+        if self.function_call not in ("auto", "none"):
+            raise unsupported("A forced function call", "function_call")
+        form = self.response_format
+        return self.base_sampling(
+            self.max_completion_tokens or self.max_tokens,
+            seed=self.seed,
+            stop=tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop)),
+            presence_penalty=self.presence_penalty,
+            frequency_penalty=self.frequency_penalty,
+            logit_bias=tuple(sorted(self.logit_bias.items())),
+            json_schema=json_schema_of(form.type, form.json_schema.body),
+        )
+
+
+class ChatUsage(TypedDict):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+    prompt_tokens_details: dict[Literal["cached_tokens"], int]
+
+
+class ChatReply(TypedDict):
+    role: Literal["assistant"]
+    content: str
+    reasoning_content: NotRequired[str]
+
+
+class ChatChoice(TypedDict):
+    index: int
+    message: ChatReply
+    logprobs: None
+    finish_reason: Literal["stop", "length"]
+
+
+class ChatCompletion(TypedDict):
+    id: str
+    object: Literal["chat.completion"]
+    created: int
+    model: str
+    choices: list[ChatChoice]
+    usage: ChatUsage
+    cag: Provenance
+
+
+class _ChatRendering(Rendering):
+    def __init__(self, request: ChatRequest, model: str) -> None:
+        self._with_usage = request.stream_options.include_usage
+        self._id = f"chatcmpl-{random.randbytes(12).hex()}"
+        self._created = int(time.time())
+        self._model = model
+
+    def whole(self, answer: Answer, cag: Provenance) -> ChatCompletion:
+        message: ChatReply = {"role": "assistant", "content": answer.text}
+        if answer.reasoning:
+            message["reasoning_content"] = answer.reasoning
+        reason = answer.finish.reason
+        return {
+            "id": self._id,
+            "object": "chat.completion",
+            "created": self._created,
+            "model": self._model,
+            "choices": [
+                {"index": 0, "message": message, "logprobs": None, "finish_reason": reason}
+            ],
+            "usage": _usage(answer.finish),
+            "cag": cag,
+        }
+
+    def opening(self) -> bytes:
+        return self._choice({"role": "assistant", "content": ""})
+
+    def delta(self, delta: Delta) -> bytes:
+        if delta.reasoning:
+            return self._choice({"reasoning_content": delta.reasoning})
+        return self._choice({"content": delta.text})
+
+    def closing(self, answer: Answer, cag: Provenance) -> bytes:
+        usage = self._chunk(choices=[], usage=_usage(answer.finish)) if self._with_usage else b""
+        return self._choice({}, answer.finish.reason, cag=cag) + usage + b"data: [DONE]\n\n"
+
+    def failure(self, error: CagError) -> bytes:
+        return server_sent(error_body(error))
+
+    def _choice(self, delta: dict[str, str], reason: str | None = None, **more: Any) -> bytes:
+        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}
+        return self._chunk(choices=[choice], **more)
+
+    def _chunk(self, **fields: Any) -> bytes:
+        head = {"id": self._id, "object": "chat.completion.chunk", "created": self._created}
+        return server_sent(head | {"model": self._model} | fields)
+
+
+def _usage(finish: Finish) -> ChatUsage:
+    return {
+        "prompt_tokens": finish.prompt_tokens,
+        "completion_tokens": finish.completion_tokens,
+        "total_tokens": finish.prompt_tokens + finish.completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": finish.cached_tokens},
+    }
+
+
+@router.post(
+    "/v1/chat/completions",
+    response_model=ChatCompletion,
+    responses=STREAMED,
+    openapi_extra=takes(ChatRequest),
+)
+async def create_chat_completion(request: Request) -> Response:
+    """Answer a conversation from the documents."""
+    return await reply_to(request, ChatRequest, _ChatRendering)

@@ -1,0 +1,180 @@
+"""Sends a stream of events as a plain or a streamed reply, and stops when the client has gone."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from typing import Any
+
+from pydantic_core import to_json
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+from typing_extensions import TypedDict
+
+from cagserver.answer.pipeline import Events
+from cagserver.api.http.access import service_of, tenant_of
+from cagserver.api.http.bodies import read_body
+from cagserver.api.http.middleware import visit_of
+from cagserver.api.openai.request import Asking, cache_control
+from cagserver.errors import CagError, explained
+from cagserver.events import Answer, CacheResult, Delta, End, Source, Start
+from cagserver.settings import Mode
+
+KEEP_ALIVE_SECONDS = 5.0
+STREAMED: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+"""For OpenAPI: a route that may also answer with a stream."""
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class Provenance(TypedDict):
+    """The `cag` object: how an answer was served, and what it rests on."""
+
+    cache: CacheResult
+    mode: Mode
+    corpus: str
+    sources: Sequence[Source]
+    ignored: Sequence[str]
+
+
+class Rendering(ABC):
+    """One wire format for the events."""
+
+    @abstractmethod
+    def whole(self, answer: Answer, cag: Provenance) -> Any: ...
+
+    @abstractmethod
+    def opening(self) -> bytes: ...
+
+    @abstractmethod
+    def delta(self, delta: Delta) -> bytes: ...
+
+    @abstractmethod
+    def closing(self, answer: Answer, cag: Provenance) -> bytes: ...
+
+    @abstractmethod
+    def failure(self, error: CagError) -> bytes: ...
+
+
+def server_sent(data: Any, event: str | None = None) -> bytes:
+    return (f"event: {event}\n".encode() if event else b"") + b"data: " + to_json(data) + b"\n\n"
+
+
+async def reply_to(
+    request: Request, kind: type[Asking], rendering: Callable[[Any, str], Rendering]
+) -> Response:
+    tenant = tenant_of(request)
+    asking = await read_body(request, kind)
+    running = service_of(request).running()
+    question = asking.question(request.headers, tenant.settings.cache_headers)
+    events = running.answering.answer(tenant, question, cache_control(request.headers))
+    return _Reply(events, asking, rendering(asking, running.stack.model))
+
+
+class _Reply(Response):
+    """A stream's headers wait for its first text, so that a refusal still gets its HTTP status."""
+
+    def __init__(self, events: Events, asking: Asking, rendering: Rendering) -> None:
+        self._events = events
+        self._asking = asking
+        self._rendering = rendering
+        self._streaming = False
+        self._last_sent = time.monotonic()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._visit = visit_of(scope)
+        self._send = send
+        async with aclosing(self._events):
+            start = await anext(self._events)
+            assert isinstance(start, Start)
+            self._start = self._visit.start = start
+            if start.age is not None:
+                return await self._relay()
+            tasks = [asyncio.create_task(job) for job in (self._relay(), self._attend(receive))]
+            try:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+            if tasks[0] not in done:
+                raise ClientDisconnect
+            tasks[0].result()
+
+    async def _relay(self) -> None:
+        first_token = 0.0
+        try:
+            async for event in self._events:
+                if isinstance(event, Start):
+                    self._start = self._visit.start = event
+                    continue
+                first_token = first_token or time.perf_counter() - self._visit.began
+                if isinstance(event, End):
+                    return await self._finish(event.answer, first_token)
+                if self._asking.stream:
+                    await self._write(self._opening() + self._rendering.delta(event))
+        except Exception as error:
+            if not self._streaming:
+                raise
+            failure = explained(error)
+            await self._write(self._rendering.failure(failure), last=True)
+            self._visit.status = failure.status
+
+    async def _attend(self, receive: Receive) -> None:
+        """Keep a silent stream alive, and return when the client hangs up."""
+        while True:
+            try:
+                async with asyncio.timeout(KEEP_ALIVE_SECONDS / 2):
+                    if (await receive())["type"] == "http.disconnect":
+                        return
+            except TimeoutError:
+                if self._asking.stream and time.monotonic() - self._last_sent > KEEP_ALIVE_SECONDS:
+                    await self._write(self._opening() + b": keep-alive\n\n")
+
+    async def _finish(self, answer: Answer, first_token: float) -> None:
+        start, visit = self._start, self._visit
+        assert visit.tenant
+        visit.tokens = answer.finish.completion_tokens
+        seconds = time.perf_counter() - visit.began
+        visit.service.activity.answered(visit.tenant, start, answer, first_token, seconds)
+        cag: Provenance = {
+            "cache": start.cache,
+            "mode": answer.mode,
+            "corpus": answer.corpus,
+            "sources": answer.sources,
+            "ignored": self._asking.ignored(),
+        }
+        if self._asking.stream:
+            ending = self._opening() + self._rendering.closing(answer, cag)
+            return await self._write(ending, last=True)
+        body = to_json(self._rendering.whole(answer, cag))
+        await self._begin(
+            [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        )
+        await self._send({"type": "http.response.body", "body": body})
+
+    def _opening(self) -> bytes:
+        return b"" if self._streaming else self._rendering.opening()
+
+    async def _write(self, data: bytes, *, last: bool = False) -> None:
+        self._last_sent = time.monotonic()
+        if not self._streaming:
+            self._streaming = True
+            await self._begin(_STREAM_HEADERS)
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def _begin(self, headers: list[tuple[bytes, bytes]]) -> None:
+        start = self._start
+        ours = [
+            (b"cache-control", b"no-store"),
+            (b"x-cag-cache", start.cache.encode()),
+            (b"x-cag-mode", start.mode.encode()),
+            (b"x-cag-corpus", start.corpus.encode()),
+        ]
+        if start.age is not None:
+            ours.append((b"age", b"%d" % start.age))
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers + ours})

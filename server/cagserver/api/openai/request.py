@@ -1,0 +1,134 @@
+"""What OpenAI's two kinds of request share, and how either becomes a `Question`."""
+
+import json
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+from starlette.datastructures import Headers
+
+from cagserver.api.http.bodies import Body
+from cagserver.cache.key import digest
+from cagserver.engines.protocol import Sampling
+from cagserver.errors import BadRequest
+from cagserver.prompt import Message
+from cagserver.question import CacheControl, Question
+from cagserver.settings import Mode
+
+MOST_MESSAGES = 2048
+TokenLimit = Annotated[int, Field(ge=1, le=2**31)]
+Role = Literal["system", "developer", "user", "assistant", "tool", "function"]
+
+_NO_BEARING = {"store", "metadata", "service_tier", "parallel_tool_calls", "prompt_cache_retention"}
+_WHO_ASKS = {"user", "safety_identifier", "prompt_cache_key"}
+
+
+class Open(Body):
+    model_config = ConfigDict(extra="allow")
+
+
+class Part(Open):
+    type: str
+    text: str = ""
+    refusal: str = ""
+
+
+Content = str | Annotated[list[Part], Field(max_length=MOST_MESSAGES)]
+
+
+class Overrides(Body):
+    """Our own extension, for comparing the ways of answering."""
+
+    mode: Mode | None = None
+    focus_tokens: int | None = Field(default=None, ge=0, le=100_000)
+
+
+class Asking(Open):
+    model: str = Field("", description="Any value is accepted.")
+    stream: bool = False
+    temperature: float = Field(0, ge=0, le=2)
+    top_p: float = Field(1, ge=0, le=1)
+    tools: tuple[Any, ...] = Field((), description="Never called: answers come from the documents.")
+    tool_choice: str | dict[str, Any] = "auto"
+    cag: Overrides = Overrides()
+
+    @abstractmethod
+    def conversation(self) -> list[Message]: ...
+
+    @abstractmethod
+    def sampling(self) -> Sampling: ...
+
+    def ignored(self) -> list[str]:
+        """Fields that we do not act on, and that might have changed the answer."""
+        names = sorted((self.model_extra or {}).keys() - _NO_BEARING - _WHO_ASKS)
+        return (["tools"] if self.tools and self.tool_choice != "none" else []) + names[:32]
+
+    def question(self, headers: Headers, keyed_headers: Sequence[str]) -> Question:
+        if self.tool_choice not in ("auto", "none"):
+            raise unsupported("A forced tool call", "tool_choice")
+        messages = self.conversation()
+        if not any(message.text.strip() for message in messages):
+            raise BadRequest("The messages hold no text. Send a question.", param="messages")
+        asked = [number for number, message in enumerate(messages) if message.role == "user"]
+        last = asked[-1] if asked else len(messages) - 1
+        context = {k: v for k, v in (self.model_extra or {}).items() if k not in _NO_BEARING}
+        named = {name.lower(): got for name in keyed_headers if (got := headers.getlist(name))}
+        tools = self.tools if self.tool_choice != "none" else ()
+        return Question(
+            messages[last].text,
+            tuple(messages[:last]),
+            tuple(messages[last + 1 :]),
+            self.sampling(),
+            self.cag.mode,
+            self.cag.focus_tokens,
+            _context_digest(context, named, tools),
+        )
+
+    def base_sampling(self, max_tokens: int | None, **more: Any) -> Sampling:
+        # A top_p of 0 means the likeliest token only, and vLLM wants it above 0.
+        return Sampling(
+            max_tokens or 0, float(self.temperature), max(1e-6, float(self.top_p)), **more
+        )
+
+
+def _context_digest(*parts: object) -> str:
+    return digest(json.dumps(parts, sort_keys=True)) if any(parts) else ""
+
+
+def unsupported(what: str, param: str) -> BadRequest:
+    error = BadRequest(
+        f"{what} is not supported: this server answers in text, from its documents. "
+        f"Send the request without it ({param}).",
+        param=param,
+    )
+    error.code = "unsupported_parameter"
+    return error
+
+
+def message_of(role: Role, content: Content, param: str) -> Message:
+    text = content if isinstance(content, str) else "\n".join(_text(p, param) for p in content)
+    if role in ("tool", "function"):
+        return Message("user", f"Tool result: {text}")
+    return Message("system" if role in ("system", "developer") else role, text)
+
+
+def json_schema_of(kind: str, schema: dict[str, Any] | None) -> str | None:
+    return None if kind == "text" else json.dumps(schema or {"type": "object"})
+
+
+def cache_control(headers: Headers) -> CacheControl:
+    if not (given := ",".join(headers.getlist("cache-control")).lower()):
+        return CacheControl()
+    directives = {part.partition("=")[0].strip() for part in given.split(",")}
+    ages = re.findall(r'max-age\s*=\s*"?(\d+)"?\s*(?:,|$)', given)
+    # An age that cannot be read is taken at its strictest.
+    max_age = min(map(float, ages), default=0.0) if "max-age" in directives else None
+    return CacheControl("no-store" in directives, "no-cache" in directives, max_age)
+
+
+def _text(part: Part, param: str) -> str:
+    if part.type not in ("text", "input_text", "output_text", "refusal"):
+        raise unsupported(f"Content of type {part.type[:40]!r}", param)
+    return part.text or part.refusal

@@ -1,0 +1,245 @@
+"""`POST /v1/responses`, stateless: a second rendering of the same events, from the same cache."""
+
+import random
+import time
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from cagserver.api.http.bodies import takes
+from cagserver.api.http.errors import error_body
+from cagserver.api.openai.replies import (
+    STREAMED,
+    Provenance,
+    Rendering,
+    reply_to,
+    server_sent,
+)
+from cagserver.api.openai.request import (
+    MOST_MESSAGES,
+    Asking,
+    Content,
+    Open,
+    Role,
+    TokenLimit,
+    json_schema_of,
+    message_of,
+    unsupported,
+)
+from cagserver.engines.protocol import Finish, Sampling
+from cagserver.errors import BadRequest, CagError
+from cagserver.events import Answer, Delta
+from cagserver.prompt import Message
+
+router = APIRouter()
+
+Json = dict[str, Any]
+Kind = Literal["reasoning", "message"]
+_TEXT_TYPE = {"reasoning": "reasoning_text", "message": "output_text"}
+
+
+class InputItem(Open):
+    type: str = "message"
+    role: Role = "user"
+    content: Content = ""
+    output: Content = ""
+    name: str = ""
+    arguments: str = ""
+
+    def message(self) -> Message:
+        if self.type == "function_call":
+            return Message("assistant", f"Tool call: {self.name}({self.arguments})")
+        if self.type == "function_call_output":
+            return message_of("tool", self.output, "input")
+        if self.type != "message":
+            raise unsupported(f"An item of type {self.type[:40]!r}", "input")
+        return message_of(self.role, self.content, "input")
+
+
+class TextFormat(Open):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    body: Json | None = Field(default=None, alias="schema")
+
+
+class TextOptions(Open):
+    format: TextFormat = TextFormat()
+
+
+class ResponsesRequest(Asking):
+    input: str | Annotated[list[InputItem], Field(min_length=1, max_length=MOST_MESSAGES)]
+    instructions: str = ""
+    max_output_tokens: TokenLimit | None = None
+    text: TextOptions = TextOptions()
+    include: tuple[str, ...] = ()
+    stream_options: Json = Field(default_factory=dict)
+
+    def conversation(self) -> list[Message]:
+        for name in ("previous_response_id", "conversation", "prompt", "background"):
+            if (self.model_extra or {}).get(name):
+                raise BadRequest(
+                    f"This server keeps no responses, so it cannot take {name}. "
+                    "Send the whole conversation as input.",
+                    param=name,
+                )
+        items = [InputItem(content=self.input)] if isinstance(self.input, str) else self.input
+        leading = [Message("system", self.instructions)] if self.instructions else []
+        return leading + [item.message() for item in items if item.type != "reasoning"]
+
+    def sampling(self) -> Sampling:
+        schema = json_schema_of(self.text.format.type, self.text.format.body)
+        return self.base_sampling(self.max_output_tokens, json_schema=schema)
+
+
+class ResponseUsage(TypedDict):
+    input_tokens: int
+    input_tokens_details: dict[str, int]
+    output_tokens: int
+    output_tokens_details: dict[str, int]
+    total_tokens: int
+
+
+class ResponseObject(TypedDict):
+    id: str
+    object: Literal["response"]
+    created_at: int
+    model: str
+    status: Literal["in_progress", "completed", "incomplete", "failed"]
+    error: Json | None
+    incomplete_details: Json | None
+    instructions: str | None
+    output: list[Json]
+    parallel_tool_calls: bool
+    tool_choice: Literal["none"]
+    tools: list[Json]
+    temperature: float
+    top_p: float
+    usage: ResponseUsage | None
+    cag: Provenance | None
+
+
+class _ResponsesRendering(Rendering):
+    def __init__(self, request: ResponsesRequest, model: str) -> None:
+        self._id = random.randbytes(12).hex()
+        self._begun: ResponseObject = {
+            "id": f"resp_{self._id}",
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": model,
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "instructions": request.instructions or None,
+            "output": [],
+            "parallel_tool_calls": False,
+            "tool_choice": "none",
+            "tools": [],
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "usage": None,
+            "cag": None,
+        }
+        self._sent = -1
+        self._open: Kind | None = None
+        self._index = -1
+        self._pieces: list[str] = []
+
+    def whole(self, answer: Answer, cag: Provenance) -> ResponseObject:
+        response = self._begun.copy()
+        is_cut = answer.finish.reason == "length"
+        response["status"] = "incomplete" if is_cut else "completed"
+        response["incomplete_details"] = {"reason": "max_output_tokens"} if is_cut else None
+        thought = [self._item("reasoning", answer.reasoning)] if answer.reasoning else []
+        response["output"] = [*thought, self._item("message", answer.text, response["status"])]
+        response["usage"], response["cag"] = _usage(answer.finish), cag
+        return response
+
+    def opening(self) -> bytes:
+        return b"".join(
+            self._event(f"response.{name}", response=self._begun)
+            for name in ("created", "in_progress")
+        )
+
+    def delta(self, delta: Delta) -> bytes:
+        kind: Kind = "reasoning" if delta.reasoning else "message"
+        opening = self._turn_to(kind)
+        self._pieces.append(delta.reasoning or delta.text)
+        name = f"{_TEXT_TYPE[kind]}.delta"
+        return opening + self._part_event(name, delta=self._pieces[-1], logprobs=[])
+
+    def closing(self, answer: Answer, cag: Provenance) -> bytes:
+        response = self.whole(answer, cag)
+        ending = self._turn_to("message") + self._close_item(response["status"])
+        return ending + self._event(f"response.{response['status']}", response=response)
+
+    def failure(self, error: CagError) -> bytes:
+        # The SDKs raise on an event that holds "error", and pass over one that only has that type.
+        body = error_body(error)
+        return self._event(
+            "error", **body, **{k: v for k, v in body["error"].items() if k != "type"}
+        )
+
+    def _turn_to(self, kind: Kind) -> bytes:
+        if kind == self._open:
+            return b""
+        ending = self._close_item("completed")
+        self._open, self._pieces = kind, []
+        self._index += 1
+        item = {**self._item(kind, "", "in_progress"), "content": []}
+        added = self._event("response.output_item.added", output_index=self._index, item=item)
+        return ending + added + self._part_event("content_part.added", part=_part(kind, ""))
+
+    def _close_item(self, status: str) -> bytes:
+        if (kind := self._open) is None:
+            return b""
+        text = "".join(self._pieces)
+        item = self._item(kind, text, status)
+        return (
+            self._part_event(f"{_TEXT_TYPE[kind]}.done", text=text, logprobs=[])
+            + self._part_event("content_part.done", part=_part(kind, text))
+            + self._event("response.output_item.done", output_index=self._index, item=item)
+        )
+
+    def _item(self, kind: Kind, text: str, status: str = "completed") -> Json:
+        item: Json = {"id": self._item_id(kind), "type": kind, "status": status}
+        own: Json = {"summary": []} if kind == "reasoning" else {"role": "assistant"}
+        return item | own | {"content": [_part(kind, text)]}
+
+    def _item_id(self, kind: Kind | None) -> str:
+        return f"{'rs' if kind == 'reasoning' else 'msg'}_{self._id}"
+
+    def _part_event(self, name: str, **fields: Any) -> bytes:
+        place = {"item_id": self._item_id(self._open), "output_index": self._index}
+        return self._event(f"response.{name}", **place, content_index=0, **fields)
+
+    def _event(self, name: str, **fields: Any) -> bytes:
+        self._sent += 1
+        return server_sent({"type": name, "sequence_number": self._sent} | fields, name)
+
+
+def _part(kind: Kind, text: str) -> Json:
+    extras: Json = {"annotations": [], "logprobs": []} if kind == "message" else {}
+    return {"type": _TEXT_TYPE[kind], "text": text} | extras
+
+
+def _usage(finish: Finish) -> ResponseUsage:
+    return {
+        "input_tokens": finish.prompt_tokens,
+        "input_tokens_details": {"cached_tokens": finish.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": finish.completion_tokens,
+        # Required by the format. Engines count all output together, reasoning included.
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": finish.prompt_tokens + finish.completion_tokens,
+    }
+
+
+@router.post(
+    "/v1/responses",
+    response_model=ResponseObject,
+    responses=STREAMED,
+    openapi_extra=takes(ResponsesRequest),
+)
+async def create_response(request: Request) -> Response:
+    """Answer from the documents. Nothing is kept, so each request holds its whole conversation."""
+    return await reply_to(request, ResponsesRequest, _ResponsesRendering)

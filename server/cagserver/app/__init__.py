@@ -1,0 +1,1 @@
+"""The service with no transport: start, stop, status and the estimate of what fits."""

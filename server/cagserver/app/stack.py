@@ -1,0 +1,137 @@
+"""The model and the engine that runs it: chosen, fetched and started once."""
+
+import asyncio
+import logging
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from cagserver.corpus.residency import Residency
+from cagserver.engines.protocol import Engine
+from cagserver.engines.vllm import VllmEngine, VllmOptions, find_vllm
+from cagserver.engines.vllm.launch import first_card
+from cagserver.errors import CagError
+from cagserver.models import files
+from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
+from cagserver.models.files import ModelShape
+from cagserver.progress import Progress
+from cagserver.prompt import ChatTemplate
+from cagserver.settings import Settings
+from cagserver.state import State
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """All that can be known without weights, which is all that `cag check` needs."""
+
+    engine: Literal["embedded", "vllm"]
+    card_bytes: int | None
+    model: str
+    folder: Path
+    shape: ModelShape
+    template: ChatTemplate
+
+    @classmethod
+    def make(cls, settings: Settings, card_bytes: int | None = None) -> Self:
+        if settings.vllm_url and settings.engine == "embedded":
+            raise CagError("--vllm-url and --engine embedded contradict each other. Drop one.")
+        is_supposed = card_bytes is not None
+        if card_bytes is None and settings.device != "cpu" and (card := first_card(os.environ)):
+            card_bytes = card.total_bytes
+        can_start_vllm = is_supposed or (card_bytes and (settings.vllm_command or find_vllm()))
+        wants_vllm = settings.engine == "vllm" or (settings.engine == "auto" and can_start_vllm)
+        engine: Literal["embedded", "vllm"] = (
+            "vllm" if wants_vllm or settings.vllm_url else "embedded"
+        )
+        name = settings.model or files.default_model(card_bytes, engine)
+        if files.is_test_size(name):
+            log.info(
+                "%s is a test-size model, and its answers are often wrong. For real use, "
+                "run on a GPU or name a larger one with --model.",
+                name,
+            )
+        folder = files.fetch(name, weights=False)
+        shape = ModelShape.read(folder)
+        return cls(engine, card_bytes, name, folder, shape, ChatTemplate.load(folder))
+
+
+@dataclass(frozen=True)
+class Stack:
+    model: str
+    fingerprint: str
+    template: ChatTemplate
+    engine: Engine
+    residency: Residency
+    embedder: Embedder | None
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return self.fingerprint, self.engine.identity, self.embedder.name if self.embedder else ""
+
+    @classmethod
+    async def start(
+        cls, choice: Choice, settings: Settings, state: State, progress: Progress
+    ) -> Self:
+        from transformers.utils.logging import disable_progress_bar
+
+        weights = settings.vllm_url is None
+        with progress.step(f"Fetching the weights of {choice.model}"):
+            folder = await asyncio.to_thread(files.fetch, choice.model, weights=weights)
+            fingerprint = await asyncio.to_thread(files.fingerprint, folder, state, weights=weights)
+        disable_progress_bar()  # or every model that loads draws one, even in the middle of a log
+        with progress.step(f"Loading the model into the {choice.engine} engine"):
+            kv_folder = await asyncio.to_thread(_claim_kv_folder, choice.engine, settings, state)
+            if choice.engine == "vllm":
+                engine = await _vllm(choice.model, folder, settings, kv_folder)
+            else:
+                engine = await asyncio.to_thread(
+                    _embedded, folder, settings, kv_folder, fingerprint
+                )
+        name = settings.embedder or DEFAULT_EMBEDDER
+        embedder = None if name == "off" else Embedder(name, settings.embedder_device)
+        return cls(choice.model, fingerprint, choice.template, engine, Residency(engine), embedder)
+
+
+def _claim_kv_folder(engine: str, settings: Settings, state: State) -> Path | None:
+    """Erases the KV that no engine looks after any more, as it would outlive its documents."""
+    folders = {name: state.folder / "kv" / name for name in ("embedded", "vllm")}
+    in_use = folders.pop(engine) if settings.kv_disk_bytes and not settings.vllm_url else None
+    for folder in folders.values():
+        shutil.rmtree(folder, ignore_errors=True)
+    return in_use
+
+
+def _embedded(folder: Path, settings: Settings, kv_folder: Path | None, weights_id: str) -> Engine:
+    from cagserver.engines.embedded import EmbeddedEngine
+
+    return EmbeddedEngine.load(
+        folder,
+        dtype=settings.dtype,
+        device=settings.device,
+        kv_bytes=settings.kv_bytes,
+        drafts=settings.drafts is not False,
+        snapshot_folder=kv_folder,
+        snapshot_bytes=settings.kv_disk_bytes,
+        weights_id=weights_id,
+    )
+
+
+async def _vllm(name: str, folder: Path, settings: Settings, kv_folder: Path | None) -> Engine:
+    if settings.vllm_url:
+        key = settings.vllm_api_key.get_secret_value() if settings.vllm_api_key else None
+        return await VllmEngine.attach(settings.vllm_url, name, folder, key)
+    options = VllmOptions(
+        command=settings.vllm_command,
+        dtype=settings.dtype,
+        memory_share=settings.vllm_memory_share,
+        kv_bytes=settings.kv_bytes,
+        drafts=bool(settings.drafts),
+        extra_args=settings.vllm_args,
+        offload_folder=kv_folder,
+        offload_bytes=settings.kv_disk_bytes,
+    )
+    return await VllmEngine.start(folder, options)

@@ -1,0 +1,170 @@
+"""The server's state as one document, for `/admin/status`, the metrics and the page."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import get_args
+
+from cagserver import __version__
+from cagserver.activity import Served
+from cagserver.app.service import Service
+from cagserver.auth.tenants import Tenant
+from cagserver.corpus.edition import Edition
+from cagserver.corpus.reloading import GRACE_SECONDS
+from cagserver.events import CacheResult
+from cagserver.progress import Step
+from cagserver.settings import Mode, SemanticChoice
+
+
+@dataclass
+class TenantStatus:
+    name: str
+    semantic: SemanticChoice
+    running: int
+    waiting: int
+    requests: dict[str, int]
+    """Answers since the start, by how they were served."""
+    counts: dict[str, float]
+    corpus: str | None = None
+    mode: Mode | None = None
+    reason: str | None = None
+    tokens: int = 0
+    files: dict[str, int] = field(default_factory=dict)
+    retrieval: str | None = None
+    warm: bool | None = None
+    """None when the corpus is not meant to be resident."""
+    warm_share: float | None = None
+    cold_starts: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class EngineStatus:
+    name: str
+    model: str
+    window: int
+    kv_capacity: int
+    kv_resident: int
+    fault: str | None
+
+
+@dataclass(frozen=True)
+class StoreStatus:
+    name: str
+    fault: str | None
+    errors: int
+
+
+@dataclass(frozen=True)
+class Status:
+    version: str
+    ready: bool
+    uptime_seconds: float
+    step: Step | None
+    """The slow work in progress, at a start or a reload."""
+    engine: EngineStatus | None
+    store: StoreStatus | None
+    tenants: list[TenantStatus]
+    warnings: list[str]
+    """All that is wrong, the tenants' warnings included."""
+    recent: list[Served]
+
+
+def why_not_ready(service: Service) -> str | None:
+    """Names no tenant, as anybody may ask."""
+    if service.parts is None:
+        return "starting"
+    engine = service.parts.stack.engine
+    editions = [tenant.edition for tenant in service.tenants if tenant.edition]
+    if engine.fault:
+        return "the engine is down"
+    if not editions:
+        return "there are no documents"
+    if any(e.prefix.token_ids and engine.health(e.prefix).cold_reason for e in editions):
+        return "a corpus is cold"
+    return None
+
+
+def describe(service: Service) -> Status:
+    served: dict[str, Counter[str]] = {}
+    for (name, cache, _), count in service.activity.requests.items():
+        served.setdefault(name, Counter())[cache] += count
+    tenants = [_tenant(service, t, served.get(t.name, Counter())) for t in service.tenants]
+    faults = [service.tenants.trouble]
+    engine = store = None
+    if parts := service.parts:
+        runs, kept = parts.stack.engine, parts.caches.store
+        resident = sum(tenant.tokens for tenant in tenants if tenant.mode == "full")
+        engine = EngineStatus(
+            runs.name, parts.stack.model, runs.window, runs.capacity, resident, runs.fault
+        )
+        store = StoreStatus(kept.name, kept.fault, kept.errors)
+        faults += [runs.fault, kept.fault and f"The answer cache is failing. {kept.fault}"]
+        faults.append(parts.caches.semantic.fault)
+    warnings = [fault for fault in faults if fault]
+    warnings += [f"{tenant.name}: {warning}" for tenant in tenants for warning in tenant.warnings]
+    return Status(
+        __version__,
+        why_not_ready(service) is None,
+        time.time() - service.started_at,
+        service.progress.current,
+        engine,
+        store,
+        tenants,
+        warnings,
+        list(service.activity.recent),
+    )
+
+
+def _tenant(service: Service, tenant: Tenant, served: Counter[str]) -> TenantStatus:
+    counts = service.activity.counts[tenant.name]
+    status = TenantStatus(
+        tenant.name,
+        tenant.settings.semantic,
+        tenant.gate.running,
+        tenant.gate.waiting,
+        {result: served[result] for result in get_args(CacheResult)},
+        dict(counts),
+    )
+    if tenant.trouble:
+        status.warnings.append(tenant.trouble + _fate(tenant))
+    if counts["stamped_misses"]:
+        status.warnings.append(
+            f"{counts['stamped_misses']} repeated questions missed the cache because their system "
+            "messages differ only in digits. If a client stamps the time there, turn that off."
+        )
+    if tenant.edition and service.parts:
+        _add_edition(status, tenant.edition)
+        if tenant.edition.prefix.token_ids:
+            health = service.parts.stack.engine.health(tenant.edition.prefix)
+            status.warm, status.warm_share = health.cold_reason is None, health.warm_share
+            status.cold_starts = health.cold_starts
+            if health.cold_reason:
+                status.warnings.append(f"The corpus is cold. {health.cold_reason}")
+    return status
+
+
+def _fate(tenant: Tenant) -> str:
+    if tenant.edition is None:
+        return " Requests get 503."
+    if tenant.unreadable_since is None:
+        return " The last good corpus answers."
+    left = max(0, GRACE_SECONDS - (time.monotonic() - tenant.unreadable_since))
+    return f" The last good corpus answers for {left:.0f} s more."
+
+
+def _add_edition(status: TenantStatus, edition: Edition) -> None:
+    status.corpus, status.tokens = edition.corpus.version, edition.manuscript.tokens
+    status.mode, status.reason = edition.placement.mode, edition.placement.reason
+    if edition.placement.temporary:
+        status.warnings.append(f"Retrieval answers for now: {edition.placement.reason}")
+    status.retrieval = edition.index.kind
+    status.files = dict(Counter(file.status for file in edition.corpus.files))
+    losses = [file for file in edition.corpus.files if file.status != "ignored" and file.reason]
+    losses.sort(key=lambda file: file.status != "failed")
+    status.warnings += [
+        f"{file.path} {'failed' if file.status == 'failed' else 'needs a look'}: {file.reason}"
+        for file in losses[:10]
+    ]
+    if len(losses) > 10:
+        status.warnings.append(f"{len(losses) - 10} more files need a look; see `cag check`.")

@@ -1,0 +1,128 @@
+"""The cache layers over one store, and what has to reach them all."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cagserver.cache.exact import Entry, ExactCache
+from cagserver.cache.key import Key, question_digest
+from cagserver.cache.popularity import Popularity
+from cagserver.cache.semantic import Matcher
+from cagserver.cache.semantic.cache import GlossaryOf, SemanticCache
+from cagserver.cache.semantic.shadow import ShadowReport
+from cagserver.cache.single_flight import Flights
+from cagserver.cache.stores.guarded import GuardedStore
+from cagserver.cache.stores.protocol import Store
+from cagserver.chores import Chores
+from cagserver.errors import Unavailable
+from cagserver.settings import TenantOptions
+from cagserver.traffic import Traffic
+
+_SEMANTIC_DEADLINE = 2.0
+"""Past this, generating the answer is the quicker way."""
+_SHADOW_BACKLOG = 1000
+
+
+class Lookup(NamedTuple):
+    """One request, as the caches see it."""
+
+    key: Key
+    question: str
+    options: TenantOptions
+    began: float
+    usable: Callable[[Entry], bool]
+    glossary: GlossaryOf
+    still_served: Callable[[], bool]
+    """Whether its corpus is still the tenant's."""
+
+
+class Caches:
+    def __init__(self, store: Store, matcher: Matcher, most: int, traffic: Traffic) -> None:
+        self.store = GuardedStore(store)
+        self.exact = ExactCache(self.store)
+        self.semantic = SemanticCache(self.store, self.exact, matcher, most)
+        self.shadow = ShadowReport(self.store)
+        self.popularity = Popularity(self.store)
+        self.flights = Flights()
+        self._traffic = traffic
+        self._unshadowed: deque[tuple[Lookup, bool]] = deque(maxlen=_SHADOW_BACKLOG)
+        self._chores = Chores()
+
+    async def open(self) -> None:
+        await self.store.upkeep()
+        self._chores.repeat(self._upkeep, 1)
+        self._chores.repeat(self._work_in_the_shadow, 0.1)
+
+    async def similar(self, lookup: Lookup) -> Entry | None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SEMANTIC_DEADLINE):
+                if match := await self._find(lookup):
+                    other, entry = match
+                    expires = entry.created + lookup.options.cache_ttl
+                    await self.semantic.note_served(lookup.key, other, expires, lookup.began)
+                    return entry
+        return None
+
+    async def keep(self, lookup: Lookup, entry: Entry, *, could_have_hit: bool) -> None:
+        if not lookup.still_served():
+            return
+        await self.exact.put(lookup.key, entry, lookup.options.cache_ttl, lookup.began)
+        if lookup.options.semantic == "on":
+            self._chores.start(self._learn(lookup, entry))
+        elif lookup.options.semantic == "shadow":
+            self._unshadowed.append((lookup, could_have_hit))
+
+    async def purge(self, tenant: str, question: str | None = None) -> int:
+        """Erase one question, or all of a tenant's, from every layer. Returns the answers gone."""
+        self.flights.close_to_newcomers(tenant)
+        await self.popularity.flush()
+        fragment = "" if question is None else question_digest(question)
+        others = await self.semantic.served_for(tenant, fragment) if fragment else set()
+        try:
+            return sum([await self.store.erase(tenant, f, purge=True) for f in (*others, fragment)])
+        finally:
+            self.flights.close_to_newcomers(tenant)
+            self.semantic.forget(tenant)
+
+    def retire(self, tenant: str, corpus: str) -> asyncio.Task[None]:
+        """Erase an old corpus's answers. They are never served, but they quote its documents."""
+
+        async def erase() -> None:
+            with contextlib.suppress(Unavailable):  # the fault is in the log and the status
+                await self.store.erase(tenant, f"{corpus}:", purge=False)
+
+        return self._chores.start(erase())
+
+    async def close(self) -> None:
+        await self._chores.close()
+        await self.popularity.flush()
+        self.semantic.close()
+        await self.store.close()
+
+    async def _upkeep(self) -> None:
+        await self.store.upkeep()
+        await self.popularity.flush()
+        self.semantic.upkeep()
+
+    async def _work_in_the_shadow(self) -> None:
+        while self._unshadowed:
+            await self._traffic.lull()
+            lookup, could_have_hit = self._unshadowed.popleft()
+            if not lookup.still_served() or not (entry := await self.exact.get(lookup.key)):
+                continue
+            if could_have_hit and (match := await self._find(lookup)):
+                ttl = lookup.options.cache_ttl
+                await self.shadow.add(lookup.key, entry, match, ttl, lookup.began)
+            else:
+                await self._learn(lookup, entry)
+
+    async def _find(self, lookup: Lookup) -> tuple[Key, Entry] | None:
+        return await self.semantic.find(lookup.key, lookup.question, lookup.glossary, lookup.usable)
+
+    async def _learn(self, lookup: Lookup, entry: Entry) -> None:
+        expires = entry.created + lookup.options.cache_ttl
+        await self.semantic.learn(
+            lookup.key, lookup.question, lookup.glossary, expires, lookup.began
+        )

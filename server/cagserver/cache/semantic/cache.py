@@ -1,0 +1,174 @@
+"""The semantic cache: a stored answer to another wording of the same question, in one scope."""
+
+import asyncio
+import logging
+import struct
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from cagserver.cache.exact import Entry, ExactCache
+from cagserver.cache.key import Key, digest
+from cagserver.cache.semantic import Glossary, Matcher, Neighbours
+from cagserver.cache.stores.guarded import GuardedStore
+from cagserver.cache.stores.protocol import Record
+from cagserver.errors import CagError
+from cagserver.models.embedding import Vectors
+
+T = TypeVar("T")
+GlossaryOf = Callable[[], Glossary]
+log = logging.getLogger(__name__)
+
+_PAGE = 2000
+_RETRY_SECONDS = 300
+_EXPIRY = struct.Struct("<d")
+"""A stored vector is its expiry, then little-endian half floats."""
+
+
+class _Memory:
+    """One tenant's vectors for the corpus it now serves: a copy of the store's, for searching."""
+
+    def __init__(self, era: str, most: int) -> None:
+        self.era = era
+        self.copied_up_to = 0.0
+        self._most = most
+        self._scopes: defaultdict[str, Neighbours] = defaultdict(Neighbours)
+        self._expiry: OrderedDict[tuple[str, str], float] = OrderedDict()
+
+    def add(self, scope: str, question: str, stored: bytes) -> None:
+        vector = np.frombuffer(stored, "<f2", offset=_EXPIRY.size).astype(np.float32)
+        self._scopes[scope].add(question, vector)
+        (self._expiry[scope, question],) = _EXPIRY.unpack_from(stored)
+        self._expiry.move_to_end((scope, question))
+
+    def nearest(self, scope: str, vector: Vectors) -> list[str]:
+        return self._scopes[scope].nearest(vector) if scope in self._scopes else []
+
+    def discard(self, scope: str, question: str) -> None:
+        if self._expiry.pop((scope, question), None) is not None:
+            self._scopes[scope].discard(question)
+            if not self._scopes[scope]:
+                del self._scopes[scope]
+
+    def trim(self, now: float) -> None:
+        while self._expiry:
+            oldest, expires = next(iter(self._expiry.items()))
+            if expires > now and len(self._expiry) <= self._most:
+                return
+            self.discard(*oldest)
+
+
+class SemanticCache:
+    """The models and the memories are only ever used on one thread, away from the event loop."""
+
+    def __init__(self, store: GuardedStore, exact: ExactCache, matcher: Matcher, most: int) -> None:
+        self._store = store
+        self._exact = exact
+        self._matcher = matcher
+        self._most = most
+        self._embedder = digest(matcher.embedder.name)[:8]
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="semantic")
+        self._memories: dict[str, _Memory] = {}
+        self._failed_at = 0.0
+        self.fault: str | None = None
+
+    async def load_models(self) -> None:
+        pair = ["How do I book a room?", "What is the way to reserve a room?"]
+        await self._run(lambda: self._matcher.choose(pair[0], pair[1:], Glossary()), None)
+
+    async def find(
+        self, key: Key, question: str, glossary: GlossaryOf, usable: Callable[[Entry], bool]
+    ) -> tuple[Key, Entry] | None:
+        memory = await self._memory(key)
+
+        def nearest() -> list[str]:
+            vector = self._matcher.embed(question, glossary())
+            return [] if vector is None else memory.nearest(key.scope, vector)
+
+        candidates = []
+        for other in await self._run(nearest, list[str]()):
+            other_key = key._replace(question=other)
+            if (entry := await self._exact.get(other_key)) is None:
+                self._thread.submit(memory.discard, key.scope, other)
+            elif other != key.question and usable(entry):
+                candidates.append((other_key, entry))
+        if not candidates:
+            return None
+        texts = [entry.question for _, entry in candidates]
+        chosen = await self._run(lambda: self._matcher.choose(question, texts, glossary()), None)
+        return None if chosen is None else candidates[chosen]
+
+    async def learn(
+        self, key: Key, question: str, glossary: GlossaryOf, expires: float, began: float
+    ) -> None:
+        """Let later questions find this one, whose answer is in the exact cache."""
+        memory = self._current(key)
+
+        def embed() -> bytes | None:
+            if (vector := self._matcher.embed(question, glossary())) is None:
+                return None
+            stored = _EXPIRY.pack(expires) + vector.astype("<f2").tobytes()
+            memory.add(key.scope, key.question, stored)
+            return stored
+
+        if stored := await self._run(embed, None):
+            name = f"{key.scope}:{self._embedder}:{key.question}"
+            await self._store.put([Record(key.tenant, "vector", name, stored, expires, began)])
+
+    async def note_served(self, key: Key, other: Key, expires: float, began: float) -> None:
+        """So that a purge of this question, on any server, reaches the answer that it was given."""
+        name, value = f"{key.entry}:{other.question}", other.question.encode()
+        await self._store.put([Record(key.tenant, "match", name, value, expires, began)])
+
+    async def served_for(self, tenant: str, question: str) -> set[str]:
+        """The questions whose answers this one was given. All are digests."""
+        rows = await self._store.to_purge(tenant, "match")
+        return {row.value.decode() for row in rows if f":{question}:" in row.key}
+
+    def forget(self, tenant: str) -> None:
+        """What is left in the store is copied again on the next lookup."""
+        self._memories.pop(tenant, None)
+
+    def upkeep(self) -> None:
+        for memory in self._memories.values():
+            self._thread.submit(memory.trim, time.time())
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    def _current(self, key: Key) -> _Memory:
+        era = f"{key.corpus}:{key.serving}:"
+        memory = self._memories.get(key.tenant)
+        if memory is None or memory.era != era:
+            memory = self._memories[key.tenant] = _Memory(era, self._most)
+        return memory
+
+    async def _memory(self, key: Key) -> _Memory:
+        """The tenant's vectors, with those that earlier runs and other servers have stored."""
+        memory = self._current(key)
+        while rows := await self._store.ranked(key.tenant, "vector", _PAGE, memory.copied_up_to):
+            memory.copied_up_to = max(memory.copied_up_to, rows[-1].rank)
+            self._thread.submit(self._copy, memory, [(row.key, row.value) for row in rows])
+        return memory
+
+    def _copy(self, memory: _Memory, rows: list[tuple[str, bytes]]) -> None:
+        for name, stored in rows:
+            scope, embedder, question = name.rsplit(":", 2)
+            if embedder == self._embedder and scope.startswith(memory.era):
+                memory.add(scope, question, stored)
+
+    async def _run(self, work: Callable[[], T], otherwise: T) -> T:
+        if self.fault and time.monotonic() < self._failed_at + _RETRY_SECONDS:
+            return otherwise
+        try:
+            result = await asyncio.wrap_future(self._thread.submit(work))
+        except CagError as error:
+            log.warning("The semantic cache is off for now. %s", error)
+            self.fault, self._failed_at = str(error), time.monotonic()
+            return otherwise
+        self.fault = None
+        return result

@@ -1,0 +1,71 @@
+"""A natural language inference model, which reads two questions side by side."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cagserver.errors import Unavailable
+from cagserver.models.embedding import Vectors, in_fastest_dtype, load_pretrained
+
+DEFAULT_VERIFIER = "cross-encoder/nli-deberta-v3-xsmall"
+
+# Vocabularies run from common to rare. Past this point they hold misspellings and foreign words.
+_COMMON_TOKENS = 64_000
+
+_LABELS = ("entailment", "contradiction")
+
+
+class Verifier:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def knows(self, word: str) -> bool:
+        """Whether the word is one token, and a common one."""
+        return self._rank(word) < _COMMON_TOKENS
+
+    def rarity(self, word: str) -> float:
+        """From 0 for "the" to 1 for a word outside the vocabulary."""
+        return min(math.log1p(self._rank(word.lower()) / 100) / 7, 1.0)
+
+    def is_name(self, word: str) -> bool:
+        """Whether the word is far more common with a capital, however it was typed here."""
+        return 3 * self._rank(word.capitalize()) < self._rank(word.lower())
+
+    def infer(self, a: str, b: str) -> Vectors:
+        """Log odds. Rows: a to b, and b to a. Columns: entailment, contradiction."""
+        import torch
+
+        inputs = self._tokenizer([a, b], [b, a], padding=True, return_tensors="pt")
+        with torch.inference_mode():
+            chances = self._model(**inputs).logits.double().softmax(-1)
+        columns = [self._columns[label] for label in _LABELS]
+        odds: Vectors = chances[:, columns].logit().numpy().astype(np.float32)
+        return odds
+
+    def _rank(self, word: str) -> float:
+        ids = self._tokenizer(f" {word}", add_special_tokens=False)["input_ids"]
+        return float(ids[0]) if len(ids) == 1 else math.inf
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        columns = {label.lower(): column for column, label in self._model.config.id2label.items()}
+        if not columns.keys() >= set(_LABELS):
+            raise Unavailable(
+                f"The verifier {self.name} does not label entailment and contradiction. "
+                f"Name a natural language inference model, such as {DEFAULT_VERIFIER}."
+            )
+        return columns
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        return load_pretrained(AutoTokenizer.from_pretrained, self.name, "verifier")
+
+    @cached_property
+    def _model(self) -> Any:
+        from transformers import AutoModelForSequenceClassification as Classifier
+
+        return in_fastest_dtype(load_pretrained(Classifier.from_pretrained, self.name, "verifier"))

@@ -1,0 +1,174 @@
+"""The default store: one SQLite file in the state folder."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from cagserver.cache.stores.protocol import Kind, Ranked, Record, StoreError
+
+T = TypeVar("T")
+
+FILE_NAME = "answers-v1.sqlite"
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+PRAGMA secure_delete = ON;
+CREATE TABLE IF NOT EXISTS records (
+    tenant TEXT, kind TEXT, key TEXT, expires REAL, rank REAL, value BLOB,
+    PRIMARY KEY (tenant, kind, key)
+);
+CREATE INDEX IF NOT EXISTS by_rank ON records (tenant, kind, rank);
+CREATE INDEX IF NOT EXISTS by_expiry ON records (expires);
+CREATE TABLE IF NOT EXISTS purges (tenant TEXT PRIMARY KEY, at REAL);
+"""
+_PUT = """
+INSERT INTO records SELECT :tenant, :kind, :key, :expires, coalesce(:tally, :now), :value
+WHERE :began > coalesce((SELECT at FROM purges WHERE tenant = :tenant), 0)
+ON CONFLICT DO UPDATE SET value = :value, expires = :expires,
+    rank = coalesce(:tally + rank * (expires > :now), :now)
+"""
+_EVICT = """
+DELETE FROM records WHERE rowid IN (
+    SELECT rowid FROM records WHERE tenant = ? AND kind = ? ORDER BY rank DESC LIMIT -1 OFFSET ?
+)
+"""
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class SqliteStore:
+    """`get` reads on the event loop, as a lookup costs less than a hop to a thread and a WAL
+    reader never waits. All else runs on one thread with its own connection."""
+
+    name = "sqlite"
+
+    def __init__(self, folder: Path, max_entries: int) -> None:
+        self._path = folder / FILE_NAME
+        self._max_entries = max_entries
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
+        self._reader: sqlite3.Connection | None = None
+        self._writer: sqlite3.Connection | None = None
+        self._grown: set[tuple[str, Kind]] = set()
+        self._damaged = False
+
+    async def get(self, tenant: str, kind: Kind, key: str) -> bytes | None:
+        try:
+            if self._reader is None:
+                existing = f"{self._path.as_uri()}?mode=rw"
+                self._reader = sqlite3.connect(existing, timeout=0.05, uri=True)
+            rows = self._reader.execute(
+                "SELECT CAST(value AS BLOB) FROM records "
+                "WHERE tenant = ? AND kind = ? AND key = ? AND expires > ?",
+                (tenant, kind, key, time.time()),
+            ).fetchall()
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+        return rows[0][0] if rows else None
+
+    async def put(self, records: Sequence[Record]) -> None:
+        def write(db: sqlite3.Connection) -> None:
+            for record in records:
+                fields = {name: getattr(record, name) for name in Record.__slots__}
+                db.execute(_PUT, fields | {"now": time.time()})
+                self._grown.add((record.tenant, record.kind))
+
+        await self._run(write)
+
+    async def touch(self, tenant: str, kind: Kind, keys: Sequence[str]) -> None:
+        query = "UPDATE records SET rank = ? WHERE tenant = ? AND kind = ? AND key = ?"
+        rows = [(time.time(), tenant, kind, key) for key in keys]
+        await self._run(lambda db: db.executemany(query, rows).rowcount)
+
+    async def ranked(
+        self, tenant: str, kind: Kind, limit: int, above: float | None = None
+    ) -> list[Ranked]:
+        query = (
+            "SELECT key, CAST(value AS BLOB), rank FROM records "
+            "WHERE tenant = ? AND kind = ? AND rank > ? AND expires > ? "
+            f"ORDER BY rank {'DESC' if above is None else 'ASC'} LIMIT ?"
+        )
+        values = (tenant, kind, above or 0, time.time(), limit)
+        return await self._run(lambda db: [Ranked(*row) for row in db.execute(query, values)])
+
+    async def erase(self, tenant: str, fragment: str, *, purge: bool) -> int:
+        def delete(db: sqlite3.Connection) -> int:
+            if purge:
+                db.execute("REPLACE INTO purges VALUES (?, ?)", (tenant, time.time()))
+            query = "DELETE FROM records WHERE tenant = ? AND instr(key, ?) RETURNING kind"
+            kinds = db.execute(query, (tenant, fragment or ":")).fetchall()
+            _commit_and_scrub(db)
+            return kinds.count(("answer",))
+
+        return await self._run(delete)
+
+    async def lease(self, tenant: str, key: str, holder: str, seconds: float) -> bool:
+        return True  # within one server, identical requests already share a flight
+
+    async def upkeep(self) -> None:
+        try:
+            await self._run(self._sweep)
+        except StoreError:
+            if not self._damaged:
+                raise
+        if self._damaged:
+            await self._disconnect()
+            try:
+                for ending in ("", "-wal", "-shm"):
+                    Path(f"{self._path}{ending}").unlink(missing_ok=True)
+            except OSError as error:
+                raise self._failure(error) from None
+            self._damaged = False
+            await self._run(self._sweep)
+
+    async def close(self) -> None:
+        await self._disconnect()
+        self._thread.shutdown()
+
+    def _sweep(self, db: sqlite3.Connection) -> None:
+        while self._grown:
+            db.execute(_EVICT, (*self._grown.pop(), self._max_entries))
+        if db.execute("DELETE FROM records WHERE expires <= ?", (time.time(),)).rowcount:
+            _commit_and_scrub(db)
+
+    async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def in_transaction() -> T:
+            if self._writer is None:
+                self._path.touch(mode=0o600)
+                connection = sqlite3.connect(self._path, timeout=0.5)
+                try:
+                    connection.executescript(_SCHEMA)
+                except sqlite3.Error:
+                    connection.close()
+                    raise
+                self._writer = connection
+            with self._writer as db:
+                return work(db)
+
+        try:
+            return await asyncio.wrap_future(self._thread.submit(in_transaction))
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure(error) from None
+
+    async def _disconnect(self) -> None:
+        def close_writer() -> None:
+            if self._writer:
+                self._writer.close()
+            self._writer = None
+
+        await asyncio.wrap_future(self._thread.submit(close_writer))
+        if self._reader:
+            self._reader.close()
+        self._reader = None
+
+    def _failure(self, error: Exception) -> StoreError:
+        self._damaged |= getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
+        return StoreError(f"{self._path}: {error}", down=self._damaged)
+
+
+def _commit_and_scrub(db: sqlite3.Connection) -> None:
+    """Deleted text would otherwise linger in the write-ahead log."""
+    db.commit()
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -1,0 +1,1 @@
+"""Corpus versions: the KV plan, and how a change to the documents goes live."""

@@ -1,0 +1,96 @@
+import argparse
+import asyncio
+import gc
+import importlib.util
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+import traceback
+
+import torch
+import transformers
+
+from cagserver.doctor.gpu import peer
+from cagserver.doctor.gpu.exactness import check_logits
+from cagserver.doctor.gpu.limits import Machine
+from cagserver.doctor.gpu.models import NAMES, Scale
+from cagserver.doctor.gpu.timing import time_model
+from cagserver.engines.embedded.attention.kernels import plain_kernels
+
+_MOST_SECONDS = 440
+
+
+def main() -> int:
+    deadline = time.monotonic() + _MOST_SECONDS
+    parser = argparse.ArgumentParser(
+        "scripts/gpu-check",
+        description="Check and time the embedded engine on this GPU, with random weights.",
+        epilog="With --vllm, it checks the real server on vLLM instead.",
+    )
+    parser.add_argument("--tiny", action="store_true", help="run at toy size, without a GPU")
+    scale = Scale.of(tiny=parser.parse_args().tiny)
+    if not scale.tiny and not torch.cuda.is_available():
+        parser.exit(2, "torch sees no CUDA card. Run with --tiny to try the same code without.\n")
+    logging.basicConfig(stream=sys.stdout, format="%(levelname)s: %(message)s")
+    card = "CPU at toy size" if scale.tiny else torch.cuda.get_device_name(scale.device)
+    machine = Machine.measure(torch.bfloat16, scale.device, 256 if scale.tiny else 8192)
+    print(f"{card}: {machine}. torch {torch.__version__}, transformers {transformers.__version__}.")
+    print("The baseline is this engine with each sequence reading the prefix by itself.")
+    passed = [_try_model(scale, name, machine) for name in NAMES]
+    if importlib.util.find_spec("vllm"):
+        _free_memory()
+        _time_vllm(scale, NAMES[0], deadline - time.monotonic())
+    else:
+        print("\nvLLM is not installed, so it was not timed.")
+    print("PASSED" if all(passed) else "FAILED")
+    return 0 if all(passed) else 1
+
+
+def _try_model(scale: Scale, name: str, machine: Machine) -> bool:
+    print(f"\n{name}'s shape, bfloat16")
+    kernels = [plain_kernels()] if scale.tiny else None
+    try:
+        _free_memory()
+        sound = asyncio.run(check_logits(scale, name, kernels))
+        _free_memory()
+        asyncio.run(time_model(scale, name, kernels, machine))
+    except Exception:
+        traceback.print_exc(file=sys.stdout)
+        return False
+    return sound
+
+
+def _free_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def _time_vllm(scale: Scale, name: str, seconds: float) -> None:
+    print(f"\nvLLM, {name}'s shape, bfloat16")
+    command = [sys.executable, "-m", peer.__name__, name, *(["--tiny"] if scale.tiny else [])]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=os.environ | {"VLLM_NO_USAGE_STATS": "1"},
+        start_new_session=True,
+    ) as process:
+        try:
+            process.communicate(timeout=max(1, seconds))
+        except subprocess.TimeoutExpired:
+            print("Its time ran out.")
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+        lines = process.communicate()[0].splitlines()
+    print(*(line.removeprefix(peer.MARK) for line in lines if line.startswith(peer.MARK)), sep="\n")
+    if process.returncode > 0:
+        print("It failed:", *lines[-5:], sep="\n")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,117 @@
+"""Prefill, first token and decode through the real scheduler, beside the baseline and the floor."""
+
+import asyncio
+import random
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from cagserver.doctor.gpu.baseline import BaselineRunner
+from cagserver.doctor.gpu.limits import Load, Machine, Weights, floors
+from cagserver.doctor.gpu.models import QUESTION_TOKENS, Scale, new_engine
+from cagserver.engines.embedded.attention.kernels import Kernels
+from cagserver.engines.embedded.engine import EmbeddedEngine
+from cagserver.engines.embedded.runner import SIGHTINGS, Runner
+from cagserver.engines.embedded.step import Span, WholeNetwork
+from cagserver.engines.protocol import Prefix, Sampling
+
+_HEADER = (
+    f"{'prefix':>7}{'requests':>9}{'first ms':>9}{'step ms':>9}{'floor ms':>9}{'x floor':>8}"
+    f"{'tokens/s':>9}{'baseline':>9}{'ratio':>7}{'extra MiB':>10}"
+)
+
+
+@dataclass(frozen=True)
+class Timing:
+    first_token: float
+    """The median wait, when all requests come at once."""
+    step: float
+    """The median time from one step of the full batch to the next, scheduling and text included."""
+
+
+async def time_model(
+    scale: Scale, name: str, kernels: list[Kernels] | None, machine: Machine
+) -> None:
+    model = scale.model(name)
+    weights = Weights.of(model)
+    engine = new_engine(model, kernels, drafts=False, kv_bytes=16 << 20 if scale.tiny else None)
+    chance = random.Random(0)
+    try:
+        print(f"KV memory for {engine.capacity:,} tokens.\n{_HEADER}")
+        for length in scale.prefixes:
+            if length + scale.requests[-1] * (QUESTION_TOKENS + 2 * scale.steps) > engine.window:
+                print(f"{length:7,} tokens do not fit on this card.")
+                continue
+            tokens = chance.choices(range(engine.loop.network.vocabulary), k=length)
+            await _time_prefix(engine, Prefix(str(length), tuple(tokens)), scale, weights, machine)
+    finally:
+        await engine.close()
+
+
+async def _time_prefix(
+    engine: EmbeddedEngine, prefix: Prefix, scale: Scale, weights: Weights, machine: Machine
+) -> None:
+    assert engine.kernels, "no fast path passed the engine's own check"
+    loop, length = engine.loop, len(prefix.token_ids)
+    assert not isinstance(loop.network, WholeNetwork)
+    ours, baseline = loop.runner, BaselineRunner(loop.network, loop.pool, engine.kernels)
+    start = time.perf_counter()
+    await engine.warm(prefix)
+    if scale.device.type == "cuda":
+        torch.cuda.synchronize(scale.device)
+    prefill = time.perf_counter() - start
+    for requests in scale.requests:
+        held = _peak_bytes(scale.device, reset=True)
+        for steps in (*[1] * SIGHTINGS, scale.steps):  # until kernels and graphs are built
+            await _time(engine, ours, prefix, requests, steps)
+        timing = await _time(engine, ours, prefix, requests, scale.steps)
+        extra = _peak_bytes(scale.device) - held
+        separate = await _time(engine, baseline, prefix, requests, scale.steps)
+        load = Load(length, requests, QUESTION_TOKENS + scale.steps // 2)
+        floor = max(floors(machine, weights, loop.network.shape, load))
+        print(
+            f"{length:7,}{requests:9}{timing.first_token * 1e3:9.1f}{timing.step * 1e3:9.2f}"
+            f"{floor * 1e3:9.2f}{timing.step / floor:8.2f}{requests / timing.step:9,.0f}"
+            f"{requests / separate.step:9,.0f}{separate.step / timing.step:7.2f}{extra >> 20:10,}"
+        )
+    print(
+        f"{length:7,} tokens were prefilled in {prefill:.2f} s, {length / prefill:,.0f} a second."
+    )
+    engine.release(prefix)
+
+
+async def _time(
+    engine: EmbeddedEngine, runner: Runner, prefix: Prefix, requests: int, steps: int
+) -> Timing:
+    starts: list[float] = []
+
+    def run(spans: Sequence[Span]) -> Tensor:
+        if len(spans) == requests and all(len(span.tokens) == 1 for span in spans):
+            starts.append(time.perf_counter())
+        return runner(spans)
+
+    async def ask() -> float:
+        question = random.choices(range(engine.loop.network.vocabulary), k=QUESTION_TOKENS)
+        stream = engine.generate(prefix, question, Sampling(steps + 1))
+        times = [time.perf_counter() async for _ in stream]
+        return times[0] - start
+
+    before, engine.loop.runner = engine.loop.runner, run
+    start = time.perf_counter()
+    waits = await asyncio.gather(*(ask() for _ in range(requests)))
+    engine.loop.runner = before
+    gaps = [later - earlier for earlier, later in pairwise(starts)]
+    return Timing(statistics.median(waits), statistics.median(gaps or [torch.nan]))
+
+
+def _peak_bytes(device: torch.device, *, reset: bool = False) -> int:
+    if device.type != "cuda":
+        return 0
+    if reset:
+        torch.cuda.reset_peak_memory_stats(device)
+    return torch.cuda.max_memory_allocated(device)

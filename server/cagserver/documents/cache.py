@@ -1,0 +1,70 @@
+"""Conversions on disk, by content. Any fault here costs a conversion and nothing else."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from cagserver.documents.conversion import Conversion
+from cagserver.documents.shelf import Limits
+from cagserver.state import write_private
+
+_LIBRARIES = (
+    *("xberg", "pypdfium2", "openpyxl", "xlrd"),
+    *("selectolax", "lxml", "chardet", "markdown-it-py"),
+)
+
+
+@cache
+def _converter_version() -> bytes:
+    """Covers this package's source, and with it the format of the entries."""
+    digest = hashlib.sha256(" ".join(map(version, _LIBRARIES)).encode())
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.digest()
+
+
+def key_of(data: bytes, suffix: str, limits: Limits) -> str:
+    digest = hashlib.sha256(_converter_version())
+    digest.update(json.dumps([suffix, limits.max_unpacked_bytes]).encode())
+    digest.update(data)
+    return digest.hexdigest()
+
+
+def _checksum(key: str, body: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + body).hexdigest().encode()
+
+
+class ConversionCache:
+    """Each entry is a line with a checksum, then JSON."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+
+    def get(self, key: str) -> Conversion | None:
+        if self._folder is not None:
+            with suppress(OSError):
+                checksum, _, body = (self._folder / f"{key}.entry").read_bytes().partition(b"\n")
+                if checksum == _checksum(key, body):
+                    return Conversion(**json.loads(body))
+        return None
+
+    def put(self, key: str, conversion: Conversion) -> None:
+        if self._folder is None:
+            return
+        body = json.dumps(asdict(conversion)).encode()
+        with suppress(OSError):
+            write_private(self._folder / f"{key}.entry", _checksum(key, body) + b"\n" + body)
+
+    def keep_only(self, keys: set[str]) -> None:
+        """Erases every other entry, and the drafts that failed writes left."""
+        if self._folder is None:
+            return
+        with suppress(OSError):
+            for path in self._folder.iterdir():
+                if path.name.removesuffix(".entry") not in keys:
+                    with suppress(OSError):
+                        path.unlink()

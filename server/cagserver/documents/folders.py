@@ -1,0 +1,99 @@
+"""A tenant's folders, read so that a file which is still being written is never served."""
+
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from cagserver.documents import FolderGone, Limits, Shelf, read, snapshot
+from cagserver.documents.corpus import Corpus, FileReport
+from cagserver.documents.walk import Found
+from cagserver.errors import CagError
+from cagserver.settings import Settings, TenantOptions
+
+STILL_CHANGING = "still being written; it is read once it rests"
+
+
+class StillChanging(Exception):
+    """The files moved while they were read. The watcher comes back when they rest."""
+
+
+@dataclass(frozen=True)
+class Rested:
+    """How the files stood when the watcher last saw them rest."""
+
+    snapshot: Hashable
+    overdue: bool = False
+    """Some never rest. Those are held back, so that the other changes can go live."""
+
+
+@dataclass(frozen=True)
+class Folders:
+    shelf: Shelf
+    limits: Limits
+    conversions: Path | None
+
+    @classmethod
+    def of(cls, options: TenantOptions, settings: Settings, conversions: Path | None) -> Self:
+        lists = (each.warm_file for each in (settings, *settings.tenants.values()))
+        ours = (settings.config, settings.state_dir, *lists)
+        never = tuple(path for path in ours if path)
+        limits = Limits(
+            settings.max_file_bytes,
+            settings.max_unpacked_bytes,
+            settings.max_files,
+            settings.convert_seconds,
+        )
+        return cls(Shelf(options.kb, options.include, options.exclude, never), limits, conversions)
+
+    def snapshot(self) -> Hashable:
+        return snapshot(self.shelf, self.limits)
+
+    def read(
+        self, served: Corpus | None = None, rested: Rested | None = None
+    ) -> tuple[Corpus, Hashable]:
+        """The corpus, and the snapshot that it answers to."""
+        for _ in range(1 if rested else 5):
+            before = rested.snapshot if rested else self.snapshot()
+            corpus = read(self.shelf, self.limits, self.conversions)
+            if (after := self.snapshot()) == before:
+                return corpus, before
+            time.sleep(0.2)
+        if rested and not rested.overdue:
+            raise StillChanging
+        if not isinstance(before, tuple) or not isinstance(after, tuple):
+            raise CagError("The folder was replaced while it was read. Reload again.")
+        moving = {entry.path for entry in set(before) ^ set(after)}
+        return _holding_back(moving, corpus, served), before
+
+    def require_documents(self, corpus: Corpus) -> None:
+        if corpus.documents:
+            return
+        place = ", ".join(map(str, self.shelf.folders))
+        failed = [file for file in corpus.files if file.status == "failed"]
+        if failed:
+            raise CagError(
+                f"No document in {place} can be read ({failed[0].path}: {failed[0].reason}). "
+                "`cag check` lists them all."
+            )
+        raise FolderGone(f"There are no documents in {place}. Add some, or name another folder.")
+
+
+def locations_in(seen: Hashable) -> dict[str, str]:
+    entries = seen if isinstance(seen, tuple) else ()
+    return {entry.path: entry.location for entry in entries if isinstance(entry, Found)}
+
+
+def _holding_back(moving: set[str], corpus: Corpus, served: Corpus | None) -> Corpus:
+    """Moving files stay as they were last served, or stay out if they are new."""
+    moving &= {file.path for file in corpus.files}
+    earlier = {d.path: d for d in served.documents if d.path in moving} if served else {}
+    documents = [d for d in corpus.documents if d.path not in moving] + list(earlier.values())
+    files = [
+        FileReport(file.path, "loaded" if file.path in earlier else "failed", STILL_CHANGING)
+        if file.path in moving
+        else file
+        for file in corpus.files
+    ]
+    return replace(corpus, documents=tuple(documents), files=tuple(files))

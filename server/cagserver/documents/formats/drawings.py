@@ -1,0 +1,68 @@
+"""Text, tables, charts and SmartArt in DrawingML, which slides and Word documents share."""
+
+from collections.abc import Iterator
+
+from cagserver.documents.formats.markdown import sparse_table, table
+from cagserver.documents.formats.number_format import displayed
+from cagserver.documents.formats.package import Element, Package, tag_of
+
+
+def unseen(drawing: Element) -> Iterator[Element]:
+    yield from drawing.iter("{*}Fallback")
+    for properties in drawing.iter("{*}cNvPr"):
+        if properties.get("hidden") in ("1", "true"):
+            yield properties.getparent().getparent()
+
+
+def paragraph_text(paragraph: Element) -> str:
+    parts = paragraph.iter("{*}t", "{*}br", "{*}tab")
+    return "".join(_run_text(part) if tag_of(part) == "t" else " " for part in parts).strip()
+
+
+def _run_text(element: Element) -> str:
+    text: str = element.text or ""
+    look = element.getparent().find("{*}rPr")
+    if look is None or not text.strip():
+        return text
+    if look.get("strike", "noStrike") != "noStrike":
+        return f"~~{text}~~"
+    raised = look.get("baseline", "0")[0] not in "-0"
+    return f"^{text}^" if raised and text.isdigit() else text
+
+
+def body_text(body: Element, separator: str = " ") -> str:
+    return separator.join(filter(None, map(paragraph_text, body.iter("{*}p"))))
+
+
+def table_text(element: Element) -> str:
+    def covered(cell: Element) -> bool:
+        return bool({cell.get("hMerge"), cell.get("vMerge")} & {"1", "true"})
+
+    return table(
+        ["" if covered(cell) else body_text(cell) for cell in row.iter("{*}tc")]
+        for row in element.iter("{*}tr")
+    )
+
+
+def figure_text(package: Package, part: str) -> str:
+    """A chart's titles and its data as a table, or the labels of a diagram."""
+    root = package.xml(part)
+    cells = {}
+    for column, series in enumerate(root.iter("{*}ser"), 1):
+        cells[0, 0] = "Category"
+        cells[0, column] = series.findtext("{*}tx//{*}v") or f"Series {column}"
+        for source, x in (("cat", 0), ("xVal", 0), ("val", column), ("yVal", column)):
+            for index, text in _points(series.find(f"{{*}}{source}")):
+                cells.setdefault((index + 1, x), text)
+    return "\n\n".join(filter(None, [body_text(root, "\n"), sparse_table(cells)]))
+
+
+def _points(source: Element | None) -> Iterator[tuple[int, str]]:
+    if source is not None:
+        code = source.findtext(".//{*}formatCode")
+        for point in source.iter("{*}pt"):
+            text = point.findtext("{*}v") or ""
+            try:
+                yield int(point.get("idx")), displayed(float(text), code) if code else text
+            except ValueError:  # such as #N/A
+                yield int(point.get("idx")), text

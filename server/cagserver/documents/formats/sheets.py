@@ -1,0 +1,123 @@
+"""Excel workbooks as they are displayed. xberg gives raw values, and hidden cells with them."""
+
+import datetime
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import openpyxl
+import xlrd
+from openpyxl.utils.datetime import to_excel
+
+from cagserver.documents.conversion import PICTURES, Conversion, listed
+from cagserver.documents.formats.drawings import body_text, unseen
+from cagserver.documents.formats.markdown import sparse_table
+from cagserver.documents.formats.number_format import displayed
+from cagserver.documents.formats.package import Element, Package, attribute, remove, tag_of
+
+Cells = dict[tuple[int, int], str]
+
+# Excel shows these two built-in formats by the viewer's region, so the file fixes no order.
+_REGIONAL = {14: "yyyy-mm-dd", 22: "yyyy-mm-dd hh:mm"}
+_DAYS_FROM_1900_TO_1904 = 1462
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
+
+
+def convert_workbook(package: Package, main: str, data: bytes) -> Conversion:
+    book = openpyxl.load_workbook(io.BytesIO(data), data_only=True, keep_links=False)
+    sheet_parts = package.related(main)
+    parts = {
+        sheet.get("name"): sheet_parts.get(attribute(sheet, "id"), "")
+        for sheet in package.xml(main).iter("{*}sheet")
+    }
+    # Libraries cannot calculate. They save nothing or 0, and ask the program to do it on opening.
+    asks = package.xml(main).find("{*}calcPr[@fullCalcOnLoad='1']") is not None
+    placeholders = ("", "0") if asks else ("",)
+    blocks, uncalculated, losses = [], [], []
+    for sheet in book.worksheets:
+        if sheet.sheet_state != "visible":
+            continue
+        cells, part = {}, parts[sheet.title]
+        formulas = dict(_uncalculated(package, part, placeholders))
+        for cell in _visible_cells(sheet):
+            if formulas and cell.coordinate in formulas:
+                cells[cell.row, cell.column] = formulas[cell.coordinate]
+                uncalculated.append(f"{sheet.title}!{cell.coordinate}")
+            elif cell.value is not None:
+                cells[cell.row, cell.column] = _cell_text(cell)
+        drawings = list(_drawings(package, part))
+        blocks.append(_section(sheet.title, cells, *(body_text(each, "\n") for each in drawings)))
+        losses += [PICTURES for each in drawings if each.find(".//{*}blip") is not None]
+    if uncalculated:
+        cause = f"no saved result for the formula in {listed('cell', uncalculated)}"
+        losses.append(f"{cause}; open the workbook and save it")
+    return Conversion.of(blocks, losses)
+
+
+def _section(name: str, cells: Cells, *boxes: str) -> str:
+    text = "\n\n".join(filter(None, [sparse_table(cells), *boxes]))
+    return text and f"## {name}\n\n{text}"
+
+
+def _drawings(package: Package, part: str) -> Iterator[Element]:
+    for drawing in map(package.xml, package.related(part, "/drawing").values()):
+        remove(drawing, unseen(drawing))
+        yield drawing
+
+
+def _uncalculated(
+    package: Package, part: str, placeholders: tuple[str, ...]
+) -> Iterator[tuple[str, str]]:
+    for cell in package.stream(part, "{*}c"):
+        if len(cell) and tag_of(cell[0]) == "f" and cell.get("t") != "str":
+            saved = cell.findtext("{*}v") or ""
+            if saved in placeholders:
+                yield cell.get("r"), f"={cell[0].text or ''}"
+
+
+def _visible_cells(sheet: Any) -> Iterator[Any]:
+    rows = {number for number, row in sheet.row_dimensions.items() if row.hidden}
+    columns = {
+        number
+        for span in sheet.column_dimensions.values()
+        if span.hidden
+        for number in range(span.min, span.max + 1)
+    }
+    # The public iterators create every cell up to the last, which may be 17 billion cells away.
+    return (c for c in sheet._cells.values() if c.row not in rows and c.column not in columns)
+
+
+def _cell_text(cell: Any) -> str:
+    value = to_excel(cell.value) if isinstance(cell.value, _TIMES) else cell.value
+    built_in = cell._style.numFmtId if cell.has_style else 0
+    return displayed(value, _REGIONAL.get(built_in, cell.number_format))
+
+
+def convert_old_workbook(data: bytes) -> Conversion:
+    book = xlrd.open_workbook(file_contents=data, formatting_info=True, ragged_rows=True)
+    shown = (sheet for sheet in book.sheets() if not sheet.visibility)
+    # xlrd skips pictures, but the file holds each as a whole PNG or JPEG.
+    has_pictures = b"\x89PNG\r\n" in data or b"JFIF\0" in data
+    return Conversion.of(
+        (_section(sheet.name, dict(_old_cells(book, sheet))) for sheet in shown),
+        [PICTURES if has_pictures else None],
+    )
+
+
+def _old_cells(book: Any, sheet: Any) -> Iterator[tuple[tuple[int, int], str]]:
+    rows = {y for y, row in sheet.rowinfo_map.items() if row.hidden}
+    columns = {x for x, column in sheet.colinfo_map.items() if column.hidden}
+    for y in set(range(sheet.nrows)) - rows:
+        for x, cell in enumerate(sheet.row(y)):
+            if x in columns or cell.value == "":
+                continue
+            value = cell.value
+            if cell.ctype == xlrd.XL_CELL_BOOLEAN:
+                value = bool(value)
+            elif cell.ctype == xlrd.XL_CELL_ERROR:
+                value = xlrd.error_text_from_code[value]
+            elif cell.ctype == xlrd.XL_CELL_DATE and book.datemode and value >= 1:
+                value += _DAYS_FROM_1900_TO_1904
+            key = book.xf_list[cell.xf_index].format_key
+            code = _REGIONAL.get(key) or book.format_map[key].format_str or "General"
+            yield (y, x), displayed(value, code)

@@ -1,0 +1,213 @@
+"""Finds a shelf's files without opening any."""
+
+import os
+import re
+import stat
+from collections import deque
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from cagserver.documents.corpus import FileReport
+from cagserver.documents.filetypes import Verdict, is_litter, refusal, suffix_of
+from cagserver.documents.shelf import FolderGone, Limits, Shelf
+from cagserver.errors import CagError
+
+_OWN: Verdict = ("ignored", "the server's configuration and state are never documents")
+_EXCLUDED: Verdict = ("ignored", "matches an exclude pattern")
+
+
+@dataclass(frozen=True)
+class Found:
+    path: str
+    location: str
+    """Absolute, and free of links."""
+    stamp: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Place:
+    prefix: str
+    relative: str
+    location: str
+
+
+def snapshot(shelf: Shelf, limits: Limits) -> Hashable:
+    """Differs from the last one if a read might give other documents or failures."""
+    try:
+        entries = walk(shelf, limits)
+    except CagError as error:
+        return str(error)
+    return tuple(entry for entry in entries if _counts(entry))
+
+
+def walk(shelf: Shelf, limits: Limits) -> list[Found | FileReport]:
+    """The files to read and a report on everything else, sorted by path."""
+    entries, count = [], 0
+    for entry in _Walk(shelf).entries():
+        entries.append(entry)
+        count += _counts(entry)
+        if count > limits.max_files:
+            raise CagError(
+                f"The knowledge base has more than {limits.max_files:,} files. "
+                "Exclude some, or raise max_files."
+            )
+    return sorted(entries, key=lambda entry: entry.path)
+
+
+def _counts(entry: Found | FileReport) -> bool:
+    return isinstance(entry, Found) or entry.status == "failed"
+
+
+def _printable(name: str) -> str:
+    """One line of valid Unicode, different for each name."""
+    text = os.fsencode(name.replace("\\", "\\\\")).decode(errors="backslashreplace")
+    return re.sub(r"[\x00-\x1f\x7f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def _prefixes(folders: tuple[Path, ...]) -> list[str]:
+    if len(folders) == 1:
+        return [""]
+    prefixes: list[str] = []
+    for folder in folders:
+        name = _printable(folder.absolute().name) or "root"
+        prefix, number = f"{name}/", 1
+        while prefix in prefixes:
+            number += 1
+            prefix = f"{name}-{number}/"
+        prefixes.append(prefix)
+    return prefixes
+
+
+def _patterns(setting: str, lines: tuple[str, ...]) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(lines)
+    except (ValueError, re.error) as error:
+        raise CagError(f"{setting} takes patterns as in .gitignore: {error}") from error
+
+
+def _matches(patterns: GitIgnoreSpec, prefix: str, relative: str) -> bool:
+    return bool(patterns) and (
+        patterns.match_file(relative) or (bool(prefix) and patterns.match_file(prefix + relative))
+    )
+
+
+class _Walk:
+    """Links wait until all else is seen, so a file keeps its own name and is read only once."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._include = _patterns("include", shelf.include)
+        self._exclude = _patterns("exclude", shelf.exclude)
+        self._named_suffixes = {suffix_of(pattern) for pattern in shelf.include}
+        self._roots = [
+            _Place(prefix, "", os.path.realpath(folder))
+            for prefix, folder in zip(_prefixes(shelf.folders), shelf.folders, strict=True)
+        ]
+        self._never = [os.path.realpath(path) for path in shelf.never]
+        self._never_inodes = set()
+        for path in shelf.never:
+            with suppress(OSError):
+                info = path.stat()
+                self._never_inodes.add((info.st_dev, info.st_ino))
+        self._seen: dict[str, str] = {}
+        self._pending: deque[_Place] = deque()
+        self._links: deque[_Place] = deque()
+
+    def entries(self) -> Iterator[Found | FileReport]:
+        for root, folder in zip(self._roots, self._shelf.folders, strict=True):
+            try:
+                if root.location not in self._seen:
+                    self._enter(root)
+            except OSError as error:
+                raise FolderGone(
+                    f"Cannot read the folder {folder}: {error.strerror}. "
+                    "Check its path, its mount and its permissions."
+                ) from error
+        while self._pending or self._links:
+            follow = not self._pending
+            place = (self._links if follow else self._pending).popleft()
+            if entry := self._visit(place, follow):
+                yield entry
+
+    def _enter(self, folder: _Place) -> None:
+        with os.scandir(folder.location) as children:
+            for child in sorted(children, key=lambda child: child.name):
+                place = _Place(folder.prefix, folder.relative + _printable(child.name), child.path)
+                (self._links if child.is_symlink() else self._pending).append(place)
+        self._seen[folder.location] = folder.prefix + folder.relative or "the folder itself"
+
+    def _visit(self, place: _Place, follow: bool) -> Found | FileReport | None:
+        location = os.path.realpath(place.location) if follow else place.location
+        info, trouble = None, None
+        try:
+            info = os.lstat(location)
+        except OSError as error:
+            trouble = error.strerror
+        is_folder = info is not None and stat.S_ISDIR(info.st_mode)
+        relative = place.relative + "/" * is_folder
+        path = place.prefix + relative
+        verdict = (
+            self._judge_name(place, relative)
+            or (self._judge_target(location, is_folder) if follow else None)
+            or self._judge_identity(location, info)
+        )
+        if verdict:
+            return FileReport(path, *verdict)
+        if follow and (info is None or stat.S_ISLNK(info.st_mode)):
+            return FileReport(path, "failed", "a link that leads nowhere; repair or remove it")
+        if info is None:
+            return FileReport(path, "failed", f"cannot be read: {trouble}")
+        if is_folder:
+            try:
+                self._enter(_Place(place.prefix, relative, location))
+            except OSError as error:
+                return FileReport(path, "failed", f"cannot be listed: {error.strerror}")
+            return None
+        if not stat.S_ISREG(info.st_mode):
+            return FileReport(path, "ignored", "not a regular file")
+        self._seen[location] = path
+        stamp = (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+        return Found(path, location, stamp)
+
+    def _judge_name(self, place: _Place, relative: str) -> Verdict | None:
+        name = place.location.rpartition("/")[2]
+        if is_litter(name):
+            return "ignored", "hidden or temporary"
+        if _matches(self._exclude, place.prefix, relative):
+            return _EXCLUDED
+        if relative.endswith("/"):
+            return None
+        if self._include and not _matches(self._include, place.prefix, relative):
+            return "ignored", "matches no include pattern"
+        suffix = suffix_of(name)
+        verdict = refusal(suffix)
+        asked_for = verdict and verdict[0] == "ignored" and suffix in self._named_suffixes
+        return None if asked_for else verdict
+
+    def _judge_target(self, location: str, is_folder: bool) -> Verdict | None:
+        target = Path(location)
+        root = next((root for root in self._roots if target.is_relative_to(root.location)), None)
+        if root is None:
+            return "ignored", "a link that leaves the knowledge base's folders"
+        inside = target.relative_to(root.location)
+        # Kubernetes mounts each file of a ConfigMap as a link into a folder named "..<date>".
+        if any(is_litter(part) and not part.startswith("..") for part in inside.parts):
+            return "ignored", "a link to something hidden or temporary"
+        if _matches(self._exclude, root.prefix, inside.as_posix() + "/" * is_folder):
+            return _EXCLUDED
+        return None
+
+    def _judge_identity(self, location: str, info: os.stat_result | None) -> Verdict | None:
+        if (
+            location.lower().endswith("/cag.toml")
+            or any(f"{location}/".startswith(f"{never}/") for never in self._never)
+            or (info is not None and (info.st_dev, info.st_ino) in self._never_inodes)
+        ):
+            return _OWN
+        if location in self._seen:
+            return "ignored", f"the same as {self._seen[location]}"
+        return None

@@ -1,0 +1,1 @@
+"""A step's attention, on the kernels or on plain matrix products."""

@@ -1,0 +1,137 @@
+"""No GPU kernel or graph serves a request before it has agreed with the portable path."""
+
+import logging
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cagserver.engines.embedded.attention.kernels import Kernels, run_again
+from cagserver.engines.embedded.kv import KvShape, SlotPool
+from cagserver.engines.embedded.runner import FastRunner, new_runner
+from cagserver.engines.embedded.step import Network, Span, Step
+from cagserver.errors import first_line
+from cagserver.kernels.rowwise import Rowwise
+
+_TOLERANCE = 0.03
+"""Of a row's norm. Rounding to bfloat16 gives a fifth of this, and a wrong key many times it."""
+_PREFIX_TOKENS = 333
+_SLOTS = 2048
+_log = logging.getLogger(__name__)
+
+
+def first_sound(network: Network, candidates: Iterable[Kernels]) -> Kernels | None:
+    for kernels in candidates:
+        try:
+            check(network, kernels)
+        except Exception as error:
+            _log.warning(
+                "Not using %s, which failed its check: %s", kernels.name, first_line(error)
+            )
+        else:
+            _log.info("Using %s, which agreed with the portable path.", kernels.name)
+            return kernels
+    return None
+
+
+@torch.inference_mode()
+def check(network: Network, kernels: Kernels) -> None:
+    # Through a whole model, rounding grows until it could hide a fault. So attention runs alone.
+    shape = network.shape
+    alone = _AttentionAlone(shape, shape.dtype, shape.device)
+    exact = _AttentionAlone(shape, torch.float32, torch.device("cpu"))
+    _compare("attention", _rehearse(alone, kernels), _rehearse(exact, None))
+    if kernels.rowwise != Rowwise():
+        _check_rowwise(network, kernels)
+    if kernels.capture and network.capturable:
+        uncaptured = _rehearse(network, replace(kernels, capture=run_again))
+        _compare("a graph", _rehearse(network, kernels), uncaptured)
+
+
+def _check_rowwise(network: Network, kernels: Kernels) -> None:
+    """Every call that the model makes in a few steps is repeated by the kernel's twin."""
+
+    def both(name: str, rows: Tensor, *rest: Any) -> Tensor:
+        copy = rows.clone()
+        served: Tensor = getattr(kernels.rowwise, name)(rows, *rest)
+        _compare(name, served, getattr(Rowwise(), name)(copy, *rest))
+        _compare(name, rows, copy)
+        return served
+
+    checked = Rowwise(*(partial(both, field.name) for field in fields(Rowwise)))
+    pool = SlotPool(network.shape, _SLOTS)
+    runner = new_runner(network, pool, replace(kernels, rowwise=checked, capture=None))
+    for spans in islice(_steps(network, pool), 2):
+        runner(spans)
+
+
+def _compare(what: str, served: Tensor, expected: Tensor) -> None:
+    served, expected = served.flatten(1).float(), expected.flatten(1).float()
+    error = float(((served - expected).norm(dim=1) / expected.norm(dim=1).clamp(min=1e-6)).max())
+    if not error <= _TOLERANCE:
+        raise ValueError(f"{what} is off by {error:.0%}")
+
+
+def _rehearse(network: Network, kernels: Kernels | None) -> Tensor:
+    pool = SlotPool(network.shape, _SLOTS)
+    runner = new_runner(network, pool, kernels)
+    logits = torch.cat([runner(spans).float().cpu() for spans in _steps(network, pool)])
+    graphs = kernels and kernels.capture and network.capturable
+    if graphs and isinstance(runner, FastRunner) and not runner.capture:
+        raise ValueError("a step could not be run as a graph")
+    return logits
+
+
+def _steps(network: Network, pool: SlotPool) -> Iterator[list[Span]]:
+    """A prefix in chunks, then questions, single tokens and drafts, beside a bare sequence."""
+    chance = random.Random(0)
+    block = network.shape.new_block(_PREFIX_TOKENS)
+
+    def tokens(count: int) -> list[int]:
+        return chance.choices(range(network.vocabulary), k=count)
+
+    def extend(sequence: int, count: int, wanted: int) -> Span:
+        slots[sequence] = slots[sequence] + pool.take(count)
+        prefix, length = (block, _PREFIX_TOKENS) if sequence else (None, 0)
+        return Span("", tokens(count), prefix, length, slots[sequence], wanted)
+
+    slots: list[list[int]] = [[] for _ in range(6)]
+    yield [Span("", tokens(200), block, 0, None, 1)]
+    yield [extend(0, 9, 1), Span("", tokens(_PREFIX_TOKENS - 200), block, 200, None, 2)]
+    yield [extend(sequence, count, 1) for sequence, count in enumerate((1, 70, 1, 2, 33, 20))]
+    for count in (1, 3, 6, 12, 24, 48, 96, 192, 384):  # kernels choose their tiles by the rows
+        yield [extend(2, count, 1)]
+        del slots[2][-count:]
+    for _ in range(5):
+        yield [extend(sequence, 1, 1) for sequence in range(6)]
+    for _ in range(5):
+        counts = chance.sample([1, 2, 7, 40, 70], 5)
+        yield [extend(sequence, count, min(count, 7)) for sequence, count in enumerate(counts, 1)]
+        for sequence, count in enumerate(counts, 1):
+            del slots[sequence][len(slots[sequence]) - count + 1 :]
+
+
+class _AttentionAlone:
+    """One layer whose queries and KV are random for each token, and whose logits are attention."""
+
+    capturable = True
+
+    def __init__(self, shape: KvShape, dtype: torch.dtype, device: torch.device) -> None:
+        self.shape = replace(shape, layers=1, dtype=dtype, device=device, sharp_layers=frozenset())
+        self._query_heads = shape.heads * shape.group
+        self.vocabulary = self._query_heads * shape.head_size
+        size = 509, self._query_heads + 2 * shape.heads, shape.head_size
+        drawn = torch.randn(size, generator=torch.Generator().manual_seed(0))
+        self._table = drawn.to(shape.dtype).to(device, dtype)
+
+    def __call__(self, step: Step) -> Tensor:
+        rows = self._table[(step.tokens + step.positions) % len(self._table)]
+        step.attention.store(0, rows[:, self._query_heads :])
+        # Large scores give a few keys most of the weight, so that each of them matters.
+        scale = 3 * self.shape.head_size**-0.5
+        return step.attention.attend(0, rows[:, : self._query_heads], scale)[step.wanted]

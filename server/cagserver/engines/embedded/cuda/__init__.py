@@ -1,1 +1,0 @@
-"""All that only a CUDA card can run. `attention` and `rowwise` need Triton."""

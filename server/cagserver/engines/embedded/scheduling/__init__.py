@@ -1,0 +1,1 @@
+"""Which tokens each step runs, and whose KV is kept."""

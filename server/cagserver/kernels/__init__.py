@@ -1,0 +1,1 @@
+"""Shared-prefix attention: Triton's kernels, the CPU's, and their plain twins."""

@@ -1,1 +1,0 @@
-"""From folders of documents to a corpus, its index and its sources."""

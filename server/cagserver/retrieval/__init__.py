@@ -1,0 +1,6 @@
+"""Finding the passages that answer a question, and those that support an answer."""
+
+from cagserver.retrieval.index import Index
+from cagserver.retrieval.passages import Passage
+
+__all__ = ["Index", "Passage"]

@@ -1,0 +1,145 @@
+"""The searchable form of one corpus."""
+
+import copy
+import hashlib
+import json
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cagserver.documents.corpus import Corpus, Document
+from cagserver.models.embedding import Embedder, Vectors
+from cagserver.retrieval import vectors
+from cagserver.retrieval.bm25 import Bag, Bagger
+from cagserver.retrieval.packing import pack
+from cagserver.retrieval.passages import CountTokens, Passage, counted
+from cagserver.retrieval.ranking import Ranker, best
+from cagserver.retrieval.sources import find_sources
+from cagserver.retrieval.splitting import split
+from cagserver.retrieval.titles import Title, titles_of
+from cagserver.retrieval.words import Stems
+
+# In characters. Of a longer text, both ends are read: that is where people put the question.
+_LONGEST_QUERY = 4000
+_LONGEST_TURN = 600
+_LONGEST_ANSWER = 16000
+_TURNS = 6
+# The vector of a query in a script that the embedder lacks is mostly noise.
+_TRUST_IN_HALF_READ = 0.2
+_CACHED_RESULTS = 1024
+
+
+@dataclass(frozen=True)
+class _Analysed:
+    """One document's passages, and the terms and titles of each."""
+
+    passages: list[Passage]
+    bags: list[Bag]
+    titles: list[frozenset[Title]]
+
+
+class Index:
+    """Immutable and thread-safe. `previous` must have counted with the same tokenizer."""
+
+    def __init__(
+        self, corpus: Corpus, count_tokens: CountTokens, previous: "Index | None" = None
+    ) -> None:
+        known = previous._documents if previous else {}
+        bagger = Bagger()
+        self._documents: dict[Document, _Analysed] = {
+            document: known.get(document) or _analyse(document, bagger, count_tokens)
+            for document in sorted(corpus.documents, key=lambda document: document.path)
+        }
+        parts = self._documents.values()
+        self.passages = tuple(passage for part in parts for passage in part.passages)
+        self._ranker = Ranker(
+            self.passages,
+            [bag for part in parts for bag in part.bags],
+            [titles for part in parts for titles in part.titles],
+        )
+        self._count_tokens = count_tokens
+        self._dense: tuple[Embedder, Vectors] | None = None
+        self._results: OrderedDict[bytes, list[Passage]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    @property
+    def kind(self) -> str:
+        """Differs between indexes of one corpus that may rank differently."""
+        return f"bm25+{self._dense[0].name}" if self._dense else "bm25"
+
+    def search(
+        self, query: str, max_tokens: int, earlier: Sequence[str] = (), *, lexical: bool = False
+    ) -> list[Passage]:
+        """Best first, their `tokens` summing to at most `max_tokens`.
+
+        `earlier` holds the turns before the query, oldest first. `lexical` skips the embedder.
+        """
+        query = _ends(query, _LONGEST_QUERY)
+        turns = [_ends(turn, _LONGEST_TURN) for turn in earlier[-_TURNS:]]
+        key = hashlib.sha256(json.dumps([query, max_tokens, turns, lexical]).encode()).digest()
+        with self._lock:
+            if key in self._results:
+                self._results.move_to_end(key)
+                return list(self._results[key])
+        found = self._search(query, max_tokens, turns, lexical)
+        with self._lock:
+            self._results[key] = found
+            if len(self._results) > _CACHED_RESULTS:
+                self._results.popitem(last=False)
+        return list(found)
+
+    def sources(
+        self, answer: str, question: str, among: Sequence[Passage] | None = None
+    ) -> list[Passage]:
+        """The few passages that support the answer, best first, from `among` if that is given."""
+        answer, question = _ends(answer, _LONGEST_ANSWER), _ends(question, _LONGEST_QUERY)
+        return find_sources(self._ranker, answer, question, among)
+
+    def with_vectors(
+        self, embedder: Embedder, folder: Path, pause: Callable[[], bool]
+    ) -> "Index | None":
+        """An index that also ranks by meaning, or None if `pause` returned False.
+
+        `pause` is called before each small batch. Every batch is stored as soon as it is done.
+        """
+        matrix = vectors.embed([p.searched for p in self.passages], embedder, folder, pause)
+        if matrix is None:
+            return None
+        fused = copy.copy(self)
+        fused._dense, fused._results = (embedder, matrix), OrderedDict()
+        return fused
+
+    def forget_others(self, folder: Path) -> None:
+        """Erases the stored vectors of passages that are not in this index."""
+        vectors.keep_only([passage.searched for passage in self.passages], folder)
+
+    def _search(self, query: str, budget: int, turns: list[str], lexical: bool) -> list[Passage]:
+        if not self.passages or budget <= 0:
+            return []
+        asked = Stems().of(query)
+        similarity = None
+        if self._dense and asked and not lexical:
+            embedder, matrix = self._dense
+            similarity = matrix @ embedder.encode([query])[0]
+            if not embedder.reads_whole(query):
+                similarity *= _TRUST_IN_HALF_READ
+        scores = self._ranker.scores(query, turns, similarity)
+        ranked = (self.passages[number] for number in best(scores, 10 + budget // 25))
+        return pack(ranked, budget, self._ranker.bm25.rarity(asked), self._count_tokens)
+
+
+def _analyse(document: Document, bagger: Bagger, count_tokens: CountTokens) -> _Analysed:
+    passages = counted(split(document), count_tokens)
+    sections = {passage.heading: passage for passage in passages}
+    titles = {heading: titles_of(passage, bagger.stems) for heading, passage in sections.items()}
+    bags = [bagger.bag(passage.searched) for passage in passages]
+    return _Analysed(passages, bags, [titles[passage.heading] for passage in passages])
+
+
+def _ends(text: str, limit: int) -> str:
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}\n{text[-limit // 2 :]}"
+    # JSON can carry half a surrogate pair, which tokenizers refuse.
+    return text.encode(errors="replace").decode()
