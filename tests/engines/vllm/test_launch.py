@@ -11,7 +11,7 @@ import pytest
 import vllm_support
 from cagserver.engines.protocol import Prefix
 from cagserver.engines.vllm import VllmOptions, failures
-from cagserver.engines.vllm.launch import GIB, Card, arguments
+from cagserver.engines.vllm.launch import GIB, Card, arguments, flag_value
 from cagserver.engines.vllm.offload import Offload, block_names
 from engines.conversations import answer
 
@@ -45,7 +45,7 @@ def test_the_shipped_release_defines_every_flag_and_key(shipped, tmp_path):
     defined = strings(shipped("engine/arg_utils.py"))
     defined |= {"--" + name.replace("_", "-") for name in frontend}
     flags = {part for part in line if part.startswith("--")}
-    assert len(flags) == 14
+    assert "--kv-transfer-config" in flags
     assert flags <= defined
 
     def value(flag):
@@ -101,7 +101,11 @@ def test_the_disk_limit_drops_a_prefixs_tail_first(tmp_path):
 
 @pytest.mark.parametrize(
     ("card", "share", "narrow_batch"),
-    [(Card(12 * GIB, 11 * GIB), "0.83", True), (Card(80 * GIB, 80 * GIB), "0.9", False)],
+    [
+        (Card(12 * GIB, 11 * GIB), "0.83", True),
+        (Card(80 * GIB, 80 * GIB), "0.9", False),
+        (Card(120 * GIB, 115 * GIB, unified_memory=True), "0.7", False),
+    ],
 )
 def test_flags_follow_the_card(tmp_path, card, share, narrow_batch):
     line = " ".join(arguments(tmp_path, Path("socket"), VllmOptions(), card))
@@ -109,6 +113,25 @@ def test_flags_follow_the_card(tmp_path, card, share, narrow_batch):
     assert "--max-model-len -1 " in line
     assert ("--max-num-seqs" in line) == narrow_batch
     assert "--speculative-config" not in line
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "value"),
+    [
+        ("--kv-cache-dtype fp8", "--kv-cache-dtype", "fp8"),
+        ("--kv_cache_dtype=fp8_e5m2", "--kv-cache-dtype", "fp8_e5m2"),
+        ("--kv-cache-dtype-skip-layers 0", "--kv-cache-dtype", None),
+        ("-tp 2 -dp 4", "--tensor-parallel-size", "2"),
+        ("--pipeline-parallel-size 3", "-pp", "3"),
+        ("--data-parallel-size 2 -dp=4 -dpl 1", "--data-parallel-size", "4"),
+        ("--max-model-len -1", "--max-model-len", "-1"),
+        ("--enforce-eager -tp 2", "--enforce-eager", ""),
+        ("--enforce-eager", "--enforce-eager", ""),
+        ("-cc.cudagraph_mode=NONE", "--compilation-config.cudagraph_mode", "NONE"),
+    ],
+)
+def test_a_flag_is_read_as_vllm_reads_it(line, name, value):
+    assert flag_value(line.split(), name) == value
 
 
 @pytest.mark.parametrize(

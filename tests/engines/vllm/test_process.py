@@ -32,7 +32,7 @@ class Box:
         self.model.mkdir()
         shutil.copy(tiny_folder / "tokenizer.json", self.model)
         self._program("vllm", f'exec {sys.executable} -P {scripted.__file__} "$@"')
-        self._program("nvidia-smi", "echo 24576, 20480")
+        self._program("nvidia-smi", "echo 8.9, 24576, 20480, 580.95.05, NVIDIA L4")
         self.options = {
             "command": str(folder / "vllm"),
             "environment": {"SCRIPT": str(folder)},

@@ -2,17 +2,32 @@
 
 import json
 import os
+import re
 import shutil
-import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cagserver.engines.vllm.card import Card as Card
+from cagserver.engines.vllm.card import first_card as first_card
 from cagserver.errors import CagError
 
 GIB = 2**30
 _LARGEST_SHARE = 0.9
+_LARGEST_UNIFIED_SHARE = 0.7
+"""The system, this server and vLLM's own processes live in the same memory."""
+_LONG_NAMES = {
+    "-tp": "--tensor-parallel-size",
+    "-dp": "--data-parallel-size",
+    "-pp": "--pipeline-parallel-size",
+    "-dcp": "--decode-context-parallel-size",
+    "-pcp": "--prefill-context-parallel-size",
+    "-q": "--quantization",
+    "-sc": "--speculative-config",
+    "-cc": "--compilation-config",
+    "-ac": "--attention-config",
+}
 _OWN_KV_STORE = ("--kv-transfer-config", "--kv-offloading", "--prefix-caching-hash-algo")
 _SEVERAL_MACHINES = (
     *("--nnodes", "-n", "--data-parallel-address", "-dpa"),
@@ -50,10 +65,20 @@ class VllmOptions:
         return any(arg.replace("_", "-").startswith(flags) for arg in self.extra_args)
 
 
-@dataclass(frozen=True)
-class Card:
-    total_bytes: int
-    free_bytes: int
+def flag_value(arguments: Sequence[str], *names: str) -> str | None:
+    """The value that vLLM takes for a flag, which is its last. A flag given without one has "".
+
+    One spelling of the name finds the others. A `--config` file is not read.
+    """
+    wanted = {_long_name(name) for name in names}
+    value = None
+    for index, argument in enumerate(arguments):
+        name, equals, attached = argument.partition("=")
+        if _long_name(name) in wanted:
+            following = arguments[index + 1] if index + 1 < len(arguments) else ""
+            is_flag = re.match(r"-[-a-zA-Z]", following)  # which a negative number is not
+            value = attached if equals or is_flag else following
+    return value
 
 
 def find_vllm() -> str | None:
@@ -68,24 +93,6 @@ def executable(options: VllmOptions) -> str:
             "`pip install '.[gpu]'`, attach to one with --vllm-url, or use --engine embedded."
         )
     return found
-
-
-def first_card(environment: Mapping[str, str]) -> Card | None:
-    """The first NVIDIA card that vLLM will see, if there is one."""
-    index = environment.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    query = ["--query-gpu=memory.total,memory.free", "--format=csv,noheader,nounits"]
-    try:
-        report = subprocess.check_output(
-            ["nvidia-smi", f"--id={index}", *query],
-            env=environment,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            timeout=30,
-        )
-        total, free = (int(mebibytes) * 2**20 for mebibytes in report.split(","))
-    except (OSError, subprocess.SubprocessError, ValueError):
-        return None
-    return Card(total, free)
 
 
 def arguments(
@@ -135,10 +142,17 @@ def environment(options: VllmOptions) -> dict[str, str]:
     return {name: value for name, value in merged.items() if not name.startswith(withheld)}
 
 
+def _long_name(flag: str) -> str:
+    """In a dotted flag, what follows the first dot is a JSON key and keeps its underscores."""
+    name, dot, key = flag.partition(".")
+    return _LONG_NAMES.get(name, name.replace("_", "-")) + dot + key
+
+
 def _free_share(card: Card) -> float:
     """A desktop or another program may hold part of the card, and CUDA itself needs some."""
     free = (card.free_bytes - GIB) / card.total_bytes
-    return max(0.05, min(_LARGEST_SHARE, int(free * 100) / 100))
+    largest = _LARGEST_UNIFIED_SHARE if card.unified_memory else _LARGEST_SHARE
+    return max(0.05, min(largest, int(free * 100) / 100))
 
 
 def _reads_images(model_folder: Path) -> bool:
