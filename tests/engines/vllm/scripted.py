@@ -55,8 +55,13 @@ class ScriptedVllm:
         self.caches = [BlockCache(capacity) for _ in range(ranks)]
         self.started = time.time()
         self.api_key = None
+        self.labels = {}
+        self.most_stops = int(os.environ.get("VLLM_MAX_STOP_STRINGS", "4"))
+        self.staging_tokens, self.on_disk = None, 0
+        """Of any prompt, the first `on_disk` tokens can be restored, a staging's worth at once."""
         self.caching = self.healthy = self.honours_ids = True
         self.report = lambda body, cached: {"cached_tokens": cached}
+        self.has_run = False
         self.rewrite = lambda events: events
         self.proceed = asyncio.Event()
         self.proceed.set()
@@ -105,9 +110,13 @@ class ScriptedVllm:
     async def _metrics(self, request):
         labels = f'block_size="{BLOCK}",kv_cache_size_tokens="{self.capacity}"'
         labels += f',enable_prefix_caching="{self.caching}"'
+        labels += "".join(f',{name}="{value}"' for name, value in self.labels.items())
         ranks = range(len(self.caches))
         lines = [f'vllm:cache_config_info{{{labels},engine="{rank}"}} 1.0\n' for rank in ranks]
         lines += [f"process_start_time_seconds {self.started}\n"] * bool(self.started)
+        if self.staging_tokens and self.has_run:
+            size = f'cpu_kv_cache_size_tokens="{self.staging_tokens}"'
+            lines.append(f'vllm:kv_offload_config_info{{{size},engine="0"}} 1.0\n')
         return web.Response(text="".join(lines))
 
     async def _tokenize(self, request):
@@ -117,6 +126,10 @@ class ScriptedVllm:
     async def _complete(self, request):
         body = await request.json()
         ids = body["prompt"]
+        self.has_run = True
+        if len(body.get("stop", ())) > self.most_stops:
+            error = {"message": "2 validation errors:\n", "param": "body.stop", "code": 400}
+            return web.json_response({"error": error}, status=400)
         if not body.get("stream"):
             ids = ids if self.honours_ids else self.tokenizer.encode(self.tokenizer.decode(ids)).ids
             return web.json_response({"choices": [{"prompt_token_ids": ids}]})
@@ -124,6 +137,9 @@ class ScriptedVllm:
         await self.answering.wait()
         rank = int(request.headers["X-data-parallel-rank"])
         *blocks, cached = self.caches[rank].take(body["cache_salt"], ids, body["max_tokens"])
+        if self.staging_tokens:
+            stored = min(self.on_disk, len(ids) - 1, cached + self.staging_tokens)
+            cached = max(cached, stored // BLOCK * BLOCK)
         self.prefills[rank] += cached == 0
         self.running += 1
         try:
@@ -153,6 +169,19 @@ class ScriptedVllm:
         await response.write(b"data: [DONE]\n\n")
 
 
+def start_offloading(transfer, ranks, mode):
+    """Makes the files that vLLM makes, and never removes them."""
+    suffixes = [f"_dp{rank}" for rank in range(ranks)] if ranks > 1 else [""]
+    for suffix, segment in itertools.product(suffixes, ("", ".1")):
+        file = Path(f"/dev/shm/vllm_offload_{transfer['engine_id']}{suffix}.mmap{segment}")
+        file.touch()
+        file.chmod(mode)
+    [tier] = transfer["kv_connector_extra_config"]["secondary_tiers"]
+    config = Path(tier["root_dir"], "model", "config.json")
+    config.parent.mkdir(exist_ok=True)
+    config.write_text(json.dumps({"tokens_per_hash": BLOCK}))
+
+
 async def main(arguments):
     """Notes each launch in $SCRIPT/launches, and fails with the text of $SCRIPT/failure."""
     script = Path(os.environ["SCRIPT"])
@@ -166,7 +195,11 @@ async def main(arguments):
         sys.exit("ValueError: this platform cannot offload")
     print("A line of vLLM's log")
     flags = dict(itertools.pairwise(arguments))
-    await ScriptedVllm(flags["serve"]).listen(flags["--uds"])
+    server = ScriptedVllm(flags["serve"])
+    if "engine_id" in (transfer := json.loads(flags.get("--kv-transfer-config", "{}"))):
+        mode = 0o666 if (script / "open-staging").exists() else 0o600
+        start_offloading(transfer, int(flags.get("-dp", 1)), mode)
+    await server.listen(flags["--uds"])
     await asyncio.Event().wait()
 
 

@@ -185,6 +185,17 @@ async def test_a_broken_stream_never_finishes(server, attach, rewrite, kind):
     assert type(caught.value) is kind
 
 
+async def test_too_many_stop_strings_name_the_fix(attach):
+    with pytest.raises(BadRequest, match=r"four at most.*VLLM_MAX_STOP_STRINGS=16"):
+        await answer(await attach(), PREFIX, stop=tuple("abcde"))
+
+
+async def test_a_block_that_spans_cards_is_counted_whole(server, attach):
+    server.labels = {"effective_attention_block_size": 64, "hash_block_size": None}
+    server.report = lambda body, cached: {"cached_tokens": cached // 64 * 64}
+    assert (await (await attach()).warm(PREFIX)).cold_reason is None
+
+
 async def test_errors_never_show_the_salt(server, attach):
     engine = await attach()
     server.rewrite = lambda events: failing(400, json.dumps(server.bodies[0]["cache_salt"]))(events)

@@ -1,17 +1,20 @@
 """Flags, checked against the source of the release that we ship; failures; the disk's limit."""
 
 import ast
+import hashlib
 import json
 import subprocess
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import cbor2
 import pytest
 
 import vllm_support
 from cagserver.engines.protocol import Prefix
 from cagserver.engines.vllm import VllmOptions, failures
-from cagserver.engines.vllm.launch import GIB, Card, arguments, flag_value
+from cagserver.engines.vllm.launch import GIB, Card, arguments, flag_value, spare_memory
 from cagserver.engines.vllm.offload import Offload, block_names
 from engines.conversations import answer
 
@@ -40,7 +43,7 @@ def test_the_shipped_release_defines_every_flag_and_key(shipped, tmp_path):
     (tmp_path / "config.json").write_text('{"vision_config": {}}')
     options = VllmOptions(kv_bytes=GIB, drafts=True)
     line = arguments(tmp_path, Path("socket"), options, Card(12 * GIB, 12 * GIB))
-    line += Offload(tmp_path, "", GIB).arguments()
+    line += Offload(tmp_path, "", GIB).arguments(GIB)
     frontend = fields(shipped("entrypoints/common/cli_args.py"))
     defined = strings(shipped("engine/arg_utils.py"))
     defined |= {"--" + name.replace("_", "-") for name in frontend}
@@ -65,8 +68,18 @@ def test_the_shipped_release_defines_every_flag_and_key(shipped, tmp_path):
 async def test_the_shipped_release_defines_every_request_field(shipped, server, attach):
     await answer(await attach(), Prefix("owner"), logit_bias=((1, 1),), json_schema="{}")
     assert set(server.bodies[0]) <= fields(shipped("entrypoints/openai/completion/protocol.py"))
-    labels = {"kv_cache_size_tokens", "hash_block_size", "cache_hit_alignment_tokens"}
+    labels = {"kv_cache_size_tokens", "effective_attention_block_size"}
     assert labels <= fields(shipped("config/cache.py"))
+
+
+def test_the_shipped_release_has_the_names_that_we_set_and_read(shipped):
+    variables = {"VLLM_MAX_STOP_STRINGS", "VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS"}
+    assert variables <= strings(shipped("envs.py"))
+    assert "vllm_offload_" in strings(shipped("v1/kv_offload/cpu/shared_offload_region.py"))
+    assert {"config.json", "tokens_per_hash"} <= strings(shipped("v1/kv_offload/file_mapper.py"))
+    metrics = shipped("distributed/kv_transfer/kv_connector/v1/offloading/metrics.py")
+    assert "vllm:kv_offload_config_info" in strings(metrics)
+    assert "cpu_kv_cache_size_tokens" in fields(shipped("v1/kv_offload/cpu/common.py"))
 
 
 def test_block_names_are_those_that_vllm_computes(shipped):
@@ -88,15 +101,59 @@ for start in (0, 16):
     assert {"vllm-none-hash", "cache_salt"} <= strings(shipped("v1/core/kv_cache_utils.py"))
 
 
-def test_the_disk_limit_drops_a_prefixs_tail_first(tmp_path):
-    offload = Offload(tmp_path, "maker", limit_bytes=25)
+def store(root, names, hashed_tokens, limit_bytes=GIB):
+    """An offload folder with these blocks, of ten bytes each."""
+    offload = Offload(root, "maker", limit_bytes)
     offload.prepare()
-    [folder] = tmp_path.iterdir()
-    names = list(block_names("salt", tuple(range(64)), 16))
+    [folder] = root.iterdir()
+    (folder / "model").mkdir()
+    (folder / "model/config.json").write_text(json.dumps({"tokens_per_hash": hashed_tokens}))
     for name in [*names, "unknown"]:
         (folder / f"{name}.bin").write_bytes(bytes(10))
-    offload.sweep([("salt", tuple(range(64))), ("salt", tuple(range(16)))], 16)
-    assert {file.stem for file in folder.iterdir()} == set(names[:2])
+    return offload
+
+
+def test_the_disk_limit_drops_a_prefixs_tail_first(tmp_path):
+    names = list(block_names("salt", tuple(range(64)), 16))
+    offload = store(tmp_path, names, 16, limit_bytes=25)
+    offload.sweep([("salt", tuple(range(64))), ("salt", tuple(range(16)))])
+    assert {file.stem for file in tmp_path.rglob("*.bin")} == set(names[:2])
+
+
+@pytest.mark.parametrize("lookahead", [0, 1, 3])
+def test_the_sweep_keeps_blocks_however_the_shipped_release_hashes(shipped, tmp_path, lookahead):
+    source = ast.parse(shipped("v1/core/kv_cache_utils.py"))
+    [hasher] = [
+        node for node in source.body if getattr(node, "name", "") == "get_request_block_hasher"
+    ]
+    ids = list(range(1000, 1600))
+
+    def digest(value):
+        return hashlib.sha256(cbor2.dumps(value, canonical=True)).digest()
+
+    def extra_keys(request, start, *_):
+        return None if start else [("cache_salt", "salt")], 0
+
+    scope = {
+        "generate_block_hash_extra_keys": extra_keys,
+        "generate_lookahead_block_hash_extra_keys": extra_keys,
+        "token_slice": lambda tokens, start, end: tokens[start:end],
+        "hash_block_tokens": lambda hash_, parent, *rest: hash_(
+            (parent or hash_("vllm-none-hash"), *rest)
+        ),
+    }
+    exec(f"from __future__ import annotations\n{ast.unparse(hasher)}", scope)
+    request = SimpleNamespace(block_hashes=[], mm_features=[], num_tokens=len(ids))
+    request.all_token_ids = request._all_token_ids = ids
+    hashes = scope[hasher.name](64, digest, lookahead)(request)
+    names = [each.hex() for each in hashes[3::4]]  # of blocks that span four hashes
+    store(tmp_path, names, 64).sweep([("salt", tuple(ids))])
+    assert {file.stem for file in tmp_path.rglob("*.bin")} == set(names) != set()
+
+
+def test_staging_beside_unified_memory_comes_out_of_what_vllm_leaves():
+    card = Card(100 * GIB, 90 * GIB, unified_memory=True)
+    assert spare_memory(VllmOptions(), card) == 20 * GIB
 
 
 @pytest.mark.parametrize(
@@ -139,6 +196,8 @@ def test_a_flag_is_read_as_vllm_reads_it(line, name, value):
     [
         ("RuntimeError: Failed to infer device type, please set", "install the NVIDIA driver"),
         ("RuntimeError: The NVIDIA driver on your system is too old", "Update the NVIDIA driver"),
+        ("RuntimeError: the provided PTX was compiled with an unsupported toolchain", "595"),
+        ("OSError: libc.so.6: version `GLIBC_2.30' not found", "glibc 2.31"),
         ("huggingface_hub.errors.GatedRepoError: 401 Client Error.", "HF_TOKEN"),
         ("ValueError: Free memory is less than desired GPU memory utilization", "memory share"),
         ("ValueError: No available memory for the cache blocks.", "smaller or quantised"),

@@ -10,12 +10,16 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
+from pydantic import ValidationError
 
+from cagserver.api.openai.chat import ChatRequest
 from cagserver.engines.protocol import Prefix
 from cagserver.engines.vllm import VllmEngine, VllmOptions
+from cagserver.engines.vllm.guardian import GRACE_SECONDS
 from cagserver.engines.vllm.offload import block_names
 from cagserver.errors import CagError, Unavailable
 from engines.conversations import answer, until
@@ -55,11 +59,19 @@ class Box:
     def flag(self, name):
         return dict(itertools.pairwise(self.launches[-1]["arguments"]))[name]
 
+    @property
+    def transfer(self):
+        return json.loads(self.flag("--kv-transfer-config"))
+
     def survivors(self):
         alive = {
             each.pid for each in psutil.process_iter(["status"]) if each.info["status"] != "zombie"
         }
         return alive & {pid for launch in self.launches for pid in launch["pids"]}
+
+
+def staged(transfer):
+    return list(Path("/dev/shm").glob(f"vllm_offload_{transfer['engine_id']}*"))
 
 
 @pytest.fixture
@@ -75,6 +87,7 @@ async def test_it_runs_privately_and_stops_with_us(box, monkeypatch, caplog):
     assert folder.stat().st_mode & 0o777 == 0o700
     assert (box.flag("--gpu-memory-utilization"), box.flag("--max-num-seqs")) == ("0.79", "7")
     assert environment["VLLM_NO_USAGE_STATS"] == "1"
+    assert 0 < int(environment["VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS"]) < GRACE_SECONDS
     assert "CAG_ADMIN_KEY" not in environment
     assert "A line of vLLM's log" in caplog.text
     await engine.close()
@@ -87,17 +100,19 @@ async def test_it_does_not_outlive_a_killed_server(box):
 import asyncio, pathlib, sys
 from cagserver.engines.vllm import VllmEngine, VllmOptions
 async def main():
-    await VllmEngine.start(pathlib.Path({str(box.model)!r}), VllmOptions(**{box.options!r}))
+    kv = pathlib.Path({str(box.folder / "kv")!r})
+    options = VllmOptions(**{box.options!r}, offload_folder=kv)
+    await VllmEngine.start(pathlib.Path({str(box.model)!r}), options)
     print({{"torch", "vllm"}} & set(sys.modules), flush=True)
     await asyncio.sleep(600)
 asyncio.run(main())
 """
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as server:
         imported = server.stdout.readline()
-        running = box.survivors()
+        running, files = box.survivors(), staged(box.transfer)
         server.kill()
-    assert (imported, len(running)) == (b"set()\n", 2)
-    await until(lambda: not box.survivors())
+    assert (imported, len(running), len(files)) == (b"set()\n", 2, 2)
+    await until(lambda: not box.survivors() and not staged(box.transfer))
     assert not Path(box.flag("--uds")).parent.exists()
 
 
@@ -169,14 +184,66 @@ async def test_the_operators_own_kv_store_is_left_alone(box):
     assert box.flag("--kv-transfer-config") == "{}"
 
 
+async def test_kv_is_erased_and_not_written_where_vllm_would_store_conversations(box):
+    await (await box.start(offload_folder=box.folder / "kv")).close()
+    assert any((box.folder / "kv").iterdir())
+    await box.start(offload_folder=box.folder / "kv", extra_args=("--prefix_match_unit=64",))
+    assert "--kv-transfer-config" not in box.launches[-1]["arguments"]
+    assert not any((box.folder / "kv").iterdir())
+
+
+async def test_a_server_frees_its_own_staging_and_no_others(box):
+    await box.start(offload_folder=box.folder / "neighbour")
+    neighbour = box.transfer
+    engine = await box.start(offload_folder=box.folder / "kv", extra_args=("-dp", "2"))
+    first = box.transfer
+    assert len(staged(first)) == 4
+
+    os.killpg(os.getpgid(box.launches[-1]["pids"][0]), signal.SIGKILL)  # the guardian too
+    await until(lambda: len(box.launches) == 3 and not engine.fault)
+    assert (len(staged(first)), len(staged(box.transfer))) == (0, 4)
+    await engine.close()
+    assert (len(staged(box.transfer)), len(staged(neighbour))) == (0, 2)
+
+
+async def test_a_start_frees_the_staging_that_an_earlier_server_left(box):
+    await (await box.start(offload_folder=box.folder / "kv")).close()
+    left = Path(f"/dev/shm/vllm_offload_{box.transfer['engine_id']}.mmap")
+    left.touch()
+    await box.start(offload_folder=box.folder / "kv")
+    assert not left.exists()
+
+
+async def test_staging_that_others_can_read_is_not_used(box, caplog):
+    (box.folder / "open-staging").touch()
+    await box.start(offload_folder=box.folder / "kv")
+    assert ["--kv-transfer-config" in each["arguments"] for each in box.launches] == [True, False]
+    assert "Another user can read /dev/shm/" in caplog.text
+
+
+async def test_ranks_divide_half_of_the_shared_memory(box, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=16 * 2**30))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**40))
+    await box.start(offload_folder=box.folder / "kv", extra_args=("-tp", "2", "-dp", "4"))
+    assert box.transfer["kv_connector_extra_config"]["cpu_bytes_to_use"] == 2 * 2**30
+
+
+async def test_it_takes_as_many_stop_strings_as_our_api(box):
+    request = {"model": "any", "messages": [{"role": "user", "content": "Hello"}]}
+    stop = ChatRequest(**request, stop=list("abcdefghijklmnop")).stop
+    with pytest.raises(ValidationError):
+        ChatRequest(**request, stop=[*stop, "q"])
+    assert (await answer(await box.start(), PREFIX, stop=tuple(stop)))[0] == "café 🙂"
+
+
 async def test_only_resident_prefixes_stay_on_disk(box):
     engine = await box.start(offload_folder=box.folder / "kv")
-    tiers = json.loads(box.flag("--kv-transfer-config"))["kv_connector_extra_config"]
+    tiers = box.transfer["kv_connector_extra_config"]
     folder = Path(tiers["secondary_tiers"][0]["root_dir"])
     assert folder.stat().st_mode & 0o777 == 0o700
 
     def stored():
-        return {file.stem for file in folder.iterdir()}
+        return {file.stem for file in folder.glob("*.*")}
 
     names = {}
     for prefix in (PREFIX, Prefix("other", PREFIX.token_ids)):
@@ -187,7 +254,9 @@ async def test_only_resident_prefixes_stay_on_disk(box):
             (folder / f"{name}.bin").touch()
     engine.release(PREFIX)
     await until(lambda: stored() == names["other"])
+    (folder / "half-written.bin_0.tmp").touch()
     await engine.close()
+    assert stored() == names["other"]
 
     await (await box.start(offload_folder=box.folder / "kv")).close()
     assert stored() == names["other"]

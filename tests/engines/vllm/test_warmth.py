@@ -50,6 +50,31 @@ async def test_every_rank_is_warmed_and_warmed_again_unasked(server, attach):
     await requests
 
 
+@pytest.mark.parametrize(
+    ("on_disk", "cold_starts"), [(400, {}), (208, {"new": 1}), (0, {"new": 1})]
+)
+async def test_a_prefix_larger_than_staging_is_restored_in_pieces(
+    server, attach, on_disk, cold_starts
+):
+    server.staging_tokens, server.on_disk = 150, on_disk
+    engine, reports = await attach(probe_seconds=NEVER), []
+    warmth = await engine.warm(PREFIX, lambda done, total: reports.append(done))
+    assert (warmth.reused_tokens, warmth.cold_reason) == (on_disk, None)
+    assert engine.health(PREFIX).cold_starts == cold_starts
+    assert reports == [0, 64, 128, 192, 256, 320, 384, 400]
+
+    server.bodies.clear()
+    await engine.warm(PREFIX)
+    assert len(server.bodies) == 1
+
+
+async def test_pieces_that_vllm_does_not_keep_are_given_up(server, attach):
+    server.staging_tokens = 150
+    server.report = lambda body, cached: {"cached_tokens": cached * (cached == 400)}
+    assert (await (await attach(probe_seconds=NEVER)).warm(PREFIX)).cold_reason is None
+    assert [len(body["prompt"]) for body in server.bodies] == [65, 129, 401, 401]
+
+
 async def test_cold_replies_count_one_eviction(server, attach):
     engine = await attach(probe_seconds=NEVER)
     await engine.warm(PREFIX)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import json
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from pydantic_core import from_json, to_json
 from yarl import URL
 
 from cagserver.engines.protocol import Finish, Prefix, Sampling
+from cagserver.engines.vllm.launch import MOST_STOP_STRINGS
 from cagserver.errors import BadRequest, CagError, ContextTooLong, Overloaded, Unavailable
 
 _SILENCE_SECONDS = 900
@@ -156,6 +158,11 @@ class VllmClient:
         message = (message.replace(secret, "...") if secret else message)[:300]
         if status in (401, 403):
             return CagError(f"{self.name} refused our API key. Set the key that it was given.")
+        if status in (400, 422) and re.match(r"(body\.)?stop\b", str(details.get("param"))):
+            return BadRequest(
+                "vLLM refused this many stop strings. Send four at most, or have it started "
+                f"with VLLM_MAX_STOP_STRINGS={MOST_STOP_STRINGS}."
+            )
         if status in (400, 422):
             too_long = details.get("param") == "input_tokens" or "maximum context" in message
             return (ContextTooLong if too_long else BadRequest)(f"vLLM refused: {message}")

@@ -27,6 +27,7 @@ from cagserver.engines.protocol import (
 from cagserver.engines.vllm.client import VllmClient
 from cagserver.engines.vllm.handshake import Handshake
 from cagserver.engines.vllm.launch import VllmOptions
+from cagserver.engines.vllm.pieces import piece_tokens
 from cagserver.engines.vllm.process import VllmProcess
 from cagserver.engines.vllm.rank import Rank
 from cagserver.engines.vllm.supervisor import Supervisor
@@ -135,8 +136,15 @@ class VllmEngine:
             self._renew(prefix.owner)
         report = progress or (lambda done, total: None)
         report(0, len(prefix.token_ids))
+        reached = dict.fromkeys(self._ranks, 0)
+
+        def advance(rank: Rank, tokens: int) -> None:
+            reached[rank] = tokens
+            report(sum(reached.values()) // len(reached), len(prefix.token_ids))
+
         try:
-            reused = min(await asyncio.gather(*(rank.warm(prefix.key) for rank in self._ranks)))
+            warming = (rank.warm(prefix.key, partial(advance, rank)) for rank in self._ranks)
+            reused = min(await asyncio.gather(*warming))
         except (Unavailable, Overloaded) as error:
             return Warmth(0, self.fault or str(error))
         except BaseException:
@@ -175,7 +183,8 @@ class VllmEngine:
                 finished = await stack.enter_async_context(admission)
             finally:
                 self._queued -= 1
-            events = self._complete(self._ranks.index(rank), prefix, suffix, sampling)
+            resident = prefix.key in self._prefixes
+            events = self._complete(self._ranks.index(rank), prefix, suffix, sampling, resident)
             async for event in await stack.enter_async_context(contextlib.aclosing(events)):
                 if isinstance(event, Finish):
                     finish = event
@@ -219,21 +228,21 @@ class VllmEngine:
                     self.release(prefix)
 
     def _complete(
-        self, rank: int, prefix: Prefix, suffix: list[int], sampling: Sampling
+        self, rank: int, prefix: Prefix, suffix: list[int], sampling: Sampling, resident: bool
     ) -> AsyncGenerator[str | Finish, None]:
         if self.fault:  # a vLLM that failed verification must not be sent documents
             raise Unavailable(_DOWN)
         extra: dict[str, object] = {"cache_salt": self._salt(prefix.owner)}
         if (process := self._supervisor.process) and process.offload:
             # Only resident prefixes reach the disk, never a conversation.
-            stored = len(prefix.token_ids) if prefix.key in self._prefixes else 0
+            stored = len(prefix.token_ids) if resident else 0
             extra["kv_transfer_params"] = {"max_offload_tokens": stored}
         return self._client.complete(prefix, suffix, sampling, rank, extra)
 
     async def _probe(self, rank: int, prefix: Prefix, token_id: int) -> int:
         if not self._supervisor.facts.caches_prefixes:
             return 0
-        events = self._complete(rank, prefix, [token_id], Sampling(max_tokens=1))
+        events = self._complete(rank, prefix, [token_id], Sampling(max_tokens=1), resident=True)
         *_, finish = [event async for event in events]
         assert isinstance(finish, Finish)
         return finish.cached_tokens
@@ -281,8 +290,11 @@ class VllmEngine:
         self.capacity = (facts.capacity // self._block - _SPARE_BLOCKS) * self._block
         self.window = min(facts.window, self.capacity)
         room = self.capacity - _held_tokens(self._prefixes.values(), self._block)
+        # An attached vLLM often holds the prefix already, and a hybrid model only at its end.
+        in_pieces = self._supervisor.process or facts.staging_tokens
         for rank in self._ranks:
             rank.room = room
+            rank.piece = piece_tokens(self._block, facts.staging_tokens) if in_pieces else None
 
     def _reconnected(self) -> None:
         self._share_out_room()
@@ -311,9 +323,8 @@ class VllmEngine:
         self._sweep_at = time.monotonic() + 60 * self._options.probe_seconds
         if (process := self._supervisor.process) and process.offload:
             kept = [(self._salt(each.owner), each.token_ids) for each in self._prefixes.values()]
-            hashed_tokens = self._supervisor.facts.hashed_tokens
             try:
-                await asyncio.to_thread(process.offload.sweep, kept, hashed_tokens)
+                await asyncio.to_thread(process.offload.sweep, kept)
             except OSError as error:
                 log.warning("Could not delete unused KV from disk: %s", error)
 

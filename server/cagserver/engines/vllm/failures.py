@@ -14,6 +14,10 @@ _KNOWN = {
     r"driver on your system is too old|CUDA driver version is insufficient": (
         "Update the NVIDIA driver."
     ),
+    r"compiled with an unsupported toolchain|forward compatibility was attempted": (
+        "The NVIDIA driver is too old for one of vLLM's kernels: update it to 595 or later."
+    ),
+    r"GLIBC_[\d.]+' not found": "vLLM needs glibc 2.31 or later: use a newer Linux, or the image.",
     r"Failed to infer device type|Found no NVIDIA driver|No CUDA GPUs|ImportError: libcuda": (
         "vLLM sees no GPU: install the NVIDIA driver (in Docker, pass --gpus all), "
         "or use --engine embedded."
@@ -26,7 +30,9 @@ _KNOWN = {
         f"The model does not fit in memory. {_SMALLER}"
     ),
     r"larger than the available KV cache": f"The window does not fit in memory. {_SMALLER}",
-    r"Insufficient space in /dev/shm": "Enlarge /dev/shm (in Docker, with shm_size).",
+    r"Insufficient space in /dev/shm|Pre-faulting the mapping failed": (
+        "Enlarge /dev/shm (in Docker, with shm_size)."
+    ),
     r"Bfloat16 is only supported": "This card needs the dtype float16.",
     r"are not supported for now": "This vLLM does not know the model: choose another --model.",
     r"No space left on device": "Free some disk space.",

@@ -3,7 +3,8 @@
 Usage: python guardian.py PARENT_PID FOLDER COMMAND...
 
 A killed server cannot stop vLLM, whose workers would then hold the card for ever. This script
-leads their process group and outlives the server just long enough. It also removes FOLDER.
+leads their process group and outlives the server just long enough. It also removes FOLDER,
+and the shared memory that matches the pattern in $CAG_STAGING_FILES.
 """
 
 import contextlib
@@ -14,13 +15,16 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import psutil
 
 GRACE_SECONDS = 10
+STAGING_VARIABLE = "CAG_STAGING_FILES"
 
 
 def main(parent: int, folder: str, command: list[str]) -> None:
+    staging = os.environ.pop(STAGING_VARIABLE, "")
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     child = subprocess.Popen(command)
@@ -34,6 +38,8 @@ def main(parent: int, folder: str, command: list[str]) -> None:
         if os.getppid() != parent:
             shutil.rmtree(folder, ignore_errors=True)
         _end_workers()
+        if staging:
+            _delete(Path(staging))
         print(f"vLLM exited with status {child.poll()}", flush=True)
     finally:
         os.killpg(0, signal.SIGKILL)
@@ -48,6 +54,12 @@ def _end_workers() -> None:
                 if "resource_tracker" not in " ".join(member.cmdline()):
                     member.kill()
         time.sleep(0.05)
+
+
+def _delete(pattern: Path) -> None:
+    for file in pattern.parent.glob(pattern.name):
+        with contextlib.suppress(OSError):
+            file.unlink()
 
 
 def _group_members() -> list[psutil.Process]:

@@ -1,6 +1,7 @@
 """What we verify and learn each time we connect to a vLLM."""
 
 import json
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -25,7 +26,8 @@ class ServerFacts:
     ranks: int
     block: int
     """Cache hits are whole multiples of this many tokens."""
-    hashed_tokens: int
+    staging_tokens: int | None
+    """What a rank can restore from disk for one request, if it offloads and says so."""
     caches_prefixes: bool
     started: str | None
     """When its process started. A vLLM with several API processes does not say."""
@@ -45,10 +47,11 @@ class Handshake:
     async def __call__(self, client: VllmClient) -> ServerFacts:
         try:
             card = self._model_card(client, json.loads(await client.get("/v1/models"))["data"])
-            facts = await _read_facts(client, card)
             if self._model_name is not None:
-                await self._check_tokenizer(client, facts.model)
-            await self._check_ids_are_honoured(client, facts.model)
+                await self._check_tokenizer(client, card["id"])
+            await self._check_ids_are_honoured(client, card["id"])
+            # Last, as vLLM states the size of its staging only once it has run a request.
+            facts = await _read_facts(client, card)
         except (ValueError, LookupError, TypeError) as error:
             raise CagError(
                 f"{client.name} does not answer as vLLM does ({error!r}). "
@@ -108,25 +111,33 @@ async def read_start_time(client: VllmClient) -> str | None:
 
 async def _read_facts(client: VllmClient, card: Any) -> ServerFacts:
     metrics = await client.get("/metrics")
-    lines = re.findall(r"^vllm:cache_config_info\{.*\n", metrics, re.MULTILINE)
-    families = text_string_to_metric_families("".join(lines))
-    caches = [sample.labels for family in families for sample in family.samples]
+    caches = _labels(metrics, "vllm:cache_config_info")
     if not caches:
         raise CagError(
             f"{client.name} does not state its KV capacity. Start it without --disable-log-stats."
         )
     cache = {label: value for label, value in caches[0].items() if value != "None"}
+    # Context parallelism makes a block span several cards, and so hold more tokens.
+    sizes = (cache["block_size"], cache.get("effective_attention_block_size", 1))
+    tiers = _labels(metrics, "vllm:kv_offload_config_info")
+    staged = [tier.get("cpu_kv_cache_size_tokens", "") for tier in tiers]
     return ServerFacts(
         model=card["id"],
         version=json.loads(await client.get("/version"))["version"],
         window=int(card["max_model_len"]),
         capacity=int(cache["kv_cache_size_tokens"]),
         ranks=len({labels["engine"] for labels in caches}),
-        block=max(int(cache["block_size"]), int(cache.get("cache_hit_alignment_tokens", 0))),
-        hashed_tokens=int(cache.get("hash_block_size", cache["block_size"])),
+        block=math.lcm(*map(int, sizes)),
+        staging_tokens=min((int(size) for size in staged if size.isdecimal()), default=None),
         caches_prefixes=cache["enable_prefix_caching"] == "True",
         started=_start_time(metrics),
     )
+
+
+def _labels(metrics: str, name: str) -> list[dict[str, str]]:
+    lines = re.findall(rf"^{name}\{{.*\n", metrics, re.MULTILINE)
+    families = text_string_to_metric_families("".join(lines))
+    return [sample.labels for family in families for sample in family.samples]
 
 
 def _start_time(metrics: str) -> str | None:

@@ -9,11 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
+
 from cagserver.engines.vllm.card import Card as Card
 from cagserver.engines.vllm.card import first_card as first_card
 from cagserver.errors import CagError
 
 GIB = 2**30
+MOST_STOP_STRINGS = 16
+"""As many as our API accepts. Left to itself, vLLM accepts four."""
 _LARGEST_SHARE = 0.9
 _LARGEST_UNIFIED_SHARE = 0.7
 """The system, this server and vLLM's own processes live in the same memory."""
@@ -29,6 +33,8 @@ _LONG_NAMES = {
     "-ac": "--attention-config",
 }
 _OWN_KV_STORE = ("--kv-transfer-config", "--kv-offloading", "--prefix-caching-hash-algo")
+_STORES_PROMPT_ENDS = ("--prefix-match-unit",)
+"""With it, vLLM offloads a prompt's end even past `max_offload_tokens`, or fails an assertion."""
 _SEVERAL_MACHINES = (
     *("--nnodes", "-n", "--data-parallel-address", "-dpa"),
     *("--data-parallel-backend", "-dpb", "--distributed-executor-backend"),
@@ -59,7 +65,13 @@ class VllmOptions:
     def wants_offload(self) -> bool:
         """Not beside the operator's own KV store, nor onto disks that we cannot clean."""
         asked = self.offload_folder is not None and self.offload_bytes > 0
-        return asked and not self.passes(_OWN_KV_STORE + _SEVERAL_MACHINES)
+        return asked and not self.passes(_OWN_KV_STORE + _SEVERAL_MACHINES + _STORES_PROMPT_ENDS)
+
+    @property
+    def ranks(self) -> int:
+        """A value that is no number is left for vLLM to refuse."""
+        size = flag_value(self.extra_args, "--data-parallel-size") or ""
+        return max(int(size), 1) if size.isdecimal() else 1
 
     def passes(self, flags: tuple[str, ...]) -> bool:
         return any(arg.replace("_", "-").startswith(flags) for arg in self.extra_args)
@@ -128,8 +140,11 @@ def environment(options: VllmOptions) -> dict[str, str]:
     one_machine = not options.passes(_SEVERAL_MACHINES)
     merged = {
         **({"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"} if one_machine else {}),
+        # Unless this is set, a stop kills the engine at once, amid its writes to the disk.
+        "VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS": "5",
         **os.environ,
         **options.environment,
+        "VLLM_MAX_STOP_STRINGS": str(MOST_STOP_STRINGS),
         "VLLM_NO_USAGE_STATS": "1",
         "DO_NOT_TRACK": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -140,6 +155,14 @@ def environment(options: VllmOptions) -> dict[str, str]:
     # It needs none of our secrets, and the hash seed would rename its offloaded blocks.
     withheld = ("CAG_", "VLLM_API_KEY", "PYTHONHASHSEED")
     return {name: value for name, value in merged.items() if not name.startswith(withheld)}
+
+
+def spare_memory(options: VllmOptions, card: Card) -> int:
+    """The RAM that will be free once vLLM has taken its share of the card."""
+    if not card.unified_memory:
+        return int(psutil.virtual_memory().available)
+    share = options.memory_share or _free_share(card)
+    return max(card.free_bytes - int(share * card.total_bytes), 0)
 
 
 def _long_name(flag: str) -> str:

@@ -1,16 +1,19 @@
 """vLLM's KV blocks on disk. vLLM writes and reads them but never deletes one, so we do."""
 
+import contextlib
 import hashlib
+import itertools
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import cbor2
-import psutil
+
+from cagserver.engines.vllm.staging import Staging
 
 _FORMAT = "v1"
-_MOST_STAGING_BYTES = 32 * 2**30
+_MOST_LOOKAHEAD = 8
 
 
 class Offload:
@@ -18,27 +21,29 @@ class Offload:
         """`maker` names all that shapes the KV besides the tokens."""
         self._folder = root.absolute() / f"kv-{_FORMAT}-{_digest(maker).hex()[:16]}"
         self._limit_bytes = limit_bytes
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.staging = Staging(root)
 
     def prepare(self) -> None:
-        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        """Make the folder, and delete what earlier launches left that this one cannot use."""
+        self.staging.erase()
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        for other in self._folder.parent.glob(f"kv-v*-{'?' * 16}"):
-            if other != self._folder:
-                shutil.rmtree(other, ignore_errors=True)
+        erase_stores(self._folder.parent, but=self._folder)
+        self.erase_unfinished()
+
+    def erase_unfinished(self) -> None:
+        """Delete the blocks that vLLM was writing when it ended."""
+        for file in self._folder.rglob("*.tmp"):
+            with contextlib.suppress(OSError):
+                file.unlink()
 
     def erase(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def arguments(self) -> list[str]:
-        # Blocks pass between card and disk through a buffer in shared memory.
-        staging_bytes = min(
-            self._limit_bytes,
-            _MOST_STAGING_BYTES,
-            psutil.virtual_memory().available // 4,
-            shutil.disk_usage("/dev/shm").free // 2,
-        )
+    def arguments(self, staging_bytes: int) -> list[str]:
         transfer = {
             "kv_connector": "OffloadingConnector",
+            "engine_id": self.staging.engine_id,
             "kv_role": "kv_both",
             "kv_load_failure_policy": "recompute",
             "kv_connector_extra_config": {
@@ -53,7 +58,7 @@ class Offload:
             *("--prefix-caching-hash-algo", "sha256_cbor"),
         ]
 
-    def sweep(self, prefixes: Iterable[tuple[str, Sequence[int]]], hashed_tokens: int) -> None:
+    def sweep(self, prefixes: Iterable[tuple[str, Sequence[int]]]) -> None:
         """Delete every block but those of these salted prefixes, and their tails past the limit.
 
         Should vLLM come to name blocks otherwise, all are deleted: that costs only a prefill.
@@ -62,8 +67,8 @@ class Offload:
         for file in self._folder.rglob("*.bin"):
             files.setdefault(file.stem, []).append(file)
         room = self._limit_bytes
-        for salt, token_ids in prefixes:
-            for name in block_names(salt, token_ids, hashed_tokens):
+        for (salt, token_ids), hashed_tokens in itertools.product(prefixes, self._hash_sizes()):
+            for name in _stored_names(salt, token_ids, hashed_tokens, files):
                 room -= sum(file.stat().st_size for file in files.get(name, ()))
                 if room >= 0:
                     files.pop(name, None)
@@ -71,14 +76,46 @@ class Offload:
             for file in unwanted:
                 file.unlink(missing_ok=True)
 
+    def _hash_sizes(self) -> set[int]:
+        """The tokens in one hash, as vLLM notes beside its blocks. Its metrics do not say."""
+        sizes = set()
+        for config in self._folder.glob("*/config.json"):
+            with contextlib.suppress(ValueError, KeyError):
+                sizes.add(int(json.loads(config.read_bytes())["tokens_per_hash"]))
+        return sizes
 
-def block_names(salt: str, token_ids: Sequence[int], hashed_tokens: int) -> Iterator[str]:
-    """vLLM's chain of hashes: each covers the one before, and the first covers the salt."""
+
+def erase_stores(root: Path, but: Path | None = None) -> None:
+    for folder in root.glob(f"kv-v*-{'?' * 16}"):
+        if folder != but:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def block_names(
+    salt: str, token_ids: Sequence[int], hashed_tokens: int, lookahead: int = 0
+) -> Iterator[str]:
+    """vLLM's chain of hashes: each covers the one before, and the first covers the salt.
+
+    With a draft model such as EAGLE or MTP, each also covers the `lookahead` tokens that follow.
+    """
     parent = _digest("vllm-none-hash")
-    for start in range(0, len(token_ids) - hashed_tokens + 1, hashed_tokens):
-        extra = None if start else [["cache_salt", salt]]
-        parent = _digest([parent, token_ids[start : start + hashed_tokens], extra])
+    for end in range(hashed_tokens, len(token_ids) - lookahead + 1, hashed_tokens):
+        extra: object = [["cache_salt", salt]] if end == hashed_tokens else None
+        if lookahead:
+            extra = [extra, *token_ids[end : end + lookahead]]
+        parent = _digest([parent, token_ids[end - hashed_tokens : end], extra])
         yield parent.hex()
+
+
+def _stored_names(
+    salt: str, token_ids: Sequence[int], hashed_tokens: int, stored: Container[str]
+) -> list[str]:
+    """vLLM states its lookahead nowhere, so we take the first that names a stored block."""
+    for lookahead in range(_MOST_LOOKAHEAD + 1):
+        names = block_names(salt, token_ids, hashed_tokens, lookahead)
+        if found := [name for name in names if name in stored]:
+            return found
+    return []
 
 
 def _digest(value: object) -> bytes:

@@ -12,8 +12,8 @@ import tempfile
 from collections import deque
 from pathlib import Path
 
-from cagserver.engines.vllm import failures, guardian, launch
-from cagserver.engines.vllm.offload import Offload
+from cagserver.engines.vllm import failures, guardian, launch, staging
+from cagserver.engines.vllm.offload import Offload, erase_stores
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,14 @@ class VllmProcess:
             maker = repr((self.weights_stamp, build, self.options.dtype, self.options.extra_args))
             self.offload = Offload(self.options.offload_folder, maker, self.options.offload_bytes)
             await asyncio.to_thread(self.offload.prepare)
-            arguments += self.offload.arguments()
+            spare = launch.spare_memory(self.options, card)
+            size = staging.bytes_per_rank(self.options.ranks, spare, self.options.offload_bytes)
+            arguments += self.offload.arguments(size)
+            files = staging.SHARED_MEMORY / self.offload.staging.pattern
+            environment[guardian.STAGING_VARIABLE] = str(files)
+        elif self.options.offload_folder and not self._may_offload:
+            # Nothing would sweep it, so it would outlive its documents.
+            await asyncio.to_thread(erase_stores, self.options.offload_folder)
         self.socket.unlink(missing_ok=True)
         self._recent.clear()
         self._guardian = await asyncio.create_subprocess_exec(
@@ -76,6 +83,9 @@ class VllmProcess:
         await asyncio.wait([self._logging], timeout=2)
         self._logging.cancel()
         self._guardian = None
+        if self.offload:
+            await asyncio.to_thread(self.offload.staging.erase)
+            await asyncio.to_thread(self.offload.erase_unfinished)
 
     async def give_up_offload(self) -> None:
         """vLLM has no way to ask whether this card and model can offload, other than failing."""

@@ -12,16 +12,14 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
 from cagserver.engines.protocol import Finish, Prefix
+from cagserver.engines.vllm import pieces
 from cagserver.errors import CagError
 
 log = logging.getLogger(__name__)
-
-Probe = Callable[[Prefix, int], Awaitable[int]]
-"""Sends a prefix and one more token, and returns how many tokens were cached."""
 
 _BUSY_SHARE = 0.75
 """Of the room, for running requests. With all of it taken, each would need a round of probes."""
@@ -50,6 +48,12 @@ class Resident:
     requests: int = 0
     """Running on it now. vLLM does not evict what is in use."""
     check: asyncio.Task[int] | None = None
+    watchers: list[Callable[[int], None]] = field(default_factory=list)
+    """Told how many of its tokens a prefill has reached."""
+
+    def report(self, tokens: int) -> None:
+        for watcher in self.watchers:
+            watcher(tokens)
 
     @property
     def unsure(self) -> bool:
@@ -58,12 +62,14 @@ class Resident:
 
 
 class Rank:
-    def __init__(self, block: int, probe: Probe, why_cold: Callable[[], str]) -> None:
+    def __init__(self, block: int, probe: pieces.Probe, why_cold: Callable[[], str]) -> None:
         self.residents: dict[str, Resident] = {}
         self.room = 0
         """Tokens of KV beside the residents."""
         self.load = 0
         """Requests that wait or run here."""
+        self.piece: int | None = None
+        """The tokens that one request prefills. None is all of them."""
         self._block = block
         self._probe = probe
         self._why_cold = why_cold
@@ -100,11 +106,15 @@ class Rank:
         tokens = len(prefix.token_ids) + own_tokens - (resident.cacheable if resident else 0)
         return -(-tokens // self._block) * self._block
 
-    async def warm(self, key: str) -> int:
+    async def warm(self, key: str, watcher: Callable[[int], None] = lambda _: None) -> int:
         """Measure a prefix, and prefill it if need be. Returns the tokens that were cached."""
         while resident := self.residents.get(key):
             check = self._start_check(resident)
-            await asyncio.wait([check])  # the check goes on for the others if we are cancelled
+            resident.watchers.append(watcher)
+            try:
+                await asyncio.wait([check])  # the check goes on for the others if we are cancelled
+            finally:
+                resident.watchers.remove(watcher)
             if not check.cancelled():
                 return check.result()
         return 0
@@ -192,7 +202,12 @@ class Rank:
             return 0
         if resident.cold_cause:
             await self._reserve(0, None)  # a prefill must not push the other residents out
-        found = cached = await self._probe(resident.prefix, 0)
+        if resident.cold_cause and self.piece:
+            found = cached = await pieces.prefill(
+                resident.prefix, self.piece, self._block, self._probe, resident.report
+            )
+        else:
+            found = cached = await self._probe(resident.prefix, 0)
         if not self._is_warm(resident, found) and not resident.failures:
             self._note_cold_start(resident, resident.cold_cause or "evicted")
         for token_id in range(1, 1 + _WARMING_PROBES):

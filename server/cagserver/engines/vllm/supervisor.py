@@ -118,6 +118,8 @@ class Supervisor:
         if self.process:
             await self.process.launch()
             await self._await_start(self.process)
+            if self.process.offload:
+                self.process.offload.staging.require_private()
         return await self._handshake(self.client)
 
     async def _await_start(self, process: VllmProcess) -> None:
