@@ -51,7 +51,7 @@ async def test_every_rank_is_warmed_and_warmed_again_unasked(server, attach):
 
 
 @pytest.mark.parametrize(
-    ("on_disk", "cold_starts"), [(400, {}), (208, {"new": 1}), (0, {"new": 1})]
+    ("on_disk", "cold_starts"), [(400, {}), (208, {"new": 1}), (240, {"new": 1}), (0, {"new": 1})]
 )
 async def test_a_prefix_larger_than_staging_is_restored_in_pieces(
     server, attach, on_disk, cold_starts

@@ -31,15 +31,18 @@ async def prefill(
 ) -> int:
     """Returns the leading tokens that needed no prefill."""
     ids = prefix.token_ids
-    reused, all_cached = 0, True
+    reused = sent = 0
+
+    def note(cached: int) -> int:
+        # Hits up to `sent` may be our own prefill. With a draft model, vLLM computes the last
+        # cached block again, so a piece that was wholly cached may seem a block short.
+        return cached if cached > sent and reused >= sent - block else reused
+
     for end in range(piece, len(ids) - block + 1, piece):
         cached = await probe(Prefix(prefix.owner, ids[:end]), ids[end])
+        kept_the_last = cached >= sent - block
+        reused, sent = note(cached), end
         report(end)
-        if all_cached:
-            reused = cached
-        # With a draft model, vLLM computes the last cached block again.
-        all_cached = all_cached and cached >= max(end - block, 1)
-        if cached < end - piece - block:
-            break  # it did not keep the piece before, so each further one would start over
-    cached = await probe(prefix, 0)
-    return cached if all_cached else reused
+        if not kept_the_last:
+            break  # each further piece would start over too
+    return note(await probe(prefix, 0))
