@@ -14,6 +14,7 @@ from cagserver.question import Question
 COUNTS = {
     "generations": "Answers that the engine finished, background ones included.",
     "generated_tokens": "Tokens in those answers.",
+    "untrusted_answers": "Answers that were garbled, or came while the model failed its test.",
     "saved_tokens": "Answer tokens that were served without being generated.",
     "saved_seconds": "Generation time that clients were spared.",
     "stale_rejections": "Repeated questions whose answer was too old, or from another corpus.",

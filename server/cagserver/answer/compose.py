@@ -54,7 +54,7 @@ def compose(edition: Edition, question: Question, template: ChatTemplate, room: 
     most = max(beside, by_retrieval)
     if template.exceeds([message.text for message in question.messages()], most):
         raise _too_long(f"over {most:,}", most)
-    bare = template.suffix(question.messages())
+    bare = template.suffix(question.messages(), direct=question.wants_json)
 
     # A corpus that was forced in may leave little room. Half of that is still for the answer.
     answer = min(limit, _ROOM_FOR_AN_ANSWER, beside // 2)
@@ -85,7 +85,8 @@ def _whole_corpus(
     suffix = bare
     if (budget := min(focus, room - len(bare))) > 0:
         passages = edition.index.search(question.text, budget, question.earlier, lexical=True)
-        focused = template.suffix(question.messages(_last_turn(question, passages)))
+        messages = question.messages(_last_turn(question, passages))
+        focused = template.suffix(messages, direct=question.wants_json)
         suffix = focused if len(focused) <= room else bare
     return Prompt("full", edition.prefix, suffix, question.sampling)
 
@@ -98,7 +99,7 @@ def _retrieved(
     passages = edition.index.search(question.text, budget, question.earlier)
     while True:
         messages = question.messages(_last_turn(question, passages))
-        ids = template.encode(manuscript.instructions, messages)
+        ids = template.encode(manuscript.instructions, messages, direct=question.wants_json)
         # The budget leaves out the few tokens between passages.
         if len(ids) <= room or not passages:
             break

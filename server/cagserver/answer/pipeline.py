@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from cagserver.activity import Activity
 from cagserver.answer.compose import Prompt, Room, compose, source_of
-from cagserver.answer.reasoning import ReasoningSplitter
+from cagserver.answer.generation import generate
+from cagserver.answer.watchdog import Watchdog
 from cagserver.app.stack import Stack
 from cagserver.auth.tenants import Tenant
 from cagserver.cache.caches import Caches, Lookup
@@ -39,13 +40,22 @@ class _Request(NamedTuple):
     live: bool
     """A client is waiting for it."""
 
+    def quotes(self, text: str) -> bool:
+        """Whether the model may have read `text` in the messages or the documents."""
+        return any(text in message.text for message in self.question.messages()) or any(
+            text in document.text for document in self.edition.corpus.documents
+        )
+
 
 class Answering:
-    def __init__(self, stack: Stack, caches: Caches, activity: Activity, traffic: Traffic) -> None:
+    def __init__(
+        self, stack: Stack, caches: Caches, activity: Activity, traffic: Traffic, watchdog: Watchdog
+    ) -> None:
         self._stack = stack
         self._caches = caches
         self._activity = activity
         self._traffic = traffic
+        self._watchdog = watchdog
         self._refreshing: set[Key] = set()
         self._one_in_the_background = asyncio.Lock()
         self._assembling = asyncio.Lock()
@@ -123,35 +133,34 @@ class Answering:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _generate(self, request: _Request, cache: CacheResult = "miss") -> Events:
-        engine, edition = self._stack.engine, request.edition
+        stack, tenant, edition = self._stack, request.tenant, request.edition
         deltas: list[Delta] = []
         finish = None
         with self._traffic.live() if request.live else nullcontext():
             prompt = await self._compose(request)
             yield Start(cache, prompt.mode, edition.corpus.version)
-            async with request.tenant.gate.turn():
+            output = generate(stack.engine, stack.template, prompt, request.quotes)
+            async with tenant.gate.turn(), aclosing(output):
                 began = time.monotonic()
-                splitter = ReasoningSplitter(self._stack.template.opens_reasoning)
-                pieces = engine.generate(prompt.prefix, prompt.suffix, prompt.sampling)
-                async with aclosing(pieces):
-                    async for piece in pieces:
-                        if isinstance(piece, Finish):
-                            finish, news = piece, splitter.flush()
+                with self._watchdog.watching(tenant):
+                    async for event in output:
+                        if isinstance(event, Finish):
+                            finish = event
                         else:
-                            news = splitter.feed(piece)
-                        for delta in news:
-                            deltas.append(delta)
-                            yield delta
+                            deltas.append(event)
+                            yield event
         if finish is None:
             raise Unavailable("The engine broke off in the middle of the answer. Ask again.")
-        self._activity.add(request.tenant.name, "generations")
-        self._activity.add(request.tenant.name, "generated_tokens", finish.completion_tokens)
+        self._activity.add(tenant.name, "generations")
+        self._activity.add(tenant.name, "generated_tokens", finish.completion_tokens)
 
         seconds = time.monotonic() - began
         # Side by side, such threads would only fight each other, and the engine, for the GIL.
         async with self._assembling:
             answer = await asyncio.to_thread(_assemble, request, prompt, deltas, finish, seconds)
-        if request.use is not Use.BYPASS and is_worth_storing(request.question, answer):
+        if not self._watchdog.trusts(tenant, answer.reasoning + answer.text):
+            self._activity.add(tenant.name, "untrusted_answers")
+        elif request.use is not Use.BYPASS and is_worth_storing(request.question, answer):
             entry = Entry(request.question.text, answer, time.time())
             could_have_hit = request.live and request.use is Use.READ_AND_STORE
             await self._caches.keep(request.lookup, entry, could_have_hit=could_have_hit)
@@ -181,10 +190,12 @@ class Answering:
         # Policy follows the settings at once, even if the reload that brought them has failed.
         options, version = tenant.settings, edition.corpus.version
         serving = serving_digest(self._stack.identity, edition.options, edition.placement.mode)
+        # Popular questions are kept as they were asked, since a later start may run another model.
+        asked, question = question, question.with_defaults(self._stack.template.output.thinks)
         key = Key.of(tenant.name, version, serving, question)
         use = decide_use(options, question, control)
         if live and use is not Use.BYPASS:
-            self._caches.popularity.note(key, question, options.cache_ttl)
+            self._caches.popularity.note(key, asked, options.cache_ttl)
         final = not edition.awaits_vectors
         lookup = Lookup(
             key,

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from cagserver.activity import Activity
 from cagserver.answer.pipeline import Answering
 from cagserver.answer.rewarming import Rewarmer
+from cagserver.answer.watchdog import Watchdog
 from cagserver.app.stack import Choice, Stack
 from cagserver.auth.tenants import Tenant, Tenants
 from cagserver.cache.caches import Caches
@@ -43,6 +44,7 @@ class Running:
     answering: Answering
     rewarmer: Rewarmer
     reloader: Reloader
+    watchdog: Watchdog
 
 
 class Service:
@@ -100,7 +102,8 @@ class Service:
         embedder = stack.embedder if shares_embedder else None
         matcher = Matcher(embedder or Embedder(DEFAULT_QUESTION_EMBEDDER, settings.embedder_device))
         caches = Caches(store or self._store(), matcher, settings.cache_max_entries, self._traffic)
-        answering = Answering(stack, caches, self.activity, self._traffic)
+        watchdog = Watchdog(stack.engine, stack.template, stack.residency)
+        answering = Answering(stack, caches, self.activity, self._traffic, watchdog)
         rewarmer = Rewarmer(caches.popularity, answering)
         publisher = Publisher(stack, self.state, self._traffic, self.progress, rewarmer.start)
         for part in (caches, answering, publisher, rewarmer, self._chores):
@@ -116,8 +119,9 @@ class Service:
         report = await reloader.reload()
         if not any(tenant.edition for tenant in self.tenants):
             raise CagError(report.errors[-1])
-        self.parts = Running(stack, caches, answering, rewarmer, reloader)
+        self.parts = Running(stack, caches, answering, rewarmer, reloader, watchdog)
         self._chores.repeat(reloader.mend, 10)
+        self._chores.repeat(lambda: watchdog.check(reloader.prefill_afresh), 0.5)
         if settings.watch:
             self._chores.repeat(watcher.poll, 0.01)
 

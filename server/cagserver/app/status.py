@@ -80,6 +80,8 @@ def why_not_ready(service: Service) -> str | None:
         return "the engine is down"
     if not editions:
         return "there are no documents"
+    if any(map(service.parts.watchdog.persists, service.tenants)):
+        return "the model fails a test question"
     if any(e.prefix.token_ids and engine.health(e.prefix).cold_reason for e in editions):
         return "a corpus is cold"
     return None
@@ -134,6 +136,8 @@ def _tenant(service: Service, tenant: Tenant, served: Counter[str]) -> TenantSta
             "messages differ only in digits. If a client stamps the time there, turn that off."
         )
     if tenant.edition and service.parts:
+        if warning := service.parts.watchdog.warning(tenant):
+            status.warnings.append(warning)
         _add_edition(status, tenant.edition)
         if tenant.edition.prefix.token_ids:
             health = service.parts.stack.engine.health(tenant.edition.prefix)

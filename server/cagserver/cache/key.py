@@ -9,6 +9,9 @@ from cagserver.prompt.framing import FRAMING_VERSION
 from cagserver.question import Question
 from cagserver.settings import Mode, TenantOptions
 
+_READING_VERSION = 2
+"""Raised with any change to how a model's output becomes an answer, to outdate stored ones."""
+
 
 def digest(*values: object) -> str:
     """Of plain values only, whose `ascii` is exact and the same in every process."""
@@ -26,7 +29,8 @@ def question_digest(text: str) -> str:
 def serving_digest(stack: tuple[str, ...], options: TenantOptions, mode: Mode) -> str:
     """The server's part. `stack` names the weights, template, engine and embedder."""
     budgets = (options.focus_tokens, options.retrieval_tokens, options.max_tokens)
-    return _settings_digest(stack, FRAMING_VERSION, options.instructions, mode, budgets)
+    versions = (FRAMING_VERSION, _READING_VERSION)
+    return _settings_digest(stack, versions, options.instructions, mode, budgets)
 
 
 class Key(NamedTuple):

@@ -120,6 +120,14 @@ class Reloader:
             elif not self._stack.engine.fault:
                 await self._publish({}, {}, fresh=False)
 
+    async def prefill_afresh(self, tenant: Tenant) -> None:
+        """Replace the KV of the corpus that is being served, without reading any folder."""
+        async with self._lock:
+            if old := tenant.edition:
+                same = Draft(old.manuscript, old.options, old.index)
+                await self._publisher.publish(tenant, same, old.placement, fresh=True)
+                self._note_attempt(tenant)
+
     async def _is_due_again(self, tenant: Tenant) -> bool:
         if tenant.needs_retry and self._may_retry(tenant):
             return True

@@ -39,6 +39,8 @@ class Sampling:
     logit_bias: tuple[tuple[int, float], ...] = ()
     json_schema: str | None = None
     """A JSON Schema, as text, that the output must follow."""
+    spells_special_tokens: bool = False
+    """Otherwise they are left out of the text. The token that ends the output always is."""
 
 
 @dataclass(frozen=True, slots=True)

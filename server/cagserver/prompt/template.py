@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import accumulate, islice
 from os.path import commonprefix
@@ -16,6 +17,7 @@ from tokenizers import AddedToken, Tokenizer
 from cagserver.errors import BadRequest, CagError, first_line
 from cagserver.prompt.conversation import Message, alternate
 from cagserver.prompt.framing import CLOSING
+from cagserver.prompt.output import OutputFormat
 
 # Some templates put today's date before the system text, which would turn it cold at midnight.
 # This macro takes the place of the function that they ask for it.
@@ -106,14 +108,19 @@ class ChatTemplate:
 
         # A request is rendered after a short stand-in for the corpus, whose tokens are dropped.
         self._stand_in_ids = self._ids_before_the_seam()
-        self.opens_reasoning = self.render(_STAND_IN, _ONE_TURN).rstrip().endswith("<think>")
+        self.output = self._output_format(tokenizer.backend_tokenizer)
+        self.first_token: str = tokenizer.backend_tokenizer.decode([0], skip_special_tokens=True)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         from transformers import AutoTokenizer
 
         try:
-            return cls(AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
+            # Where mistral_common is installed, as it is beside vLLM, a tekken.json would bring
+            # that library's tokenizer, which has no template.
+            return cls(
+                AutoTokenizer.from_pretrained(folder, trust_remote_code=False, mistral_format=False)
+            )
         except (OSError, ValueError, TemplateError) as error:
             raise CagError(f"Cannot use the tokenizer in {folder}: {first_line(error)}") from None
 
@@ -124,17 +131,25 @@ class ChatTemplate:
             raise CagError("This model's tokenizer cannot end a prefix. Choose another model.")
         return tuple(ids[: -len(tail)])
 
-    def suffix(self, messages: Sequence[Message]) -> list[int]:
-        ids = self.encode(_STAND_IN, messages)
+    def suffix(self, messages: Sequence[Message], *, direct: bool = False) -> list[int]:
+        ids = self.encode(_STAND_IN, messages, direct=direct)
         seam = len(self._stand_in_ids)
         if ids[:seam] != self._stand_in_ids:
             raise BadRequest("This model's tokenizer cannot start a message that way. Reword it.")
         return ids[seam:]
 
-    def encode(self, system: str, messages: Sequence[Message]) -> list[int]:
+    def encode(
+        self, system: str, messages: Sequence[Message], *, direct: bool = False
+    ) -> list[int]:
+        """`direct` ends the prompt where the answer begins, past any reasoning."""
         protect = self._tokenizer.protect
         turns = [Message(role, protect(text)) for role, text in alternate(messages)]
-        return self._tokenizer.encode(self.render(protect(system), turns))
+        ending = self.output.skip_reasoning if direct else ""
+        return self._tokenizer.encode(self.render(protect(system), turns) + ending)
+
+    def count_output(self, text: str) -> int:
+        """The tokens in what a model wrote, with its control tokens spelt out."""
+        return len(self._tokenizer.encode(text))
 
     def count_tokens(self, texts: Sequence[str]) -> list[int]:
         """Exact up to `_SLICE` characters. Beyond that, each cut may add a few tokens."""
@@ -158,6 +173,14 @@ class ChatTemplate:
         if self._has_system_role:
             return self._apply([Message("system", system), *turns])
         return self._apply([Message("user", f"{system}\n\n{turns[0].text}"), *turns[1:]])
+
+    def _output_format(self, tokenizer: Tokenizer) -> OutputFormat:
+        prompts = [self.render(_STAND_IN, _ONE_TURN)]
+        # A template's own system message, which ours replaces, may tell the model how to think.
+        with suppress(TemplateError):
+            prompts.append(self._apply(_ONE_TURN))
+        added = {t.content: t.special for t in tokenizer.get_added_tokens_decoder().values()}
+        return OutputFormat.detect(self._source, prompts, added)
 
     def _ids_before_the_seam(self) -> list[int]:
         """Cut where no message can merge with the tokens before: after a control token, if one

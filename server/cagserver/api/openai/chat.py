@@ -140,7 +140,7 @@ class ChatCompletion(TypedDict):
 
 
 class _ChatRendering(Rendering):
-    def __init__(self, request: ChatRequest, model: str) -> None:
+    def __init__(self, request: ChatRequest, model: str, sampling: Sampling) -> None:
         self._with_usage = request.stream_options.include_usage
         self._id = f"chatcmpl-{random.randbytes(12).hex()}"
         self._created = int(time.time())

@@ -18,6 +18,7 @@ from cagserver.api.http.access import service_of, tenant_of
 from cagserver.api.http.bodies import read_body
 from cagserver.api.http.middleware import visit_of
 from cagserver.api.openai.request import Asking, cache_control
+from cagserver.engines.protocol import Sampling
 from cagserver.errors import CagError, explained
 from cagserver.events import Answer, CacheResult, Delta, End, Source, Start
 from cagserver.settings import Mode
@@ -65,14 +66,15 @@ def server_sent(data: Any, event: str | None = None) -> bytes:
 
 
 async def reply_to(
-    request: Request, kind: type[Asking], rendering: Callable[[Any, str], Rendering]
+    request: Request, kind: type[Asking], rendering: Callable[[Any, str, Sampling], Rendering]
 ) -> Response:
     tenant = tenant_of(request)
     asking = await read_body(request, kind)
     running = service_of(request).running()
     question = asking.question(request.headers, tenant.settings.cache_headers)
     events = running.answering.answer(tenant, question, cache_control(request.headers))
-    return _Reply(events, asking, rendering(asking, running.stack.model))
+    sampling = question.with_defaults(running.stack.template.output.thinks).sampling
+    return _Reply(events, asking, rendering(asking, running.stack.model, sampling))
 
 
 class _Reply(Response):

@@ -14,7 +14,7 @@ from cagserver.cache.key import digest
 from cagserver.engines.protocol import Sampling
 from cagserver.errors import BadRequest
 from cagserver.prompt import Message
-from cagserver.question import CacheControl, Question
+from cagserver.question import DEFAULTED, CacheControl, Question
 from cagserver.settings import Mode
 
 MOST_MESSAGES = 2048
@@ -48,7 +48,7 @@ class Overrides(Body):
 class Asking(Open):
     model: str = Field("", description="Any value is accepted.")
     stream: bool = False
-    temperature: float = Field(0, ge=0, le=2)
+    temperature: float = Field(0, ge=0, le=2, description="0.6 if the model thinks.")
     top_p: float = Field(1, ge=0, le=1)
     tools: tuple[Any, ...] = Field((), description="Never called: answers come from the documents.")
     tool_choice: str | dict[str, Any] = "auto"
@@ -84,6 +84,7 @@ class Asking(Open):
             self.cag.mode,
             self.cag.focus_tokens,
             _context_digest(context, named, tools),
+            tuple(name for name in DEFAULTED if name in self.model_fields_set),
         )
 
     def base_sampling(self, max_tokens: int | None, **more: Any) -> Sampling:

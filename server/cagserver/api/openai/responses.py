@@ -120,7 +120,7 @@ class ResponseObject(TypedDict):
 
 
 class _ResponsesRendering(Rendering):
-    def __init__(self, request: ResponsesRequest, model: str) -> None:
+    def __init__(self, request: ResponsesRequest, model: str, sampling: Sampling) -> None:
         self._id = random.randbytes(12).hex()
         self._begun: ResponseObject = {
             "id": f"resp_{self._id}",
@@ -135,8 +135,8 @@ class _ResponsesRendering(Rendering):
             "parallel_tool_calls": False,
             "tool_choice": "none",
             "tools": [],
-            "temperature": request.temperature,
-            "top_p": request.top_p,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p if request.top_p else 0,
             "usage": None,
             "cag": None,
         }

@@ -153,7 +153,8 @@ class EmbeddedEngine:
         grammar = None
         if sampling.json_schema is not None:
             grammar = await asyncio.to_thread(self._grammars.compile, sampling.json_schema)
-        sampler, text = Sampler(sampling, grammar), TextStream(self._tokenizer, sampling.stop)
+        sampler = Sampler(sampling, grammar)
+        text = TextStream(self._tokenizer, sampling.stop, sampling.spells_special_tokens)
         with self._mail.inbox() as inbox:
             request = Request(
                 prefix,

@@ -6,7 +6,10 @@ _INCOMPLETE = "\ufffd"
 
 
 class TextStream:
-    def __init__(self, tokenizer: Tokenizer, stops: tuple[str, ...]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, stops: tuple[str, ...], spells_special_tokens: bool = False
+    ) -> None:
+        self._skips_special = not spells_special_tokens
         self._tokenizer = tokenizer
         self._stops = [stop for stop in stops if stop]
         # A token's text can depend on the one before, so decoded tokens stay as context.
@@ -35,7 +38,7 @@ class TextStream:
         return held
 
     def _decode(self) -> str:
-        text: str = self._tokenizer.decode(self._tokens, skip_special_tokens=True)
+        text: str = self._tokenizer.decode(self._tokens, skip_special_tokens=self._skips_special)
         return text
 
     def _release(self, fresh: str) -> str:

@@ -1,0 +1,76 @@
+"""One run of the engine, read as reasoning and answer."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import replace
+
+from cagserver.answer.compose import Prompt
+from cagserver.answer.reasoning import ReasoningSplitter
+from cagserver.engines.protocol import Engine, Finish
+from cagserver.events import Delta
+from cagserver.prompt import ChatTemplate
+
+
+async def generate(
+    engine: Engine, template: ChatTemplate, prompt: Prompt, is_quoted: Callable[[str], bool]
+) -> AsyncGenerator[Delta | Finish, None]:
+    form, sampling = template.output, prompt.sampling
+    # A schema binds the output from its first token, so there is nothing in it but the answer.
+    splitter = ReasoningSplitter(form, is_quoted) if sampling.json_schema is None else None
+    stops = _StopStrings(())
+    if splitter and (form.thinks or form.special_tokens):
+        # The engine would also stop in the reasoning, or in a marker.
+        stops = _StopStrings(sampling.stop)
+        sampling = replace(sampling, stop=(), spells_special_tokens=bool(form.special_tokens))
+
+    written: list[str] = []
+    async with aclosing(engine.generate(prompt.prefix, prompt.suffix, sampling)) as pieces:
+        async for piece in pieces:
+            if isinstance(piece, Finish):
+                deltas = splitter.flush() if splitter else []
+            else:
+                written.append(piece)
+                deltas = splitter.feed(piece) if splitter else [Delta(piece)]
+            for delta in deltas:
+                if delta.reasoning:
+                    yield delta
+                elif text := stops.release(delta.text):
+                    yield Delta(text)
+            if isinstance(piece, Finish):
+                if stops.held:
+                    yield Delta(stops.held)
+                yield replace(piece, reason="stop") if stops.found else piece
+            elif stops.found:
+                yield _stopped_early(engine, template, prompt, "".join(written))
+                return
+
+
+def _stopped_early(engine: Engine, template: ChatTemplate, prompt: Prompt, written: str) -> Finish:
+    """An engine that is hung up on reports no usage, so we count it ourselves."""
+    resident = len(prompt.prefix.token_ids)
+    cached = int(resident * engine.health(prompt.prefix).warm_share) if resident else 0
+    tokens = min(template.count_output(written), prompt.sampling.max_tokens)
+    return Finish("stop", resident + len(prompt.suffix), cached, tokens)
+
+
+class _StopStrings:
+    def __init__(self, stops: tuple[str, ...]) -> None:
+        self._stops = stops
+        self.held = ""
+        """May be the beginning of a stop string."""
+        self.found = False
+
+    def release(self, fresh: str) -> str:
+        if self.found:
+            return ""
+        if not self._stops:
+            return fresh
+        text = self.held + fresh
+        if places := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
+            self.found, self.held = True, ""
+            return text[: min(places)]
+        safe = 0
+        while not any(stop.startswith(text[safe:]) for stop in self._stops):
+            safe += 1
+        self.held = text[safe:]
+        return text[:safe]

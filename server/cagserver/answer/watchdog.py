@@ -1,0 +1,186 @@
+"""Notices an engine that is up but writes nonsense, as when a corpus's KV memory holds a NaN.
+
+Any client can make an answer look like that. So an answer only makes us ask a question of our own,
+which no request can shape, and only the reply to that leads to a prefill.
+"""
+
+import asyncio
+import logging
+import string
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from cagserver.auth.tenants import Tenant
+from cagserver.corpus.residency import Residency
+from cagserver.engines.protocol import Engine, Sampling
+from cagserver.errors import CagError
+from cagserver.prompt import ChatTemplate, Message
+
+log = logging.getLogger(__name__)
+
+_PROBE = [Message("user", "In one sentence, what are these documents about?")]
+_PROBE_TOKENS = 16
+_PROBE_PATIENCE_SECONDS = 120
+_BETWEEN_PROBES_SECONDS = 10
+_BETWEEN_PREFILLS_SECONDS = (60, 300, 900, 3600)
+"""The pause after each prefill in a row. The last repeats."""
+_REMEMBERED_SECONDS = 7200
+"""After so long without a failed probe, the warning goes and the pauses start over."""
+_SHORTEST_RUN = 8
+
+Prefill = Callable[[Tenant], Awaitable[None]]
+
+
+def _is_stuck_on(text: str, first_token: str) -> bool:
+    """NaN logits choose token 0 from then on. `first_token` is its text, if it has any."""
+    first_token = first_token.strip()
+    return not text.replace(first_token, "").strip() or (
+        bool(first_token) and text.endswith(first_token * _SHORTEST_RUN)
+    )
+
+
+def _is_one_repetition(text: str) -> bool:
+    period = (text + text).find(text, 1)
+    is_one_sign = period == 1 and text[0] in string.punctuation
+    return is_one_sign or 0 < period <= len(text) // _SHORTEST_RUN
+
+
+@dataclass
+class _Case:
+    suspected: bool = False
+    symptom: str | None = None
+    """What was wrong with the last probe."""
+    persists: bool = False
+    """A prefill has not helped, or there is nothing to prefill."""
+    prefills: int = 0
+    failed_at: float = 0.0
+    next_probe: float = 0.0
+    next_prefill: float = 0.0
+
+
+class Watchdog:
+    def __init__(
+        self,
+        engine: Engine,
+        template: ChatTemplate,
+        residency: Residency,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._engine = engine
+        self._template = template
+        self._residency = residency
+        self.clock = clock
+        self._cases: WeakKeyDictionary[Tenant, _Case] = WeakKeyDictionary()
+
+    def trusts(self, tenant: Tenant, output: str) -> bool:
+        """Whether an answer, with its reasoning, may be stored. If it looks wrong, we probe."""
+        if self._is_nonsense(output):
+            self._cases.setdefault(tenant, _Case()).suspected = True
+            return False
+        return not self._cases.get(tenant, _Case()).symptom
+
+    @contextmanager
+    def watching(self, tenant: Tenant) -> Iterator[None]:
+        try:
+            yield
+        except CagError as error:
+            if _is_the_models_fault(error):
+                self._cases.setdefault(tenant, _Case()).suspected = True
+            raise
+
+    def persists(self, tenant: Tenant) -> bool:
+        return self._cases.get(tenant, _Case()).persists
+
+    def warning(self, tenant: Tenant) -> str | None:
+        case = self._cases.get(tenant, _Case())
+        if case.persists:
+            return (
+                f"The model keeps failing a test question. {case.symptom} Restart the engine. "
+                "If that does not help, try another dtype or model."
+            )
+        if case.symptom:
+            return f"The model fails a test question. {case.symptom} The corpus is prefilled again."
+        if case.failed_at:
+            minutes = (self.clock() - case.failed_at) / 60
+            return f"The model failed a test question {minutes:.0f} min ago, and has recovered."
+        return None
+
+    async def check(self, prefill: Prefill) -> None:
+        for tenant, case in list(self._cases.items()):
+            if tenant.edition is None:
+                del self._cases[tenant]
+            elif self.clock() < case.next_probe or self._engine.fault:
+                continue
+            elif case.suspected or case.symptom:
+                await self._examine(tenant, case, prefill)
+            elif not case.failed_at or self.clock() > case.failed_at + _REMEMBERED_SECONDS:
+                del self._cases[tenant]
+
+    async def _examine(self, tenant: Tenant, case: _Case, prefill: Prefill) -> None:
+        if not await self._confirms(tenant, case):
+            return
+        if tenant.serving().prefix.token_ids and self.clock() >= case.next_prefill:
+            log.warning(
+                "The model fails a test question for %s. %s Prefilling the corpus afresh.",
+                tenant.name,
+                case.symptom,
+            )
+            pause = _BETWEEN_PREFILLS_SECONDS[: case.prefills + 1][-1]
+            case.prefills += 1
+            try:
+                await prefill(tenant)
+            finally:
+                case.next_prefill = self.clock() + pause
+            if not await self._confirms(tenant, case):
+                return
+        if not case.persists:
+            case.persists = True
+            log.error("%s: %s", tenant.name, self.warning(tenant))
+
+    async def _confirms(self, tenant: Tenant, case: _Case) -> bool:
+        case.suspected = False
+        try:
+            symptom = await self._probe(tenant)
+        except (CagError, TimeoutError):  # it is busy or down, which says nothing of its answers
+            case.suspected = True
+            return False
+        finally:
+            case.next_probe = self.clock() + _BETWEEN_PROBES_SECONDS
+        if symptom:
+            case.failed_at = self.clock()
+        elif case.symptom:
+            case.persists = False
+            log.info("The model answers properly again for %s.", tenant.name)
+        case.symptom = symptom
+        return symptom is not None
+
+    async def _probe(self, tenant: Tenant) -> str | None:
+        """What is wrong with the reply to our own question, if anything."""
+        edition, template = tenant.serving(), self._template
+        if edition.prefix.token_ids:
+            suffix = template.suffix(_PROBE)
+        else:
+            suffix = template.encode(edition.manuscript.instructions, _PROBE)
+        pieces = self._engine.generate(edition.prefix, suffix, Sampling(_PROBE_TOKENS))
+        try:
+            with self._residency.holding(edition.prefix):
+                async with asyncio.timeout(_PROBE_PATIENCE_SECONDS), aclosing(pieces):
+                    reply = "".join([piece async for piece in pieces if isinstance(piece, str)])
+        except CagError as error:
+            if not _is_the_models_fault(error):
+                raise
+            return str(error)
+        return (
+            "It writes nothing, or one token over and over." if self._is_nonsense(reply) else None
+        )
+
+    def _is_nonsense(self, output: str) -> bool:
+        return _is_stuck_on(output, self._template.first_token) or _is_one_repetition(output)
+
+
+def _is_the_models_fault(error: CagError) -> bool:
+    """An engine that finds the NaN itself fails the request, where it refuses or defers others."""
+    return error.status == 500
