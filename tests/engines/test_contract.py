@@ -118,6 +118,16 @@ async def test_length_and_end_of_turn(engine):
     assert (text, finish.reason) == ("", "stop")
 
 
+async def test_special_tokens_are_spelt_on_request_but_never_the_last(engine):
+    async def forced(token, **more):
+        bias = ((tokenizer().token_to_id(token), 100),)
+        return (await answer(engine, SHARED, COUNTING, 2, logit_bias=bias, **more))[0]
+
+    assert await forced("<repo_name>") == ""
+    assert await forced("<repo_name>", spells_special_tokens=True) == "<repo_name><repo_name>"
+    assert await forced("<|im_end|>", spells_special_tokens=True) == ""
+
+
 async def test_no_part_of_a_stop_string_is_shown(engine):
     text, finish = await answer(engine, SHARED, COUNTING, max_tokens=20, stop=("6, 7",))
     assert (text, finish.reason) == (" 5, ", "stop")

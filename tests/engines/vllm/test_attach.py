@@ -26,10 +26,8 @@ async def test_ids_are_sent_with_neutral_defaults_and_text_arrives_whole(server,
     assert body["skip_special_tokens"]
 
 
-async def test_reasoning_tags_are_kept_when_they_are_special(server, attach, tmp_path):
-    server.tokenizer.add_special_tokens(["<think>", "</think>"])
-    server.tokenizer.save(str(tmp_path / "tokenizer.json"))
-    await answer(await attach(folder=tmp_path), PREFIX)
+async def test_special_tokens_are_kept_on_request(server, attach):
+    await answer(await attach(), PREFIX, spells_special_tokens=True)
     assert server.bodies[0]["skip_special_tokens"] is False
 
 

@@ -181,6 +181,7 @@ def _sampling_fields(sampling: Sampling) -> dict[str, object]:
         "stop": sampling.stop,
         "presence_penalty": sampling.presence_penalty,
         "frequency_penalty": sampling.frequency_penalty,
+        "skip_special_tokens": not sampling.spells_special_tokens,
         # Left out, these would be the server's or the model's choice.
         "top_k": 0,
         "min_p": 0.0,

@@ -57,11 +57,7 @@ class Handshake:
                 f"{client.name} does not answer as vLLM does ({error!r}). "
                 "Give the address of vLLM itself, 0.32 or later, not that of a proxy."
             ) from error
-        client.fixed_fields = {
-            "model": facts.model,
-            "skip_special_tokens": not self._thinks_in_special_tokens(),
-            "spaces_between_special_tokens": False,
-        }
+        client.fixed_fields = {"model": facts.model, "spaces_between_special_tokens": False}
         return facts
 
     def _model_card(self, client: VllmClient, cards: list[Any]) -> Any:
@@ -98,11 +94,6 @@ class Handshake:
                 f"{client.name} does not use the token ids that it is sent. "
                 "Give the address of vLLM itself, not that of a proxy."
             )
-
-    def _thinks_in_special_tokens(self) -> bool:
-        """vLLM would drop such tags, and the reasoning would pass for the answer."""
-        added = self._tokenizer.get_added_tokens_decoder().values()
-        return any(token.special and token.content == "</think>" for token in added)
 
 
 async def read_start_time(client: VllmClient) -> str | None:
