@@ -1,20 +1,31 @@
 """From a model's folder to a network on a device."""
 
+import json
+import re
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.integrations.heterogeneity import AmbiguousGlobalPerLayerAttributeError
+from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING, AutoHfQuantizer
 
 from cagserver.engines.embedded.cores import limit_kernel_caches
 from cagserver.engines.embedded.network.fused import FusedNetwork, can_fuse
-from cagserver.engines.embedded.network.stock import StockNetwork, check_config
+from cagserver.engines.embedded.network.stock import StockNetwork, check_config, refuse
 from cagserver.engines.embedded.step import Network, WholeNetwork
-from cagserver.errors import CagError
+from cagserver.errors import CagError, first_line
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_LOCAL = {"local_files_only": True, "trust_remote_code": False}
+_WEIGHT_SCALE = re.compile(
+    r"weight[._]scale|scale_weight|scale_inv|pre_quant_scale|proj[._]scale|absmax"
+    r"|\.(scales|qzeros|SCB)$"
+)
+_HARMLESS_SCALE = re.compile(r"\.(k|v|kv|q|prob|input|output|activation)_scale$")
+"""Of KV or activations. Weights are right without these."""
 
 
 def choose_device(name: str) -> torch.device:
@@ -39,32 +50,102 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def read_config(folder: Path) -> Any:
+    """Refuses a model that the engine cannot serve, as far as the small files show it."""
+    try:
+        config = AutoConfig.from_pretrained(folder, **_LOCAL)
+    except Exception as error:  # its validation raises types of its own
+        raise CagError(
+            f"The embedded engine cannot read {folder}/config.json ({_cause(error)}). "
+            "Serve the model with --engine vllm, or choose another."
+        ) from error
+    try:
+        check_config(config)
+    except AmbiguousGlobalPerLayerAttributeError:
+        refuse(config, "layers of different kinds")
+    _check_quantisation(config, folder)
+    return config
+
+
+def _check_quantisation(config: Any, folder: Path) -> None:
+    """transformers skips a method that it does not know, and loads the weights unscaled."""
+    stated = getattr(config, "quantization_config", None) or {}
+    method = stated.get("quant_method")
+    if method in AUTO_QUANTIZER_MAPPING or stated.get("load_in_4bit") or stated.get("load_in_8bit"):
+        try:
+            quantiser: Any = AutoHfQuantizer.from_config(stated, pre_quantized=True)
+            quantiser.validate_environment(device_map=None, weights_only=True)
+        except Exception as error:  # each method's own library may be the one that raises
+            refuse(config, f"{method} quantisation ({_cause(error)})")
+        return
+    if not stated and (path := folder / "hf_quant_config.json").is_file():
+        method, stated = "modelopt", json.loads(path.read_bytes()).get("quantization") or {}
+    if names := _tensor_names(folder):
+        quantised = any(map(_WEIGHT_SCALE.search, names))
+    else:
+        # ModelOpt names no algorithm where it has quantised only the KV.
+        quantised = bool(stated.get("quant_algo", stated))
+    if quantised:
+        refuse(config, f"{method} quantisation" if method else "quantised weights")
+
+
+def _tensor_names(folder: Path) -> list[str]:
+    """An index of shards lists them before they are downloaded."""
+    try:
+        if (single := folder / "model.safetensors").is_file():
+            with safe_open(single, "pt") as file:
+                return list(file.keys())
+        index = json.loads((folder / "model.safetensors.index.json").read_bytes())
+        return list(index["weight_map"])
+    except (OSError, ValueError, KeyError, SafetensorError):
+        return []  # loading reports a damaged file
+
+
+def _cause(error: Exception) -> str:
+    return first_line(error).rstrip(".")
+
+
 def read_model(folder: Path, dtype: str, device: str) -> tuple[Any, Tokenizer, set[int]]:
     """The model, its tokenizer and the tokens that end an answer."""
     place = choose_device(device)
     precision = choose_dtype(dtype, place)
-    local = {"local_files_only": True, "trust_remote_code": False}
+    config = read_config(folder)
     try:
-        config = AutoConfig.from_pretrained(folder, **local)
-        check_config(config)
-        tokenizer: Any = AutoTokenizer.from_pretrained(folder, **local)
+        # Where mistral_common is installed, the default is a backend with no `tokenizers` inside.
+        tokenizer: Any = AutoTokenizer.from_pretrained(folder, mistral_format=False, **_LOCAL)
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=precision, use_safetensors=True, output_loading_info=True, **local
+            folder, dtype=precision, use_safetensors=True, output_loading_info=True, **_LOCAL
         )
         model, report = loaded
+        if unused := _unused_scales(report["unexpected_keys"]):
+            refuse(config, f"quantised weights whose scales are not applied ({min(unused)})")
         if missing := report["missing_keys"]:
             raise ValueError(f"its weights lack {min(missing)}")
         model.to(place)
     except torch.OutOfMemoryError as error:
         raise CagError(f"The model does not fit on {place}. Choose a smaller one.") from error
-    except (OSError, ValueError, ImportError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
+        is_damaged = isinstance(error, OSError | SafetensorError)
+        if getattr(config, "quantization_config", None) and not is_damaged:
+            refuse(config, f"quantised weights that transformers cannot load ({_cause(error)})")
         raise CagError(
-            f"Cannot load the model in {folder}: {cause}. Download it again, or choose another."
+            f"Cannot load the model in {folder}: {_cause(error)}. "
+            "Download it again, or choose another."
         ) from error
     ends = model.generation_config.eos_token_id
     end_tokens = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
     return model, tokenizer.backend_tokenizer, end_tokens
+
+
+def _unused_scales(unexpected: set[str]) -> list[str]:
+    """Leaves out those of layers that are skipped whole, such as a draft head's."""
+    return [
+        name
+        for name in unexpected
+        if ("scale" in name or _WEIGHT_SCALE.search(name))
+        and not _HARMLESS_SCALE.search(name)
+        and f"{name.rpartition('.')[0]}.weight" not in unexpected
+    ]
 
 
 def build_network(model: Any, *, compiled: bool = False) -> Network | WholeNetwork:
