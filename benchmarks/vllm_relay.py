@@ -29,6 +29,7 @@ from launching import ADMIN_KEY, free_port, running
 
 from cagserver.engines.vllm import VllmOptions, launch
 from cagserver.models import files
+from cagserver.models.shape import ModelShape
 
 STREAMS, STREAM_TOKENS = 64, 500
 REAL_KV_TOKENS = 2048
@@ -183,7 +184,7 @@ async def reset(load: Load, cag: str, vllm: str) -> None:
 
 async def measure_warmth(load: Load, executable: str, rounds: int) -> None:
     folder, port = files.fetch(files.TEST_MODEL, weights=True), free_port()
-    kv_bytes = REAL_KV_TOKENS * files.ModelShape.read(folder).kv_values_per_token * 2
+    kv_bytes = REAL_KV_TOKENS * ModelShape.read(folder).kv_values_per_token * 2
     command = [executable, "serve", folder, "--host", "127.0.0.1", "--port", port]
     command += ["--max-model-len", 1536, "--kv-cache-memory-bytes", kv_bytes, "--enforce-eager"]
     command += ["--gpu-memory-utilization", 0.1, "--enable-prompt-tokens-details"]

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from cagserver.app.sizing import estimate_kv
 from cagserver.app.stack import Choice
 from cagserver.corpus.edition import FileStatus, instructions_of, measure
 from cagserver.corpus.planning import plan
 from cagserver.documents.corpus import Corpus
 from cagserver.documents.folders import Folders
-from cagserver.engines.embedded import kv_budget_bytes
+from cagserver.engines.vllm.launch import flag_value
 from cagserver.errors import CagError
 from cagserver.models.files import GIB
+from cagserver.models.shape import UNSTATED_WINDOW
 from cagserver.prompt import system_text
 from cagserver.settings import Mode, Settings, TenantSettings
 
@@ -33,6 +35,11 @@ class Check:
     window: int
     kv_budget_bytes: int
     tenants: list[TenantCheck]
+    engine: str
+    kv_token_bytes: int
+    kv_tokens: int
+    notes: list[str]
+    """Where the estimate is not to be trusted."""
 
 
 def texts(settings: Settings) -> Iterator[tuple[str, str, list[str]]]:
@@ -47,18 +54,13 @@ def check(settings: Settings, card_bytes: int | None) -> Check:
     readings = {name: _read(options, settings) for name, options in tenants.items()}
     choice = Choice.make(settings, card_bytes)
     shape, card = choice.shape, choice.card_bytes
-    value_bytes = 4 if settings.dtype == "float32" else 2
-    weight_bytes = shape.parameters * (shape.quantised_bits or 8 * value_bytes) // 8
-    budget = settings.kv_bytes or kv_budget_bytes(
-        "cuda" if card else "cpu", weight_bytes, memory_bytes=card
-    )
-    token_bytes = shape.kv_values_per_token * value_bytes
+    kv = estimate_kv(choice, settings, fp8=_keeps_fp8(choice, settings))
     manuscripts = {
         name: measure(readings[name][0], options, choice.template, shape.window)
         for name, options in tenants.items()
     }
     wishes = {n: (tenants[n].mode, m.tokens) for n, m in manuscripts.items() if m.corpus.documents}
-    placements = plan(wishes, shape.window, budget // token_bytes)
+    placements = plan(wishes, shape.window, kv.tokens)
     checks = []
     for name, manuscript in manuscripts.items():
         placement, problems = placements.get(name), readings[name][1]
@@ -68,13 +70,46 @@ def check(settings: Settings, card_bytes: int | None) -> Check:
                 placement.mode if placement else None,
                 placement.reason if placement else None,
                 manuscript.tokens,
-                manuscript.tokens * token_bytes,
+                manuscript.tokens * kv.token_bytes,
                 manuscript.files(),
                 problems + ([placement.refusal] if placement and placement.refused else []),
             )
         )
     machine = f"a {card / GIB:.0f} GB card" if card else "this machine's CPU"
-    return Check(choice.model, machine, shape.window, budget, checks)
+    return Check(
+        choice.model,
+        machine,
+        shape.window,
+        kv.budget_bytes,
+        checks,
+        choice.engine,
+        kv.token_bytes,
+        kv.tokens,
+        list(_notes(choice, settings, kv.budget_bytes)),
+    )
+
+
+def _keeps_fp8(choice: Choice, settings: Settings) -> bool:
+    dtype = flag_value(settings.vllm_args, "--kv-cache-dtype") or "auto"
+    return choice.shape.fp8_kv if dtype == "auto" else dtype.startswith("fp8")
+
+
+def _notes(choice: Choice, settings: Settings, budget: int) -> Iterator[str]:
+    try:
+        choice.require_servable()
+    except CagError as error:
+        yield str(error)
+    shape = choice.shape
+    if shape.window == UNSTATED_WINDOW:
+        yield "The model states no window, so the engine will choose one. `cag status` shows it."
+    if shape.kv_layers is None:
+        yield "The model's KV cannot be sized from config.json. `cag status` shows what fits."
+    elif shape.kv_layers and shape.weights is None:
+        yield "The size of the weights is unknown, so KV memory is overstated by that much."
+    if choice.engine == "vllm" and (settings.vllm_url or choice.card is None):
+        yield "The memory of this vLLM is not known from here. `cag status` shows what fits."
+    elif not budget:
+        yield "The weights leave no memory for KV. Choose a smaller model, or use more cards."
 
 
 def _read(options: TenantSettings, settings: Settings) -> tuple[Corpus, list[str]]:

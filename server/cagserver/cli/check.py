@@ -52,6 +52,8 @@ def check(
         else:
             for tenant in result.tenants:
                 _show(tenant, result, named=bool(settings.tenants))
+            for note in result.notes:
+                say(note)
     for problem in problems:
         complain(problem)
     raise typer.Exit(bool(problems))
@@ -70,7 +72,8 @@ def _show(tenant: "TenantCheck", result: "Check", *, named: bool) -> None:
         share = tenant.tokens / result.window
         say(f"\n{counted(loaded, 'document')} and the instructions: {tenant.tokens:,} tokens")
         say(f"Window     {share:.0%} of {result.window:,} tokens ({result.model})")
-        say(f"KV memory  {_size(tenant.kv_bytes)} of about {_size(result.kv_budget_bytes)}")
+        if result.kv_token_bytes:
+            say(f"KV memory  {_size(tenant.kv_bytes)} of about {_size(result.kv_budget_bytes)}")
         say(f"Mode       {tenant.mode}, an estimate for {result.machine}: {tenant.reason}\n")
 
 

@@ -1,10 +1,11 @@
-"""Which model to serve, where its files are, and what they say of it without being loaded."""
+"""Which model to serve, and where its files are."""
 
 import hashlib
+import json
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Self
 
 from cagserver.errors import CagError, first_line
 from cagserver.state import State
@@ -13,14 +14,18 @@ GIB = 1 << 30
 TEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "merges.txt"]
 _WEIGHTS = ["*.safetensors"]
+_MISTRAL_WEIGHTS = "consolidated*.safetensors"
+"""Mistral's repositories hold the weights a second time, in this format of its own."""
 
 
-def default_model(card_bytes: int | None, engine: str) -> str:
+def default_model(card_bytes: int | None, engine: str, *, float32: bool = False) -> str:
     """Full-attention models only, as the others cannot keep a prefix warm in every engine."""
     if card_bytes is None:
         return TEST_MODEL
-    if card_bytes < 11 * GIB:
+    if card_bytes < (14 if float32 else 11) * GIB:
         return "Qwen/Qwen3-0.6B"
+    if float32 and card_bytes < 22 * GIB:
+        return "Qwen/Qwen3-1.7B"  # the 4B model's weights alone would take 15 GiB
     if engine == "vllm" and card_bytes >= 70 * GIB:
         return "Qwen/Qwen3-30B-A3B-Instruct-2507-FP8"
     if engine == "vllm" and card_bytes < 20 * GIB:
@@ -32,8 +37,12 @@ def is_test_size(name: str) -> bool:
     return name.startswith("HuggingFaceTB/SmolLM2-") and "1.7B" not in name
 
 
-def fetch(name: str, *, weights: bool) -> Path:
-    """The model's folder. Once it has been downloaded, this needs no network."""
+def fetch(name: str, *, weights: bool, mistral_format: bool = False) -> Path:
+    """The model's folder. Once it has been downloaded, this needs no network.
+
+    Weights in Mistral's format come only if asked for, or if there are no others. Without them,
+    vLLM reads the config, the tokenizer and the weights in transformers' format, as we do.
+    """
     if (local := Path(name).expanduser()).is_dir():
         if not (local / "config.json").is_file():
             raise CagError(f"{local} has no config.json. Give --model a transformers model folder.")
@@ -43,23 +52,25 @@ def fetch(name: str, *, weights: bool) -> Path:
 
     patterns = _SMALL_FILES + (_WEIGHTS if weights else [])
 
-    def snapshot(offline: bool) -> Path:
-        return Path(
-            snapshot_download(
-                name, allow_patterns=patterns, ignore_patterns=["*/*"], local_files_only=offline
-            )
-        )
-
     def is_whole(folder: Path) -> bool:
-        wanted = ["config.json", "tokenizer*", *(_WEIGHTS if weights else [])]
-        return all(any(folder.glob(pattern)) for pattern in wanted)
+        has_tokenizer = any(folder.glob("tokenizer*")) or (folder / "tekken.json").is_file()
+        wanted = ["config.json", *(_WEIGHTS if weights else [])]
+        return has_tokenizer and all(any(folder.glob(pattern)) for pattern in wanted)
+
+    def snapshot(*ignored: str) -> Path:
+        download = partial(
+            snapshot_download, name, allow_patterns=patterns, ignore_patterns=["*/*", *ignored]
+        )
+        with suppress(errors.LocalEntryNotFoundError):
+            folder = Path(download(local_files_only=True))
+            if is_whole(folder):
+                return folder
+        return Path(download(local_files_only=False))
 
     try:
-        try:
-            folder = snapshot(offline=True)
-            folder = folder if is_whole(folder) else snapshot(offline=False)
-        except errors.LocalEntryNotFoundError:
-            folder = snapshot(offline=False)
+        folder = snapshot() if mistral_format else snapshot(_MISTRAL_WEIGHTS)
+        if weights and not mistral_format and not _weight_files(folder):
+            folder = snapshot()
     except errors.GatedRepoError:
         raise CagError(
             f"The model {name} is gated. Accept its licence on huggingface.co and set HF_TOKEN."
@@ -72,6 +83,21 @@ def fetch(name: str, *, weights: bool) -> Path:
     if not is_whole(folder):
         raise CagError(f"{name} is not a transformers model in safetensors. Choose another.")
     return folder
+
+
+def stored_bytes(folder: Path) -> int | None:
+    """The size of the weights. An index of shards states it before they are downloaded."""
+    present = _weight_files(folder)
+    size = sum(path.stat().st_size for path in present)
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        index = json.loads((folder / "model.safetensors.index.json").read_bytes())
+        if len(present) < len(set(index["weight_map"].values())):
+            size = int(index.get("metadata", {}).get("total_size", 0))
+    return size or None
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*.safetensors") if not path.match(_MISTRAL_WEIGHTS)]
 
 
 def fingerprint(folder: Path, state: State, *, weights: bool) -> str:
@@ -91,36 +117,3 @@ def fingerprint(folder: Path, state: State, *, weights: bool) -> str:
                 hashes[stamp] = hashlib.file_digest(file, "sha256").hexdigest()
     state.remember("model-hashes", hashes)
     return hashlib.sha256("".join(hashes.values()).encode()).hexdigest()
-
-
-@dataclass(frozen=True)
-class ModelShape:
-    window: int
-    kv_values_per_token: int
-    parameters: int
-    """Estimated from the shape."""
-    quantised_bits: int | None
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        from transformers import AutoConfig
-
-        try:
-            whole = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            config = whole.get_text_config()
-            width, layers = config.hidden_size, config.num_hidden_layers
-            heads, window = config.num_attention_heads, config.max_position_embeddings
-        except (OSError, ValueError, AttributeError) as error:
-            cause = first_line(error)
-            raise CagError(f"Cannot read {folder}/config.json ({cause}). Check --model.") from None
-        head = getattr(config, "head_dim", None) or width // heads
-        kv_width = head * (getattr(config, "num_key_value_heads", None) or heads)
-        experts = getattr(config, "num_experts", 0) or getattr(config, "num_local_experts", 0) or 1
-        hidden = getattr(config, "moe_intermediate_size", 0) or getattr(
-            config, "intermediate_size", 4 * width
-        )
-        layer = 2 * width * (heads * head + kv_width) + 3 * width * hidden * experts
-        embeddings = config.vocab_size * width * (2 - getattr(whole, "tie_word_embeddings", False))
-        quantised = getattr(whole, "quantization_config", None)
-        bits = quantised.get("bits", 8) if quantised else None
-        return cls(window, 2 * layers * kv_width, layers * layer + embeddings, bits)

@@ -21,7 +21,7 @@ def kv_budget_bytes(device: str, weight_bytes: int, *, memory_bytes: int | None 
             memory_bytes = torch.cuda.mem_get_info(device)[0]
         return max(0, int(0.9 * memory_bytes) - weight_bytes - _GPU_WORKSPACE_BYTES)
     # Main memory is shared with everything else, so the budget follows the model's size.
-    spare = (memory_bytes or _main_memory_bytes()) - weight_bytes
+    spare = (memory_bytes or main_memory_bytes()) - weight_bytes
     return max(0, min(max(_LEAST_BYTES, 3 * weight_bytes // 2), spare // 2))
 
 
@@ -30,7 +30,7 @@ def prefix_room(capacity: int) -> int:
     return capacity - min(_LIVE_TOKENS, capacity // 4)
 
 
-def _main_memory_bytes() -> int:
+def main_memory_bytes() -> int:
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
     return min(installed, int(limit)) if limit.isdigit() else installed
