@@ -15,6 +15,7 @@ import torch
 from huggingface_hub import snapshot_download
 
 from cagserver.doctor.gpu.limits import Load, Machine, Weights, floors, seconds
+from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels, kernels_for
 from cagserver.engines.embedded.kv import SlotPool, keys_and_values
 from cagserver.engines.embedded.network.loading import build_network, read_model
 from cagserver.engines.embedded.runner import new_runner
@@ -35,11 +36,16 @@ CASES = [
 
 
 def time_step(
-    network: Network | WholeNetwork, prefix: int, requests: int, rows: int, wanted: int
+    network: Network | WholeNetwork,
+    kernels: Kernels,
+    prefix: int,
+    requests: int,
+    rows: int,
+    wanted: int,
 ) -> float:
     shape = network.shape
     pool = SlotPool(shape, requests * (EARLIER_TOKENS + rows))
-    runner = new_runner(network, pool, None)
+    runner = new_runner(network, pool, kernels)
     block = shape.new_block(prefix)
     for part in keys_and_values(block):
         part[:, :, :prefix] = torch.randn_like(part[0, 0, :prefix])
@@ -58,6 +64,12 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--prefix-tokens", type=int, default=6500)
     parser.add_argument("--dtype", default="auto")
+    parser.add_argument(
+        "--path",
+        choices=["whole", "attention", "plain"],
+        default="whole",
+        help="compile the whole step, only its attention, or nothing",
+    )
     options = parser.parse_args()
     folder = Path(options.model)
     if not folder.is_dir():
@@ -65,8 +77,9 @@ def main() -> None:
 
     model, _, _ = read_model(folder, options.dtype, "cpu")
     weights = Weights.of(model)
-    network = build_network(model, compiled=True)
+    network = build_network(model, compiled=options.path == "whole")
     shape = network.shape
+    kernels = PLAIN if options.path == "plain" else [*kernels_for(shape), PLAIN][0]
     machine = Machine.measure(shape.dtype, shape.device, 2048)
     print(
         f"{options.model}, {shape.dtype}, {options.prefix_tokens:,} prefix tokens, "
@@ -74,7 +87,7 @@ def main() -> None:
     )
     print(f"{'step':22}{'ms':>8}{'memory':>8}{'compute':>9}{'over limit':>12}")
     for name, requests, rows, wanted in CASES:
-        taken = time_step(network, options.prefix_tokens, requests, rows, wanted)
+        taken = time_step(network, kernels, options.prefix_tokens, requests, rows, wanted)
         load = Load(options.prefix_tokens, requests, EARLIER_TOKENS, rows, wanted)
         memory, compute = floors(machine, weights, shape, load)
         print(

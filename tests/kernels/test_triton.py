@@ -5,9 +5,9 @@ from itertools import accumulate
 
 import pytest
 import torch
+from cagserver.kernels.parts import Sequences
 
 from cagserver.engines.embedded.attention.kernels import plain_kernels, triton_kernels
-from cagserver.kernels.parts import Sequences
 from cagserver.kernels.rowwise import Norm
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

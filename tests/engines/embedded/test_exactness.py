@@ -6,7 +6,6 @@ import random
 import pytest
 import torch
 
-from cagserver.engines.embedded.attention import portable as attention
 from cagserver.engines.embedded.network.stock import StockNetwork
 from cagserver.engines.protocol import Prefix
 from cagserver.errors import CagError
@@ -80,14 +79,6 @@ async def test_huge_attention_scores_survive_bfloat16(start):
     steps = Steps(engine)
     await ask(engine, prefix, suffix, 1)
     assert (steps.logits[0] - expected).abs().max() < 0.2
-
-
-async def test_products_cut_to_fit_the_scratch_space(start, model, monkeypatch):
-    monkeypatch.setattr(attention, "_CPU_SCORES", 2000)
-    engine = start()
-    prefix, suffix = Prefix("a", tuple(random_tokens(400, 1))), random_tokens(300, 2)
-    await engine.warm(prefix)
-    assert_greedy(model, prefix, suffix, (await ask(engine, prefix, suffix)).tokens)
 
 
 @pytest.mark.parametrize("seed", range(6))

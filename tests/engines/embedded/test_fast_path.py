@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from cagserver.doctor.gpu.baseline import BaselineRunner, cudnn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cagserver.doctor.gpu.baseline import BaselineRunner, cudnn
 from cagserver.engines.embedded import kv
 from cagserver.engines.embedded.attention import kernels, selfcheck
 from cagserver.engines.embedded.attention.kernels import plain_kernels

@@ -12,7 +12,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
-from cagserver.engines.embedded.attention.kernels import Kernels, cuda_kernels
+from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels, kernels_for
 from cagserver.engines.embedded.attention.selfcheck import first_sound
 from cagserver.engines.embedded.budget import kv_budget_bytes
 from cagserver.engines.embedded.decoding.grammar import GrammarCompiler
@@ -51,8 +51,8 @@ class EmbeddedEngine:
     ) -> None:
         """Serve a transformers model, on its device and in its dtype. The model is used up.
 
-        The first of `kernels` that passes its check is used. By default they are the device's,
-        or on a CPU the compiled kernel.
+        The first of `kernels` that passes its check is used, or else their plain twins. By default
+        they are the device's, and on a CPU the whole step is compiled if it can be.
         """
         if snapshot_folder and not weights_id:
             raise ValueError("Snapshots need a weights_id, or other weights could restore them.")
@@ -60,9 +60,9 @@ class EmbeddedEngine:
         with torch.no_grad(), _fitting(model.device):
             network = build_network(model, compiled=kernels is None)
         shape = network.shape
-        if kernels is None:
-            kernels = cuda_kernels(shape.device) if shape.device.type == "cuda" else []
-        self.kernels = None if isinstance(network, WholeNetwork) else first_sound(network, kernels)
+        self.kernels = PLAIN
+        if not isinstance(network, WholeNetwork):
+            self.kernels = first_sound(network, kernels_for(shape) if kernels is None else kernels)
         self.capacity = _capacity(shape, kv_bytes, weight_bytes)
         self.window: int = min(model.config.max_position_embeddings, self.capacity)
         self.identity = (

@@ -25,7 +25,7 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def block_size(tokens: int) -> int:
-    """The columns of a prefix's block. Attention needs at least one beyond the tokens."""
+    """The columns of a prefix's block. Snapshots on disk have at least one beyond the tokens."""
     return round_up(tokens + 1, _BLOCK_ALIGNMENT)
 
 
@@ -52,8 +52,6 @@ class KvShape:
     head_size: int
     dtype: torch.dtype
     device: torch.device
-    sharp_layers: frozenset[int] = frozenset()
-    """Layers whose attention scores are too large to be rounded to `dtype`."""
 
     @property
     def token_bytes(self) -> int:

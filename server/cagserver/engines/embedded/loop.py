@@ -31,7 +31,7 @@ class StepLoop:
     def __init__(
         self,
         network: Network | WholeNetwork,
-        kernels: Kernels | None,
+        kernels: Kernels,
         capacity: int,
         limits: Limits,
         snapshots: Snapshots | None,

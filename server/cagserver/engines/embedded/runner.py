@@ -1,4 +1,4 @@
-"""From spans to logits: by a whole network, the portable attention, or fused kernels in graphs."""
+"""From spans to logits: by a whole network, or layer by layer on kernels, in graphs if they can."""
 
 import logging
 import weakref
@@ -11,12 +11,11 @@ from torch import Tensor
 
 from cagserver.engines.embedded.attention.kernels import Kernels
 from cagserver.engines.embedded.attention.layout import Layout, Segment
-from cagserver.engines.embedded.attention.portable import PortableAttention
-from cagserver.engines.embedded.attention.split import SegmentAttention, SplitAttention
+from cagserver.engines.embedded.attention.segments import SegmentAttention, SegmentedAttention
 from cagserver.engines.embedded.kv import SlotPool
 from cagserver.engines.embedded.step import Network, Span, Step, WholeNetwork
 from cagserver.errors import first_line
-from cagserver.kernels.gpu.library import Work
+from cagserver.kernels.gpu.graphs import Work
 
 Runner = Callable[[Sequence[Span]], Tensor]
 
@@ -29,13 +28,10 @@ SIGHTINGS = 2
 _log = logging.getLogger(__name__)
 
 
-def new_runner(network: Network | WholeNetwork, pool: SlotPool, kernels: Kernels | None) -> Runner:
+def new_runner(network: Network | WholeNetwork, pool: SlotPool, kernels: Kernels) -> Runner:
     if isinstance(network, WholeNetwork):
         return partial(network.run, pool)
-    if kernels:
-        return FastRunner(network, pool, kernels)
-    attention = PortableAttention(network.shape, pool)
-    return lambda spans: network(Step.of(spans, attention.plan(spans), network.shape.device))
+    return KernelRunner(network, pool, kernels)
 
 
 @dataclass
@@ -47,9 +43,7 @@ class _Graph:
     replay: Work | None = None
 
 
-class FastRunner:
-    segment_attention = SegmentAttention
-
+class KernelRunner:
     def __init__(self, network: Network, pool: SlotPool, kernels: Kernels) -> None:
         self.replays = 0
         self.capture = kernels.capture if network.capturable else None
@@ -75,7 +69,7 @@ class FastRunner:
                     _log.warning("Steps run without graphs from now on: %s", first_line(error))
                     self.capture = None
                     self._graphs.clear()
-        layout = Layout(spans, None)
+        layout = Layout(spans)
         numbers = layout.numbers().to(self._device)
         wanted = numbers[len(numbers) - len(layout.wanted) :]
         return self._forward(layout.segments, layout.blocks, numbers, wanted)
@@ -121,11 +115,7 @@ class FastRunner:
         self, segments: list[Segment], blocks: list[Tensor | None], numbers: Tensor, wanted: Tensor
     ) -> Tensor:
         rows = sum(segment.rows for segment in segments)
-        lengths = [rows, rows, *(sum(segment.lengths) for segment in segments)]
-        tokens, positions, *own = numbers[: sum(lengths)].split(lengths)
-        attentions = [
-            self.segment_attention(self._kernels, self._network.shape, self._pool, *parts)
-            for parts in zip(segments, blocks, own, strict=True)
-        ]
-        attention = SplitAttention(attentions, wanted)
+        tokens, positions = numbers[:rows], numbers[rows : 2 * rows]
+        attentions = SegmentAttention.each(self._pool, segments, blocks, numbers)
+        attention = SegmentedAttention(self._kernels.attend, attentions, wanted)
         return self._network(Step(tokens, positions, wanted, attention, self._kernels.rowwise))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
-import torch
 from torch import Tensor
 
 from cagserver.engines.embedded.kv import KvShape, SlotPool
@@ -62,19 +61,6 @@ class Step:
     """The rows that need logits."""
     attention: StepAttention
     rowwise: Rowwise = field(default_factory=Rowwise)
-
-    @classmethod
-    def of(cls, spans: Sequence[Span], attention: StepAttention, device: torch.device) -> "Step":
-        tokens: list[int] = []
-        positions: list[int] = []
-        wanted: list[int] = []
-        for span in spans:
-            tokens += span.tokens
-            positions += range(span.end - len(span.tokens), span.end)
-            wanted += range(len(tokens) - span.wanted, len(tokens))
-        packed = torch.tensor(tokens + positions + wanted, device=device)
-        parts = packed.split([len(tokens), len(positions), len(wanted)])
-        return cls(parts[0], parts[1], parts[2], attention)
 
 
 class Network(Protocol):

@@ -63,7 +63,7 @@ class Value:
     __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", swapped=True)
     __truediv__, __rtruediv__ = _operator("", "fdiv"), _operator("", "fdiv", swapped=True)
     __floordiv__, __rfloordiv__ = _operator("udiv"), _operator("udiv", swapped=True)
-    __mod__, __lshift__ = _operator("urem"), _operator("shl")
+    __mod__, __lshift__, __rshift__ = _operator("urem"), _operator("shl"), _operator("lshr")
 
     def __lt__(self, other: Number) -> "Value":
         return self._compare("<", other)
@@ -155,6 +155,9 @@ class Pointer:
         if self.element == BFLOAT:
             raw = builder.fpext(raw, _type(FLOAT, lanes))
         return Value(self.code, raw)
+
+    def read(self, count: int) -> list[Value]:
+        return [self[at] for at in range(count)]
 
     def to(self, element: Any) -> "Pointer":
         return Pointer(self.code, self.raw, element)

@@ -20,10 +20,11 @@ class Processor:
     lanes: int
     """The 32-bit words in a register."""
     registers: int
+    has_amx: bool = False
 
     @classmethod
     def for_dtype(cls, dtype: torch.dtype) -> "Processor | None":
-        """None where torch's own operations are the only way, or the faster."""
+        """None where torch's own operations are the only way."""
         if (sys.platform, platform.machine()) != ("linux", "x86_64"):
             return None
         try:
@@ -31,13 +32,12 @@ class Processor:
         except OSError:
             return None
         has = binding.get_host_cpu_features()
-        # AMX multiplies bfloat16 several times as fast as vector instructions do.
-        pairs = dtype == torch.bfloat16 and has["avx512bf16"] and not has["amx-bf16"]
+        pairs = dtype == torch.bfloat16 and has["avx512bf16"]
         singles = dtype == torch.float32 and has["avx2"] and has["fma"]
         if not ((pairs or singles) and hasattr(_openmp(), "GOMP_parallel")):
             return None
         lanes, registers = (16, 32) if has["avx512f"] else (8, 16)
-        return cls(binding.get_host_cpu_name(), has.flatten(), lanes, registers)
+        return cls(binding.get_host_cpu_name(), has.flatten(), lanes, registers, has["amx-bf16"])
 
 
 class Team:
@@ -91,7 +91,8 @@ class Kernel:
 
 def _openmp() -> ctypes.CDLL:
     """A second set of threads would fight torch's for the cores, so its runtime is looked up."""
-    return ctypes.CDLL(torch._C.__file__)
+    preloaded = ctypes.CDLL(None)  # vLLM puts Intel's in the place of the one that torch brings
+    return preloaded if hasattr(preloaded, "GOMP_parallel") else ctypes.CDLL(torch._C.__file__)
 
 
 def _address(function: "ctypes._NamedFuncPointer") -> int:

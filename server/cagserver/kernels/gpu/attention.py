@@ -1,15 +1,14 @@
-"""Attention over a shared prefix and over sequences' own slots, and the merge of their pieces.
+"""Attention in Triton: one kernel for both passes, and the merge of their pieces.
 
-A program takes one KV head, one piece of the keys and a tile of stacked rows: a token has one of
-those for each query head of the KV head. Sizes that vary from step to step are not specialised on,
-so that no step waits for the compiler after the start-up check.
+A program takes one KV head, a tile of entries, and one piece of the keys of each run in that tile.
+Sizes that vary from step to step are not specialised on, so that no step waits for the compiler
+after the start-up check.
 """
 
 # Triton reads a kernel's annotations itself, and is not installed where types are checked.
 # mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
 
-from functools import lru_cache
-from typing import NamedTuple
+from typing import Any
 
 import torch
 import triton
@@ -17,224 +16,175 @@ import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from cagserver.kernels.parts import Attended, Sequences
+from cagserver.kernels import plan
+from cagserver.kernels.gpu.tiles import Gpu, grid_for
+from cagserver.kernels.plan import Pass
 
+_ROW, _OFFSET, _FIRST, _END, _STOP, _FIELDS = map(
+    tl.constexpr, (plan.ROW, plan.OFFSET, plan.FIRST, plan.END, plan.STOP, plan.FIELDS)
+)
 _LOG2_E = tl.constexpr(1.4426950408889634)
 _LOWEST = tl.constexpr(-1e30)
 """Finite, so that a row which sees no key of a piece gets no weight from it, and no NaN."""
 _PIECES_AT_ONCE = 16
-_STORED_AT_ONCE = 1024
-_START_COST = 2
-"""What it takes a program to begin and end, in tiles of keys."""
+_LEAST_COPIED_KEYS = 64
 
 
-class _Tile(NamedTuple):
-    rows: int
-    keys: int
-    warps: int
-    stages: int
-    per_processor: int
-    """How many such programs run side by side."""
+def why_not(gpu: Gpu, dtype: torch.dtype, head_size: int) -> str | None:
+    if gpu.capability < (8, 0):
+        return "the card is older than Ampere"
+    if dtype not in (torch.bfloat16, torch.float16):
+        return "the kernels take only bfloat16 and float16"
+    if head_size not in (16, 32, 64, 128, 256):
+        return f"the kernels take no heads of size {head_size}"
+    return None
 
 
-# The fastest of those tried on Hopper, with heads of size 128.
-_WHOLE_TILES = (
-    _Tile(16, 128, 4, 3, 1),
-    _Tile(64, 64, 4, 5, 1),
-    _Tile(128, 128, 8, 3, 1),
-    _Tile(256, 64, 8, 3, 1),
-)
-_REPEATED_TILE = _Tile(128, 64, 4, 2, 2)
-_ANSWER_TILE, _PROMPT_TILE = _Tile(16, 64, 4, 2, 4), _Tile(64, 64, 4, 3, 2)
-_SHORT_ROWS = 128
-
-
-def store(pool: Tensor, slots: Tensor, kv: Tensor) -> None:
-    width = kv.shape[1] * kv.shape[2] // 2
-    grid = len(kv), triton.cdiv(width, _STORED_AT_ONCE)
-    _store[grid](pool, slots, kv, *kv.stride()[:2], width, kv.shape[2], _STORED_AT_ONCE)
-
-
-def shared(
-    queries: Tensor, keys: Tensor, values: Tensor, scale: float, *, processors: int
-) -> Attended:
-    rows, query_heads, size = queries.shape
-    length, heads, _ = keys.shape
-    stacked = rows * query_heads // heads
-    tile = next((tile for tile in _WHOLE_TILES if stacked <= tile.rows), _REPEATED_TILE)
-    tiles = triton.cdiv(stacked, tile.rows)
-    pieces = _pieces(tile, tiles * heads, length, processors)
-    out, log_sums = _results(queries, pieces)
-    by_head = (
-        TensorDescriptor.from_tensor(part.transpose(0, 1), [1, tile.keys, size])
-        for part in (keys, values)
-    )
-    _shared[tiles, pieces, heads](
-        queries, *by_head, out, log_sums, scale, rows, length, *queries.stride()[:2],
-        query_heads // heads, size, tile.rows, tile.keys,
-        num_warps=tile.warps, num_stages=tile.stages,
-    )  # fmt: skip
-    return out, log_sums
-
-
-def own(
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    scale: float,
-    sequences: Sequences,
-    *,
-    processors: int,
-) -> Attended:
-    rows, query_heads, size = queries.shape
-    heads = keys.shape[1]
-    tile = _ANSWER_TILE if sequences.most_rows <= _SHORT_ROWS else _PROMPT_TILE
-    tiles = triton.cdiv(rows * query_heads // heads, tile.rows)
-    # Short sequences' keys are shared out among the tiles. Each tile of a long one reads its keys.
-    length = len(sequences.slots) // min(tiles, triton.cdiv(rows, sequences.most_rows))
-    pieces = _pieces(tile, tiles * heads, length, processors)
-    out, log_sums = _results(queries, pieces)
-    _own[tiles, pieces, heads](
-        queries, keys, values, out, log_sums, sequences.slots, sequences.firsts, sequences.ends,
-        scale, rows, *queries.stride()[:2], *keys.stride()[:2],
-        query_heads // heads, size, tile.rows, tile.keys,
-        num_warps=tile.warps, num_stages=tile.stages,
-    )  # fmt: skip
-    return out, log_sums
-
-
-def merge(first: Attended, second: Attended | None) -> Tensor:
-    pieces, rows, heads, size = first[0].shape
-    merged = first[0].new_empty(rows, heads * size)
+def attend(
+    gpu: Gpu, queries: Tensor, own: Pass, shared: Pass | None, scale: float, out: Tensor
+) -> None:
+    rows, heads, size = queries.shape
+    first = _run(gpu, queries, own, scale, shared=False)
+    second = _run(gpu, queries, shared, scale, shared=True) if shared else first
     _merge[(rows * heads,)](
-        merged, *first, pieces, *(second or first), len(second[0]) if second else 0,
+        out, *first, first[0].shape[0], *second, second[0].shape[0] if shared else 0,
         size, _PIECES_AT_ONCE, num_warps=1,
     )  # fmt: skip
-    return merged
 
 
-@lru_cache(16)
-def _pieces(tile: _Tile, programs: int, keys: int, processors: int) -> int:
-    """Into how many the keys are best cut, given that programs run in waves."""
-    steps, wave = -(-keys // tile.keys), processors * tile.per_processor
+def _run(
+    gpu: Gpu, queries: Tensor, reading: Pass, scale: float, *, shared: bool
+) -> tuple[Tensor, Tensor]:
+    """Each piece's results, [pieces, rows, query heads, size], and their log-sum-exp."""
+    (kv, runs), (rows, query_heads, size) = reading, queries.shape
+    heads, page = kv.keys.shape[1], kv.page_size
+    grid = grid_for(gpu, runs, (heads, query_heads // heads, size), shared=shared)
+    out = queries.new_empty(grid.pieces, rows, query_heads, size)
+    log_sums = queries.new_empty(out.shape[:3], dtype=torch.float32)
+    # These cards have a copy engine, which fetches a tile that lies within one page.
+    copied = shared and gpu.is_large and page % _LEAST_COPIED_KEYS == 0
+    keys, sources = grid.tile.keys, list[Any](kv[:2])
+    if copied:
+        keys = keys if page % keys == 0 else _LEAST_COPIED_KEYS
+        sources = [TensorDescriptor.from_tensor(part, [1, 1, keys, size]) for part in sources]
+    scales = kv.scales or (None, None)
+    fp8 = "" if not kv.scales else "native" if gpu.capability >= (8, 9) else "bits"
+    _attend[grid.tiles, grid.pieces, heads](
+        queries, *sources, *scales, runs.table, runs.entries, out, log_sums,
+        scale, rows, grid.tokens, *queries.stride()[:2], *kv.keys.stride()[:3],
+        kv.scales[0].stride(0) if kv.scales else 0,
+        query_heads // heads, size, page, grid.tile.rows, keys, copied, fp8,
+        num_warps=grid.tile.warps, num_stages=grid.tile.stages,
+    )  # fmt: skip
+    return out, log_sums
 
-    def cost(pieces: int) -> int:
-        return -(-programs * pieces // wave) * (-(-steps // pieces) + _START_COST)
 
-    return min(range(1, max(4, wave // programs) + 1), key=cost)
-
-
-def _results(queries: Tensor, pieces: int) -> Attended:
-    if queries.element_size() != 2:
-        raise ValueError("its attention takes only bfloat16 and float16")
-    out = queries.new_empty(pieces, *queries.shape)
-    return out, queries.new_empty(out.shape[:3], dtype=torch.float32)
-
-
-@triton.jit(do_not_specialize_on_alignment=["slots"])
-def _store(
-    pool, slots, kv, row_stride, head_stride,
-    WIDTH: tl.constexpr, SIZE: tl.constexpr, TILE: tl.constexpr,
+@triton.jit(
+    do_not_specialize=["rows", "tokens"], do_not_specialize_on_alignment=["table", "entries"]
+)
+def _attend(
+    queries, keys, values, key_scales, value_scales, table, entries, outs, log_sums,
+    scale, rows, tokens, row_stride, query_stride, page_stride, head_stride, key_stride,
+    scale_stride, GROUP: tl.constexpr, SIZE: tl.constexpr, PAGE: tl.constexpr,
+    ROWS: tl.constexpr, KEYS: tl.constexpr, COPIED: tl.constexpr, FP8: tl.constexpr,
 ):  # fmt: skip
-    """An overflow in a value is moved to its key, where a mask keeps it from other sequences."""
-    row, column = tl.program_id(0), tl.program_id(1) * TILE + tl.arange(0, TILE)
-    inside = column < WIDTH
-    source = kv + row * row_stride + column // SIZE * head_stride + column % SIZE
-    key, value = tl.load(source, inside), tl.load(source + WIDTH // SIZE * head_stride, inside)
-    finite = tl.abs(value.to(tl.float32)) < float("inf")
-    target = pool + tl.load(slots + row) * 2 * WIDTH + column
-    tl.store(target, tl.where(finite, key, float("nan")), inside)
-    tl.store(target + WIDTH, tl.where(finite, value, 0.0), inside)
-
-
-@triton.jit(do_not_specialize=["rows", "length"])
-def _shared(
-    queries, keys, values, outs, log_sums, scale, rows, length, row_stride, query_stride,
-    GROUP: tl.constexpr, SIZE: tl.constexpr, ROWS: tl.constexpr, KEYS: tl.constexpr,
-):  # fmt: skip
-    row, query_head = _stacked_rows(GROUP, ROWS)
-    tile = _load_queries(queries + row * row_stride + query_head * query_stride, row < rows, SIZE)
-    top, total, out = _nothing_seen(ROWS, SIZE)
+    """Each run is computed for the whole tile, and stored for its own rows alone."""
     piece, pieces, head = tl.program_id(1), tl.num_programs(1), tl.program_id(2)
-    steps = tl.cdiv(length, KEYS)
-    first, end = steps * piece // pieces * KEYS, steps * (piece + 1) // pieces * KEYS
-    whole = length // KEYS * KEYS
-    for at in range(first, tl.minimum(end, whole), KEYS):
-        key = keys.load([head, at, 0]).reshape(KEYS, SIZE)
-        scores = tl.dot(tile, key.T)
-        value = values.load([head, at, 0]).reshape(KEYS, SIZE)
-        top, total, out = _absorb(scores, value, scale, top, total, out)
-    if end > whole:
-        scores = tl.dot(tile, keys.load([head, whole, 0]).reshape(KEYS, SIZE).T)
-        scores = tl.where(whole + tl.arange(0, KEYS)[None, :] < length, scores, -float("inf"))
-        value = values.load([head, whole, 0]).reshape(KEYS, SIZE)
-        top, total, out = _absorb(scores, value, scale, top, total, out)
-    _store_piece(outs, log_sums, top, total, out, row, query_head, rows, GROUP, SIZE)
+    at = tl.program_id(0) * tokens
+    last = tl.minimum(at + tokens, rows)
+    entry = at + tl.arange(0, ROWS) // GROUP
+    row = _field(entries, tl.minimum(entry, last - 1), _ROW)
+    row_end = _field(entries, tl.minimum(entry, last - 1), _END)
+    query_head, column = head * GROUP + tl.arange(0, ROWS) % GROUP, tl.arange(0, SIZE)[None, :]
+    tile = tl.load(queries + (row * row_stride + query_head * query_stride)[:, None] + column)
+    scale, value_scale = scale * _LOG2_E, 1.0
+    if FP8 != "":
+        scale *= tl.load(key_scales + head * scale_stride)
+        value_scale = tl.load(value_scales + head * scale_stride)
+    while at < last:
+        stop = tl.minimum(tl.maximum(_field(entries, at, _STOP), at + 1), last)
+        pages = table + _field(entries, at, _OFFSET)
+        first, end = _field(entries, at, _FIRST), _field(entries, stop - 1, _END)
+        steps = tl.cdiv(tl.maximum(end - first, 0), KEYS)
+        end = tl.minimum(first + steps * (piece + 1) // pieces * KEYS, end)
+        first += steps * piece // pieces * KEYS
+        # Up to here, every row of the run sees every key.
+        seen_by_all = tl.minimum(_field(entries, at, _END), end)
+        unmasked = first + tl.maximum(seen_by_all - first, 0) // KEYS * KEYS
+
+        # Each row's largest score in base 2, its sum of weights, and its weighted sum of values.
+        top, total = tl.full([ROWS], _LOWEST, tl.float32), tl.zeros([ROWS], tl.float32)
+        out = tl.zeros([ROWS, SIZE], tl.float32)
+        for place in range(first, unmasked, KEYS):
+            key, value = _load(
+                keys, values, pages, place, end, page_stride, head_stride, key_stride,
+                SIZE, PAGE, KEYS, COPIED,
+            )  # fmt: skip
+            scores = tl.dot(tile, _widen(key, tile.dtype, FP8).T)
+            value = _widen(value, tile.dtype, FP8)
+            top, total, out = _absorb(scores, value, scale, top, total, out)
+        for place in tl.range(unmasked, end, KEYS, num_stages=1):
+            key, value = _load(
+                keys, values, pages, place, end, page_stride, head_stride, key_stride,
+                SIZE, PAGE, KEYS, COPIED,
+            )  # fmt: skip
+            scores = tl.dot(tile, _widen(key, tile.dtype, FP8).T)
+            seen = place + tl.arange(0, KEYS)[None, :] < row_end[:, None]
+            scores, value = tl.where(seen, scores, -float("inf")), _widen(value, tile.dtype, FP8)
+            top, total, out = _absorb(scores, value, scale, top, total, out)
+
+        ours, empty = (entry >= at) & (entry < stop), total == 0
+        cell = (piece * rows + row) * tl.num_programs(2) * GROUP + query_head
+        total = tl.where(empty, 1.0, total)
+        tl.store(log_sums + cell, top + tl.log2(total), ours)
+        out *= (value_scale / total)[:, None]
+        tl.store(outs + cell[:, None] * SIZE + column, out, (ours & ~empty)[:, None])
+        at = stop
 
 
-@triton.jit(do_not_specialize=["rows"], do_not_specialize_on_alignment=["slots", "firsts", "ends"])
-def _own(
-    queries, keys, values, outs, log_sums, slots, firsts, ends,
-    scale, rows, row_stride, query_stride, slot_stride, head_stride,
-    GROUP: tl.constexpr, SIZE: tl.constexpr, ROWS: tl.constexpr, KEYS: tl.constexpr,
+@triton.jit
+def _field(entries, at, FIELD: tl.constexpr):
+    return tl.load(entries + at * _FIELDS + FIELD).to(tl.int32)
+
+
+@triton.jit
+def _load(
+    keys, values, pages, place, end, page_stride, head_stride, key_stride,
+    SIZE: tl.constexpr, PAGE: tl.constexpr, KEYS: tl.constexpr, COPIED: tl.constexpr,
 ):  # fmt: skip
-    """A tile may hold several sequences. It reads the keys of them all, and each sees its own."""
-    row, query_head = _stacked_rows(GROUP, ROWS)
-    tile = _load_queries(queries + row * row_stride + query_head * query_stride, row < rows, SIZE)
-    top, total, out = _nothing_seen(ROWS, SIZE)
-    row_first = tl.load(firsts + tl.minimum(row, rows - 1)).to(tl.int32)
-    row_end = tl.load(ends + tl.minimum(row, rows - 1)).to(tl.int32)
-    tile_first, tile_end = tl.min(row_first), tl.max(row_end)
-    share = tl.cdiv(tile_end - tile_first, tl.num_programs(1) * KEYS) * KEYS
-    first = tile_first + tl.program_id(1) * share
-    column = tl.program_id(2).to(tl.int64) * head_stride + tl.arange(0, SIZE)[None, :]
-    for at in range(first, tl.minimum(first + share, tile_end), KEYS):
-        place = at + tl.arange(0, KEYS)
-        # Past the end it repeats the last key, as any other slot might hold a NaN.
-        cell = tl.load(slots + tl.minimum(place, tile_end - 1))[:, None] * slot_stride + column
-        scores = tl.dot(tile, tl.load(keys + cell).T)
-        seen = (place[None, :] >= row_first[:, None]) & (place[None, :] < row_end[:, None])
-        scores = tl.where(seen, scores, -float("inf"))
-        top, total, out = _absorb(scores, tl.load(values + cell), scale, top, total, out)
-    _store_piece(outs, log_sums, top, total, out, row, query_head, rows, GROUP, SIZE)
+    head = tl.program_id(2)
+    if COPIED:
+        page = tl.load(pages + place // PAGE).to(tl.int32)
+        key = keys.load([page, head, place % PAGE, 0]).reshape(KEYS, SIZE)
+        value = values.load([page, head, place % PAGE, 0]).reshape(KEYS, SIZE)
+    else:
+        # Past the end it repeats the last key, as any other place might hold a NaN.
+        places = tl.minimum(place + tl.arange(0, KEYS), end - 1)
+        start = tl.load(pages + places // PAGE).to(tl.int64) * page_stride
+        start += head.to(tl.int64) * head_stride + (places % PAGE).to(tl.int64) * key_stride
+        cells = start[:, None] + tl.arange(0, SIZE)[None, :]
+        key, value = tl.load(keys + cells), tl.load(values + cells)
+    return key, value
 
 
 @triton.jit
-def _stacked_rows(GROUP: tl.constexpr, ROWS: tl.constexpr):
-    stacked = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
-    return stacked // GROUP, tl.program_id(2) * GROUP + stacked % GROUP
-
-
-@triton.jit
-def _load_queries(starts, inside, SIZE: tl.constexpr):
-    return tl.load(starts[:, None] + tl.arange(0, SIZE)[None, :], inside[:, None], 0.0)
-
-
-@triton.jit
-def _nothing_seen(ROWS: tl.constexpr, SIZE: tl.constexpr):
-    """Each row's largest score in base 2, its sum of weights, and its weighted sum of values."""
-    top = tl.full([ROWS], _LOWEST, tl.float32)
-    return top, tl.zeros([ROWS], tl.float32), tl.zeros([ROWS, SIZE], tl.float32)
+def _widen(stored, dtype: tl.constexpr, FP8: tl.constexpr):
+    if FP8 == "native":
+        stored = stored.to(tl.float8e4nv, bitcast=True).to(tl.float16)
+    elif FP8 == "bits":
+        # Ampere has no such type. In a float16's places, its bits give the number over 256.
+        bits = stored.to(tl.uint16)
+        bits = (bits & 0x80) << 8 | (bits & 0x7F) << 7
+        stored = bits.to(tl.float16, bitcast=True) * 256
+    return stored.to(dtype)
 
 
 @triton.jit
 def _absorb(scores, value, scale, top, total, out):
-    scale *= _LOG2_E
     new_top = tl.maximum(top, tl.max(scores, 1) * scale)
     weights, kept = tl.exp2(scores * scale - new_top[:, None]), tl.exp2(top - new_top)
     total = total * kept + tl.sum(weights, 1)
     return new_top, total, tl.dot(weights.to(value.dtype), value, out * kept[:, None])
-
-
-@triton.jit
-def _store_piece(
-    outs, log_sums, top, total, out, row, query_head, rows, GROUP: tl.constexpr, SIZE: tl.constexpr
-):
-    at = (tl.program_id(1) * rows + row) * tl.num_programs(2) * GROUP + query_head
-    total = tl.where(total == 0, 1.0, total)
-    tl.store(log_sums + at, (top + tl.log2(total)) / _LOG2_E, row < rows)
-    cell = at[:, None] * SIZE + tl.arange(0, SIZE)[None, :]
-    tl.store(outs + cell, out / total[:, None], (row < rows)[:, None])
 
 
 @triton.jit(do_not_specialize=["pieces", "more_pieces"])
@@ -242,7 +192,7 @@ def _merge(
     merged, outs, log_sums, pieces, more_outs, more_log_sums, more_pieces,
     SIZE: tl.constexpr, PIECES: tl.constexpr,
 ):  # fmt: skip
-    """A program takes one head of one row."""
+    """A program takes one head of one row. A piece in which it saw no key holds no result."""
     top, total, out = tl.full([], _LOWEST, tl.float32), 0.0, tl.zeros([SIZE], tl.float32)
     column = tl.arange(0, SIZE)
     for first in range(0, pieces + more_pieces, PIECES):
@@ -251,9 +201,9 @@ def _merge(
         at = tl.where(early, piece, piece - pieces) * tl.num_programs(0) + tl.program_id(0)
         log_sum = tl.load(tl.where(early, log_sums + at, more_log_sums + at), inside, _LOWEST)
         start = tl.where(early, outs + at * SIZE, more_outs + at * SIZE)
-        part = tl.load(start[:, None] + column[None, :], inside[:, None], 0.0)
+        part = tl.load(start[:, None] + column[None, :], (log_sum != _LOWEST)[:, None], 0.0)
         new_top = tl.maximum(top, tl.max(log_sum))
-        weights, kept = tl.exp(log_sum - new_top), tl.exp(top - new_top)
+        weights, kept = tl.exp2(log_sum - new_top), tl.exp2(top - new_top)
         top, total = new_top, total * kept + tl.sum(weights)
         out = out * kept + tl.sum(part * weights[:, None], 0)
     tl.store(merged + tl.program_id(0) * SIZE + column, out / total)

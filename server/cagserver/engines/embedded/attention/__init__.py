@@ -1,1 +1,1 @@
-"""A step's attention, on the kernels or on plain matrix products."""
+"""A step's attention: from its spans to the passes that the kernels take."""

@@ -1,4 +1,4 @@
-"""No GPU kernel or graph serves a request before it has agreed with the portable path."""
+"""No kernel or graph serves a request before it has agreed with its plain twin."""
 
 import logging
 import random
@@ -11,11 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cagserver.engines.embedded.attention.kernels import Kernels, run_again
+from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels
 from cagserver.engines.embedded.kv import KvShape, SlotPool
-from cagserver.engines.embedded.runner import FastRunner, new_runner
+from cagserver.engines.embedded.runner import KernelRunner
 from cagserver.engines.embedded.step import Network, Span, Step
 from cagserver.errors import first_line
+from cagserver.kernels.gpu.graphs import run_again
 from cagserver.kernels.rowwise import Rowwise
 
 _TOLERANCE = 0.03
@@ -25,18 +26,18 @@ _SLOTS = 2048
 _log = logging.getLogger(__name__)
 
 
-def first_sound(network: Network, candidates: Iterable[Kernels]) -> Kernels | None:
+def first_sound(network: Network, candidates: Iterable[Kernels]) -> Kernels:
     for kernels in candidates:
         try:
             check(network, kernels)
         except Exception as error:
             _log.warning(
-                "Not using %s, which failed its check: %s", kernels.name, first_line(error)
+                "Not using %s, which failed their check: %s", kernels.name, first_line(error)
             )
         else:
-            _log.info("Using %s, which agreed with the portable path.", kernels.name)
+            _log.info("Using %s, which agreed with their plain twins.", kernels.name)
             return kernels
-    return None
+    return PLAIN
 
 
 @torch.inference_mode()
@@ -45,7 +46,7 @@ def check(network: Network, kernels: Kernels) -> None:
     shape = network.shape
     alone = _AttentionAlone(shape, shape.dtype, shape.device)
     exact = _AttentionAlone(shape, torch.float32, torch.device("cpu"))
-    _compare("attention", _rehearse(alone, kernels), _rehearse(exact, None))
+    _compare("attention", _rehearse(alone, kernels), _rehearse(exact, PLAIN))
     if kernels.rowwise != Rowwise():
         _check_rowwise(network, kernels)
     if kernels.capture and network.capturable:
@@ -65,7 +66,7 @@ def _check_rowwise(network: Network, kernels: Kernels) -> None:
 
     checked = Rowwise(*(partial(both, field.name) for field in fields(Rowwise)))
     pool = SlotPool(network.shape, _SLOTS)
-    runner = new_runner(network, pool, replace(kernels, rowwise=checked, capture=None))
+    runner = KernelRunner(network, pool, replace(kernels, rowwise=checked, capture=None))
     for spans in islice(_steps(network, pool), 2):
         runner(spans)
 
@@ -77,12 +78,11 @@ def _compare(what: str, served: Tensor, expected: Tensor) -> None:
         raise ValueError(f"{what} is off by {error:.0%}")
 
 
-def _rehearse(network: Network, kernels: Kernels | None) -> Tensor:
+def _rehearse(network: Network, kernels: Kernels) -> Tensor:
     pool = SlotPool(network.shape, _SLOTS)
-    runner = new_runner(network, pool, kernels)
+    runner = KernelRunner(network, pool, kernels)
     logits = torch.cat([runner(spans).float().cpu() for spans in _steps(network, pool)])
-    graphs = kernels and kernels.capture and network.capturable
-    if graphs and isinstance(runner, FastRunner) and not runner.capture:
+    if kernels.capture and network.capturable and not runner.capture:
         raise ValueError("a step could not be run as a graph")
     return logits
 
@@ -122,7 +122,7 @@ class _AttentionAlone:
     capturable = True
 
     def __init__(self, shape: KvShape, dtype: torch.dtype, device: torch.device) -> None:
-        self.shape = replace(shape, layers=1, dtype=dtype, device=device, sharp_layers=frozenset())
+        self.shape = replace(shape, layers=1, dtype=dtype, device=device)
         self._query_heads = shape.heads * shape.group
         self.vocabulary = self._query_heads * shape.head_size
         size = 509, self._query_heads + 2 * shape.heads, shape.head_size

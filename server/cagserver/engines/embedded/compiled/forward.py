@@ -5,31 +5,22 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Generic, NamedTuple
 
-from cagserver.engines.embedded.compiled.attention import Attention, Kv, Parts
-from cagserver.engines.embedded.compiled.plan import Home, N, Task
-from cagserver.engines.embedded.compiled.products import Matrix, bands, exp2, multiply
-from cagserver.engines.embedded.compiled.sizes import Sizes
+from cagserver.engines.embedded.compiled.sizes import ModelSizes
 from cagserver.engines.embedded.compiled.weights import Linear, Weights, linears
-from cagserver.kernels.cpu.language import (
-    FLOAT,
-    INT,
-    WORD,
-    Code,
-    Index,
-    Pointer,
-    Value,
-    Variable,
-)
+from cagserver.kernels.cpu.attention import write_attention
+from cagserver.kernels.cpu.language import FLOAT, INT, WORD, Code, Index, Pointer, Value, Variable
+from cagserver.kernels.cpu.passes import N, PassReader
 from cagserver.kernels.cpu.processor import ENTRY, Kernel, Team
+from cagserver.kernels.cpu.products import Matrix, bands, exp2, multiply
+from cagserver.kernels.plan import END, OFFSET
 
 
-class Pass(NamedTuple, Generic[N]):
-    """The rows that a layer attends for."""
+class Attending(NamedTuple, Generic[N]):
+    """The rows that a layer attends for, and the tables of their passes."""
 
     rows: N
-    tasks: N
-    task_count: N
-    part_bounds: N
+    tables: N
+    table_count: N
 
 
 class Buffers(NamedTuple, Generic[N]):
@@ -40,10 +31,7 @@ class Buffers(NamedTuple, Generic[N]):
     cos: N
     sin: N
     """Float32 [rows, head size]."""
-    homes: N
     wanted: N
-    pool: N
-    """Each layer's address."""
     tasks_taken: N
     """A zero for each layer."""
     normed: N
@@ -52,15 +40,15 @@ class Buffers(NamedTuple, Generic[N]):
     qkv: N
     """Float32 [rows, padded QKV width]."""
     queries: N
-    """[KV heads, rows * group, head size]."""
+    """[rows, query heads, head size]."""
     parts: N
     logits: N
     """Float32 [wanted rows, padded vocabulary]."""
 
 
 @cache
-def compile_forward(sizes: Sizes) -> Kernel:
-    """Its argument is `Weights`, `Buffers`, and a `Pass` for all rows and for the wanted ones."""
+def compile_forward(sizes: ModelSizes) -> Kernel:
+    """Its argument is `Weights`, `Buffers`, and `Attending` for all rows and the wanted ones."""
     code = Code(ENTRY)
     _Forward(code, sizes).write()
     code.end()
@@ -68,23 +56,26 @@ def compile_forward(sizes: Sizes) -> Kernel:
 
 
 class _Forward:
-    def __init__(self, code: Code, sizes: Sizes) -> None:
+    def __init__(self, code: Code, sizes: ModelSizes) -> None:
         self._code, self._sizes, self._team = code, sizes, Team(code)
         table = code.argument
-        self._weights = Weights(*_read(table, len(Weights._fields)))
+        self._weights = Weights(*table.read(len(Weights._fields)))
         table += len(Weights._fields)
-        self._buffers = buffers = Buffers(*_read(table, len(Buffers._fields)))
+        self._buffers = buffers = Buffers(*table.read(len(Buffers._fields)))
         self._passes = table + len(Buffers._fields)
-        self._rows, self._wanted = self._passes[0], self._passes[len(Pass._fields)]
+        self._all = Attending(*self._passes.read(len(Attending._fields)))
+        self._rows, self._wanted = self._all.rows, self._passes[len(Attending._fields)]
         self._linears = linears(sizes)
         self._hidden = Matrix(code.pointer(buffers.hidden, FLOAT), sizes.padded(sizes.width))
         self._qkv = Matrix(code.pointer(buffers.qkv, FLOAT), sizes.padded(sizes.qkv_width))
         self._normed = Matrix(code.pointer(buffers.normed, sizes.stored), sizes.pitch)
         self._inner = Matrix(code.pointer(buffers.inner, sizes.stored), sizes.pitch)
-        self._queries = Matrix(code.pointer(buffers.queries, sizes.stored), sizes.shape.head_size)
+        self._queries = Matrix(
+            code.pointer(buffers.queries, sizes.stored), sizes.query_heads * sizes.head_size
+        )
 
     def write(self) -> None:
-        code, sizes, layers = self._code, self._sizes, self._sizes.shape.layers
+        code, sizes, layers = self._code, self._sizes, self._sizes.layers
         for layer in code.range(0, layers):
             self._layer(layer, layer.equals(layers - 1))
         with code.when(self._wanted > 0):
@@ -106,8 +97,8 @@ class _Forward:
         # Of the last layer, a row that needs no logits needs only its KV.
         with code.when(last):
             self._move_wanted_up()
-        chosen = self._passes + last.choose(code.constant(len(Pass._fields)), 0)
-        attending = Pass(*_read(chosen, len(Pass._fields)))
+        chosen = self._passes + last.choose(code.constant(len(Attending._fields)), 0)
+        attending = Attending(*chosen.read(len(Attending._fields)))
         rows = attending.rows
         with code.when(rows > 0):
             self._attend(layer, attending)
@@ -161,22 +152,24 @@ class _Forward:
             self._hidden.row(row)[column] = self._hidden.row(row).load(column, sums.lanes) + sums
 
     def _rotate_and_store(self, layer: Value) -> None:
-        code, sizes, buffers = self._code, self._sizes, self._buffers
-        heads, group, size = sizes.shape.heads, sizes.shape.group, sizes.shape.head_size
-        for row in self._shared(self._rows):
-            home = code.pointer(buffers.homes, INT) + row * len(Home._fields)
-            kv = self._kv(Home(*_read(home, len(Home._fields))), layer)
-            qkv = Matrix(self._qkv.row(row), size)
-            for head in code.range(0, sizes.query_heads):
-                stacked = self._stacked(head // group, row) + head % group
-                self._queries.row(stacked)[0] = self._rotated(qkv.row(head), row, 2 * layer)
-            for head in code.range(0, heads):
-                key, value = (qkv.row(head + sizes.query_heads + lane) for lane in (0, heads))
-                kv.of(0, head)[0] = self._rotated(key, row, 2 * layer + 1)
-                kv.of(0, head + heads)[0] = value.load(0, size)
+        code, sizes, size = self._code, self._sizes, self._sizes.head_size
+        for reader in self._readers(layer, self._all):
+            with code.when(reader.table.first_part.equals(0)):
+                for entry in code.range(*self._team.share(reader.table.rows)):
+                    row, offset = reader.row(entry), reader.field(entry, OFFSET)
+                    qkv, queries = Matrix(self._qkv.row(row), size), self._queries.row(row)
+                    for head in code.range(0, sizes.query_heads):
+                        queries[head * size] = self._rotated(qkv.row(head), row, 2 * layer)
+                    for head in code.range(0, sizes.heads):
+                        key = qkv.row(sizes.query_heads + head)
+                        # A row's own key is the last that it sees.
+                        place = reader.key(offset, reader.field(entry, END) - 1, head)
+                        place[0] = self._rotated(key, row, 2 * layer + 1)
+                        place[reader.table.to_values] = key.load(sizes.heads * size, size)
+        self._team.meet()
 
     def _rotated(self, source: Pointer, row: Value, norm: Value) -> Value:
-        code, size = self._code, self._sizes.shape.head_size
+        code, size = self._code, self._sizes.head_size
         head = source.load(0, size)
         if self._sizes.head_norms:
             weight = code.pointer(self._weights.head_norms, FLOAT).load(norm * size, size)
@@ -188,51 +181,38 @@ class _Forward:
         return head * cos + (0 - head).pick(range(size // 2, size + size // 2), head) * sin
 
     def _move_wanted_up(self) -> None:
-        code, sizes, shape = self._code, self._sizes, self._sizes.shape
+        code, sizes = self._code, self._sizes
         with code.when(self._team.member.equals(0)):
             for row in code.range(0, self._wanted):
                 source = code.pointer(self._buffers.wanted, INT)[row]
                 _copy(self._hidden.row(source), self._hidden.row(row), sizes.width)
-                for head in code.range(0, shape.heads):
-                    old, new = (self._queries.row(self._stacked(head, at)) for at in (source, row))
-                    _copy(old, new, shape.group * shape.head_size // sizes.per_word)
+                words = self._queries.pitch // sizes.per_word
+                _copy(self._queries.row(source), self._queries.row(row), words)
         self._team.meet()
 
-    def _attend(self, layer: Value, attending: Pass[Value]) -> None:
-        code, sizes, shape = self._code, self._sizes, self._sizes.shape
-        bounds = code.pointer(attending.part_bounds, INT)
-        parts = Parts(sizes, code.pointer(self._buffers.parts, FLOAT), bounds)
-        taken = code.pointer(self._buffers.tasks_taken, INT) + layer
-        for index in code.until(taken.take_next, attending.task_count * shape.heads):
-            entry = code.pointer(attending.tasks, INT) + index // shape.heads * len(Task._fields)
-            task, head = Task(*_read(entry, len(Task._fields))), index % shape.heads
-            kv = self._kv(Home(task.block, task.columns, task.places), layer)
-            queries = self._queries.below(self._stacked(head, task.first_row))
-            Attention(sizes, task, head, kv, parts).run(queries)
-        self._team.meet()
-        for row in self._shared(attending.rows):
-            for head in code.range(0, sizes.query_heads):
-                self._inner.row(row)[head * shape.head_size] = parts.merge(row, head)
+    def _attend(self, layer: Value, attending: Attending[Value]) -> None:
+        write_attention(
+            self._sizes,
+            self._team,
+            lambda: self._readers(layer, attending),
+            self._code.pointer(self._buffers.tasks_taken, INT) + layer,
+            lambda row, head: self._queries.row(row) + head * self._sizes.head_size,
+            self._inner,
+        )
+
+    def _readers(self, layer: Value, attending: Attending[Value]) -> Iterator[PassReader]:
+        _, tables, count = attending
+        return PassReader.each(self._sizes, tables, count, layer, self._buffers.parts)
 
     def _shared(self, rows: Value) -> Iterator[Value]:
         yield from self._code.range(*self._team.share(rows))
         self._team.meet()
-
-    def _stacked(self, head: Value, row: Value) -> Value:
-        return (head * self._rows + row) * self._sizes.shape.group
-
-    def _kv(self, home: Home[Value], layer: Value) -> Kv:
-        return Kv(self._sizes, home, self._code.pointer(self._buffers.pool, INT)[layer], layer)
 
     def _panels(self, name: str, layer: Index) -> tuple[Linear, Matrix]:
         linear = self._linears[name]
         start = self._code.pointer(getattr(self._weights, name), WORD)
         panels = Matrix(start, (1 + linear.depth) * self._sizes.panel)
         return linear, panels.below(layer * linear.panels)
-
-
-def _read(table: Pointer, count: int) -> list[Value]:
-    return [table[at] for at in range(count)]
 
 
 def _copy(source: Pointer, target: Pointer, words: int) -> None:

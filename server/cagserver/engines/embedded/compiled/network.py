@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cagserver.engines.embedded.compiled.forward import Buffers, Pass, compile_forward
-from cagserver.engines.embedded.compiled.plan import Plan, Task, address
-from cagserver.engines.embedded.compiled.sizes import Sizes
+from cagserver.engines.embedded.attention.layout import Layout
+from cagserver.engines.embedded.attention.segments import SegmentAttention
+from cagserver.engines.embedded.compiled.forward import Attending, Buffers, compile_forward
+from cagserver.engines.embedded.compiled.sizes import ModelSizes
 from cagserver.engines.embedded.compiled.weights import head_rows, take_weights
 from cagserver.engines.embedded.kv import KvShape, SlotPool, round_up
 from cagserver.engines.embedded.step import Span
+from cagserver.kernels.cpu.passes import PassTables, address
 from cagserver.kernels.cpu.processor import Processor
 
 
@@ -24,7 +26,10 @@ def compiled_network(model: Any, shape: KvShape) -> "CompiledNetwork | None":
     dense = not any(hasattr(layer.mlp, "experts") for layer in layers)
     in_words = config.hidden_size % 2 == config.intermediate_size % 2 == 0
     processor = Processor.for_dtype(shape.dtype)
-    return CompiledNetwork(model, shape, processor) if dense and in_words and processor else None
+    # torch's products on AMX multiply bfloat16 several times as fast as vector instructions do.
+    if not processor or (processor.has_amx and shape.dtype == torch.bfloat16):
+        return None
+    return CompiledNetwork(model, shape, processor) if dense and in_words else None
 
 
 class CompiledNetwork:
@@ -33,9 +38,13 @@ class CompiledNetwork:
         attention = body.layers[0].self_attn
         self.shape = shape
         self.vocabulary: int = model.lm_head.out_features
-        self._sizes = Sizes(
+        self._sizes = ModelSizes(
             processor,
-            shape,
+            shape.dtype,
+            shape.heads,
+            shape.group,
+            shape.head_size,
+            layers=shape.layers,
             width=config.hidden_size,
             inner=config.intermediate_size,
             vocabulary=self.vocabulary,
@@ -48,24 +57,24 @@ class CompiledNetwork:
         tied = body.embed_tokens.weight is model.lm_head.weight
         # A copy lets go of the mapped checkpoint, all of which would otherwise stay resident.
         self._embeddings = None if tied else body.embed_tokens.weight.data.clone()
-        self._weights = take_weights(model, self._sizes)
+        self._weights = take_weights(model, self._sizes, shape)
         self._workspace = torch.empty(0, dtype=torch.uint8)
 
     def run(self, pool: SlotPool, spans: Sequence[Span]) -> Tensor:
         """Store every row's KV, and return float32 logits: [wanted rows, vocabulary]."""
         sizes, threads = self._sizes, torch.get_num_threads()
-        plan = Plan(spans, threads)
-        rows = len(plan.tokens)
-        tables = [plan.attention([len(span.tokens) for span in spans])] * 2
-        if len(plan.wanted) < rows:
-            tables[1] = plan.attention([span.wanted for span in spans])
+        plan = Layout(spans)
+        rows, wanted = plan.rows, array("q", plan.wanted)
+        slots = array("q", [layer.data_ptr() for layer in pool.layers])
+        tables = [_tables(plan, pool, slots, threads)] * 2
+        if len(wanted) < rows:
+            tables[1] = _tables(Layout(spans, only_wanted=True), pool, slots, threads)
         hidden = torch.zeros(rows, sizes.padded(sizes.width))
         hidden[:, : sizes.width] = self._embed(torch.tensor(plan.tokens))
         angles = self._rotary(hidden, torch.tensor([plan.positions]))
         cos, sin = (part.contiguous() for part in angles)
-        logits = torch.empty(len(plan.wanted), sizes.padded(self.vocabulary))
-        layers = array("q", [layer.data_ptr() for layer in pool.layers])
-        taken = array("q", [0] * len(layers))
+        logits = torch.empty(len(wanted), sizes.padded(self.vocabulary))
+        taken = array("q", [0] * sizes.layers)
 
         argument = array("q", [weight.data_ptr() for weight in self._weights])
         argument.extend(
@@ -73,17 +82,14 @@ class CompiledNetwork:
                 hidden=hidden.data_ptr(),
                 cos=cos.data_ptr(),
                 sin=sin.data_ptr(),
-                homes=address(plan.homes),
-                wanted=address(plan.wanted),
-                pool=address(layers),
+                wanted=address(wanted),
                 tasks_taken=address(taken),
                 logits=logits.data_ptr(),
-                **self._working_memory(rows, max(bounds[-1] for _, bounds in tables)),
+                **self._working_memory(rows, max(each.parts for each in tables)),
             )
         )
-        for tasks, bounds in tables:
-            count = len(tasks) // len(Task._fields)
-            argument.extend(Pass(len(bounds) - 1, address(tasks), count, address(bounds)))
+        for each in tables:
+            argument.extend(Attending(each.rows, address(each.numbers), each.count))
         self._kernel(address(argument), threads)
         return logits[:, : self.vocabulary].contiguous()
 
@@ -107,3 +113,17 @@ class CompiledNetwork:
             self._workspace = torch.empty(end, dtype=torch.uint8)
         first = self._workspace.data_ptr()
         return {name: first + start for name, start in zip(needs, starts, strict=True)}
+
+
+def _tables(layout: Layout, pool: SlotPool, slots: "array[int]", threads: int) -> PassTables:
+    """`slots` has the address of each of the pool's layers."""
+    tables, numbers = PassTables(threads), layout.numbers()
+    for attention in SegmentAttention.each(pool, layout.segments, layout.blocks, numbers):
+        columns = slots
+        if (block := attention.block) is not None:
+            first, pitch = block.data_ptr(), block.stride(0) * block.itemsize
+            columns = array("q", range(first, first + len(slots) * pitch, pitch))
+        own, shared = attention.passes(0)
+        layers = [columns if attention.segment.extends_block else slots, columns]
+        tables.add([own, shared] if shared else [own], layers)
+    return tables

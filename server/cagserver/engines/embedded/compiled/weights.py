@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cagserver.engines.embedded.compiled.sizes import Sizes
+from cagserver.engines.embedded.compiled.sizes import ModelSizes
+from cagserver.engines.embedded.kv import KvShape
 
 T = TypeVar("T")
 
@@ -33,10 +34,10 @@ class Linear:
     depth: int
 
 
-def linears(sizes: Sizes) -> dict[str, Linear]:
+def linears(sizes: ModelSizes) -> dict[str, Linear]:
     outputs_and_inputs = {
         "qkv": (sizes.qkv_width, sizes.width),
-        "output": (sizes.width, sizes.query_heads * sizes.shape.head_size),
+        "output": (sizes.width, sizes.query_heads * sizes.head_size),
         "gate_up": (2 * sizes.inner, sizes.width),
         "down": (sizes.width, sizes.inner),
         "head": (sizes.vocabulary, sizes.width),
@@ -47,9 +48,9 @@ def linears(sizes: Sizes) -> dict[str, Linear]:
     }
 
 
-def take_weights(model: Any, sizes: Sizes) -> Weights[Tensor]:
+def take_weights(model: Any, sizes: ModelSizes, shape: KvShape) -> Weights[Tensor]:
     """Takes the model apart as it goes, so that its layers are never all held twice."""
-    words = replace(sizes.shape, dtype=torch.int32)
+    words = replace(shape, dtype=torch.int32)
     packed = {
         name: words.zeros(
             1 if name == "head" else words.layers, linear.panels, 1 + linear.depth, sizes.panel
@@ -57,7 +58,7 @@ def take_weights(model: Any, sizes: Sizes) -> Weights[Tensor]:
         for name, linear in linears(sizes).items()
     }
     norms, head_norms = [], []
-    for index in range(sizes.shape.layers):
+    for index in range(sizes.layers):
         layer = model.model.layers.pop(0)
         attention, mlp = layer.self_attn, layer.mlp
         qkv = map(_columns, (attention.q_proj, attention.k_proj, attention.v_proj))

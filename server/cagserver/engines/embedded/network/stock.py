@@ -12,7 +12,6 @@ from cagserver.errors import CagError
 
 _IMPLEMENTATION = "cagserver"
 _PROBE_TOKENS = 16
-_LARGEST_ROUNDED_SCORE = 32
 _UNSUPPORTED_OPTIONS = {
     "softcap": "a soft cap on attention",
     "s_aux": "attention sinks",
@@ -67,10 +66,7 @@ class StockNetwork:
         if probe.layers != list(range(config.num_hidden_layers)) or len(probe.shapes) != 1:
             refuse(config, "layers of different kinds")
         heads, group, head_size = probe.shapes.pop()
-        sharp = frozenset(probe.sharp_layers if model.dtype != torch.float32 else ())
-        self.shape = KvShape(
-            len(probe.layers), heads, group, head_size, model.dtype, model.device, sharp
-        )
+        self.shape = KvShape(len(probe.layers), heads, group, head_size, model.dtype, model.device)
 
     def __call__(self, step: Step) -> Tensor:
         logits: Tensor = self._model(
@@ -113,20 +109,11 @@ class _Probe:
     def __init__(self) -> None:
         self.layers: list[int] = []
         self.shapes: set[tuple[int, int, int]] = set()
-        self.sharp_layers: set[int] = set()
 
     def store(self, layer: int, kv: Tensor) -> None:
         self.layers.append(layer)
-        self._keys, self._values = kv.transpose(0, 1).float().chunk(2)
+        self._heads = kv.shape[1] // 2
 
     def attend(self, layer: int, queries: Tensor, scale: float, *, wanted: bool = False) -> Tensor:
-        heads = len(self._keys)
-        self.shapes.add((heads, queries.shape[1] // heads, queries.shape[2]))
-        grouped = queries.transpose(0, 1).float().unflatten(0, (heads, -1))
-        scores = scale * grouped @ self._keys[:, None].mT  # [heads, group, rows, rows]
-        scores += torch.full_like(scores, -torch.inf).triu(1)
-        # Only scores near a row's largest carry weight, so theirs is the rounding that counts.
-        if scores.amax(-1).abs().max() > _LARGEST_ROUNDED_SCORE:
-            self.sharp_layers.add(layer)
-        out: Tensor = scores.softmax(-1) @ self._values[:, None]
-        return out.permute(2, 0, 1, 3).flatten(1).to(queries.dtype)
+        self.shapes.add((self._heads, queries.shape[1] // self._heads, queries.shape[2]))
+        return queries.flatten(1)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from cagserver.engines.embedded.compiled.sizes import Sizes
 from cagserver.kernels.cpu.language import (
     BFLOAT,
     BYTE,
@@ -23,6 +22,7 @@ from cagserver.kernels.cpu.language import (
     Value,
     Variable,
 )
+from cagserver.kernels.cpu.sizes import Sizes
 
 _ROUNDER = 1.5 * 2**23 + 127
 """Added to a float32, it leaves the nearest integer in the low bits, biased as an exponent."""

@@ -1,88 +1,57 @@
-"""One task of attention for one KV head, and the merging of a row's parts.
+"""One task of attention: some rows of a run, one piece of its keys, and one KV head.
 
 Keys and values are taken a chunk at a time and laid out as panels, once for all the task's rows.
 Scores never leave the cache: each row keeps its top score, and rescales its sums as that rises.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
-from cagserver.engines.embedded.compiled.plan import Home, Task
-from cagserver.engines.embedded.compiled.products import Band, Matrix, bands, exp2, multiply
-from cagserver.engines.embedded.compiled.sizes import CHUNK, Sizes
 from cagserver.kernels.cpu.language import (
     FLOAT,
     HALF_WORD,
-    INT,
     LINE_WORDS,
     WORD,
     Code,
-    Index,
     Pointer,
     Value,
     Variable,
 )
+from cagserver.kernels.cpu.passes import PassReader
+from cagserver.kernels.cpu.products import Band, Matrix, bands, exp2, multiply
+from cagserver.kernels.cpu.sizes import CHUNK, Sizes
+from cagserver.kernels.plan import END, FIRST, OFFSET
 
 _LOOKAHEAD = 32
-_LOWEST = -1e30
+LOWEST = -1e30
 """Finite, so that a row which sees none of a chunk's keys still subtracts a number."""
 
 
-class Kv:
-    """One layer's KV of some tokens. A lane is a key head, or after those a value head."""
-
-    def __init__(self, sizes: Sizes, home: Home[Value], pool: Value, layer: Value) -> None:
-        code, shape = layer.code, sizes.shape
-        in_block, lanes = home.block > 0, 2 * shape.heads
-        self._lane_pitch = in_block.choose(home.columns, 1) * shape.head_size
-        self._token_pitch = in_block.choose(code.constant(1), lanes) * shape.head_size
-        start = code.pointer(in_block.choose(home.block, pool), sizes.stored)
-        self._start = start + in_block.choose(layer * lanes * self._lane_pitch, 0)
-        self._places = code.pointer(home.places, INT)
-
-    def of(self, token: Index, lane: Index) -> Pointer:
-        return self._start + (self._lane_pitch * lane + self._places[token] * self._token_pitch)
+class Task(NamedTuple):
+    first: Value
+    stop: Value
+    """The bounds of its entries."""
+    piece: Value
+    head: Value
 
 
-@dataclass(frozen=True)
-class Parts:
-    """Float32 [parts of all rows, query heads, part width]."""
-
-    sizes: Sizes
-    start: Pointer
-    bounds: Pointer
-
-    def of(self, part: Value, query_head: Value) -> tuple[Pointer, Pointer, Pointer]:
-        """Its weighed values, a vector that adds up to its weights, and its top score."""
-        sizes = self.sizes
-        weighed = self.start + (part * sizes.query_heads + query_head) * sizes.part_width
-        sums = weighed + sizes.padded(sizes.shape.head_size)
-        return weighed, sums, sums + sizes.lanes
-
-    def merge(self, row: Value, query_head: Value) -> Value:
-        code, sizes = row.code, self.sizes
-        first, end = self.bounds[row], self.bounds[row + 1]
-        top = Variable(code.constant(_LOWEST))
-        for part in code.range(first, end):
-            top.value = top.value.at_least(self.of(part, query_head)[2][0])
-        out = Variable(code.constant(0.0, lanes=sizes.shape.head_size))
-        total = Variable(code.constant(0.0, lanes=sizes.lanes))
-        for part in code.range(first, end):
-            weighed, sums, own_top = self.of(part, query_head)
-            weight = exp2(sizes, own_top[0] - top.value)
-            out.value += weighed.load(0, sizes.shape.head_size) * weight
-            total.value += sums.load(0, sizes.lanes) * weight
-        return out.value * (1 / total.value.sum())
-
-
-class Attention:
+class TileAttention:
     """Stacked, a token has a row for each query head of the KV head."""
 
-    def __init__(self, sizes: Sizes, task: Task[Value], head: Value, kv: Kv, parts: Parts) -> None:
-        self._sizes, self._task, self._head, self._kv, self._parts = sizes, task, head, kv, parts
-        self._code = code = head.code
-        self._depth = sizes.shape.head_size // sizes.per_word
-        self._padded = sizes.padded(sizes.shape.head_size)
+    def __init__(
+        self, sizes: Sizes, reader: PassReader, task: Task, query: Callable[[Value, Value], Pointer]
+    ) -> None:
+        self._sizes, self._reader, self._task, self._query = sizes, reader, task, query
+        self._code = code = reader.code
+        self._offset, first = reader.field(task.first, OFFSET), reader.field(task.first, FIRST)
+        end, pieces = reader.field(task.stop - 1, END), reader.table.pieces
+        chunks = ((end - first).at_least(0) + CHUNK - 1) // CHUNK
+        self._first = first + chunks * task.piece // pieces * CHUNK
+        self._end = (first + chunks * (task.piece + 1) // pieces * CHUNK).at_most(end)
+        self._depth = sizes.head_size // sizes.per_word
+        self._padded = sizes.padded(sizes.head_size)
+        self._queries = _scratch(code, WORD, sizes.height, self._depth)
         self._keys = _scratch(code, WORD, CHUNK // sizes.panel, self._depth * sizes.panel)
         value_words = CHUNK // sizes.per_word * sizes.panel
         self._values = _scratch(code, WORD, self._padded // sizes.panel, value_words)
@@ -91,25 +60,25 @@ class Attention:
         self._weighed = _scratch(code, FLOAT, sizes.height, self._padded)
         self._kept = code.scratch(FLOAT, sizes.height)
 
-    def run(self, queries: Matrix) -> None:
-        """`queries` are the task's stacked rows."""
+    def run(self) -> None:
         code, sizes, task = self._code, self._sizes, self._task
-        stacked = task.rows * sizes.shape.group
+        stacked = (task.stop - task.first) * sizes.group
         for row in code.range(0, stacked):
             weighed, _, top = self._part(row)
             weighed[0] = code.constant(0.0, lanes=self._padded + sizes.lanes)
-            top[0] = code.constant(_LOWEST)
-        for first in code.range(0, task.keys, CHUNK):
+            top[0] = code.constant(LOWEST)
+        for first in code.range(self._first, self._end, CHUNK):
             self._lay_out(first)
             for band in bands(code, sizes, stacked):
-                self._attend(band, queries.below(band.first), first)
+                self._attend(band, first)
 
     def _lay_out(self, first: Value) -> None:
         code, sizes, lanes = self._code, self._sizes, self._sizes.lanes
-        count = (self._task.keys - first).at_most(CHUNK)
+        count = (self._end - first).at_most(CHUNK)
+        to_values = self._reader.table.to_values
         columns = (count + sizes.panel - 1) // sizes.panel * sizes.panel
         for at in code.range(0, columns, lanes):
-            keys = [self._reading(first + at + key, 0).to(WORD) for key in range(lanes)]
+            keys = [self._reading(first + at + key).to(WORD) for key in range(lanes)]
             panel = self._keys.row(at // sizes.panel) + at % sizes.panel
             for word in range(0, self._depth, lanes):
                 square = _transpose([_load(key, word, self._depth, lanes) for key in keys])
@@ -117,27 +86,31 @@ class Attention:
                     panel[index * sizes.panel] = line
         for at in code.range(0, columns // sizes.per_word):
             tokens = (first + at * sizes.per_word + key for key in range(sizes.per_word))
-            values = [self._reading(token, sizes.shape.heads) for token in tokens]
+            values = [self._reading(token, to_values) for token in tokens]
             for column in range(0, self._padded, sizes.panel):
                 line = self._side_by_side(values, column)
                 self._values.row(column // sizes.panel)[at * sizes.panel] = line
 
     def _side_by_side(self, values: list[Pointer], column: int) -> Value:
         """A panel's columns of one float32 value, or of two bfloat16 values paired in words."""
-        size, panel = self._sizes.shape.head_size, self._sizes.panel
+        size, panel = self._sizes.head_size, self._sizes.panel
         if len(values) == 1:
             return _load(values[0].to(WORD), column, size, panel)
         even, odd = (_load(value.to(HALF_WORD), column, size, panel) for value in values)
         return even.pick(_interleaved(0, panel, panel), odd).bits_as(WORD)
 
-    def _attend(self, band: Band, queries: Matrix, first: Value) -> None:
+    def _attend(self, band: Band, first: Value) -> None:
         code, sizes = self._code, self._sizes
+        for row in code.range(0, band.height):
+            query = self._query(*self._row_and_head(band.first + row))
+            self._queries.row(row)[0] = query.to(WORD).load(0, self._depth)
+        ahead = self._key(first + CHUNK)
         seen = self._seen(band.first + band.height - 1, first)
         panels = (seen + sizes.panel - 1) // sizes.panel
         columns = panels * sizes.panel
         multiply(
-            sizes, band, queries, self._keys, self._scores,
-            depth=self._depth, panels=panels, ahead=self._token(first + CHUNK, 0),
+            sizes, band, self._queries, self._keys, self._scores,
+            depth=self._depth, panels=panels, ahead=ahead,
         )  # fmt: skip
         for row in code.range(0, band.height):
             for column in code.range(self._seen(band.first + row, first), columns, sizes.lanes):
@@ -148,7 +121,7 @@ class Attention:
         multiply(
             sizes, band, self._weights, self._values, self._weighed,
             depth=columns // sizes.per_word, panels=self._padded // sizes.panel,
-            ahead=self._token(first + CHUNK, sizes.shape.heads),
+            ahead=ahead + self._reader.table.to_values,
         )  # fmt: skip
         for row in code.range(0, band.height):
             weighed = self._part(band.first + row)[0]
@@ -157,7 +130,7 @@ class Attention:
 
     def _raise_top(self, band: Band, row: Value, columns: Value) -> None:
         code, sizes = self._code, self._sizes
-        tops = Variable(code.constant(_LOWEST, lanes=sizes.panel))
+        tops = Variable(code.constant(LOWEST, lanes=sizes.panel))
         for column in code.range(0, columns, sizes.panel):
             tops.value = tops.value.at_least(self._scores.row(row).load(column, sizes.panel))
         top = self._part(band.first + row)[2]
@@ -183,25 +156,28 @@ class Attention:
 
     def _seen(self, stacked_row: Value, first: Value) -> Value:
         """How many of the chunk's keys a row sees."""
-        task = self._task
-        later = task.rows - 1 - stacked_row // self._sizes.shape.group
-        return (task.keys - task.causal * later - first).at_least(0).at_most(CHUNK)
+        end = self._reader.field(self._task.first + stacked_row // self._sizes.group, END)
+        return (end - first).at_least(0).at_most(CHUNK)
 
-    def _reading(self, index: Value, lane: int) -> Pointer:
-        """Products fetch only what lies straight ahead, which slots do not."""
-        coming = self._token(index + _LOOKAHEAD, lane).to(WORD)
+    def _reading(self, place: Value, beyond: Value | int = 0) -> Pointer:
+        """Products fetch only what lies straight ahead, which the next page does not."""
+        coming = (self._key(place + _LOOKAHEAD) + beyond).to(WORD)
         for word in range(0, self._depth, LINE_WORDS):
             (coming + word).prefetch()
-        return self._token(index, lane)
+        return self._key(place) + beyond
 
-    def _token(self, index: Value, lane: int) -> Pointer:
-        # Padding repeats the task's last token, as any other might hold a NaN.
-        return self._kv.of(index.at_most(self._task.keys - 1), self._head + lane)
+    def _key(self, place: Value) -> Pointer:
+        # Padding repeats the task's last key, as any other might hold a NaN.
+        return self._reader.key(self._offset, place.at_most(self._end - 1), self._task.head)
+
+    def _row_and_head(self, stacked_row: Value) -> tuple[Value, Value]:
+        task, group = self._task, self._sizes.group
+        row = self._reader.row(task.first + stacked_row // group)
+        return row, task.head * group + stacked_row % group
 
     def _part(self, stacked_row: Value) -> tuple[Pointer, Pointer, Pointer]:
-        task, group = self._task, self._sizes.shape.group
-        part = self._parts.bounds[task.first_row + stacked_row // group] + task.part
-        return self._parts.of(part, self._head * group + stacked_row % group)
+        row, head = self._row_and_head(stacked_row)
+        return self._reader.part(row, self._reader.table.first_part + self._task.piece, head)
 
 
 def _scratch(code: Code, element: object, rows: int, pitch: int) -> Matrix:
