@@ -27,7 +27,8 @@ import mock_vllm
 import psutil
 from launching import ADMIN_KEY, free_port, running
 
-from cagserver.engines.vllm import VllmOptions, launch
+from cagserver.engines.vllm import launch
+from cagserver.engines.vllm.launch import VllmOptions
 from cagserver.models import files
 from cagserver.models.shape import ModelShape
 

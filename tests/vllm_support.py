@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
-from cagserver.engines.vllm import VllmOptions
+from cagserver.engines.vllm.launch import VllmOptions
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KV_BYTES_PER_TOKEN = 30 * 2 * 3 * 64 * 2  # layers, K and V, KV heads, head size, bf16

@@ -35,6 +35,7 @@ _CUMULATIVE = ("exclude", "cache_never", "cache_headers")
 Mode = Literal["full", "retrieval"]
 ModeChoice = Literal["auto", "full", "retrieval"]
 EngineChoice = Literal["auto", "embedded", "vllm"]
+AttentionChoice = Literal["auto", "shared", "stock"]
 SemanticChoice = Literal["off", "shadow", "on"]
 
 
@@ -180,6 +181,12 @@ class Settings(BaseSettings, TenantOptions):
         "auto", "The precision of weights and KV. `auto` takes what is fast here."
     )
     device: str = _setting("auto", "The embedded engine's torch device.")
+    attention: AttentionChoice = _setting(
+        "auto", "In vLLM: `shared` reads a corpus once a step. `auto` falls back to `stock`."
+    )
+    kv_dtype: Literal["auto", "model", "fp8"] = _setting(
+        "auto", "vLLM's KV. `auto` takes `fp8` if only that keeps a corpus resident."
+    )
     kv_bytes: int | None = _setting(None, "KV memory. Unset: sized from free memory.", ge=1)
     kv_disk_bytes: int = _setting(
         32 << 30, "Disk for KV, so that a restart needs no prefill. 0 turns it off.", ge=0

@@ -6,7 +6,7 @@ import pytest
 import pytest_asyncio
 
 import vllm_support
-from cagserver.engines.vllm import VllmEngine
+from cagserver.engines.vllm.engine import VllmEngine
 
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")

@@ -5,7 +5,15 @@ import re
 import threading
 from dataclasses import dataclass
 
-from cagserver.engines.protocol import Finish, OutOfRoom, Prefix, PrefixHealth, Sampling, Warmth
+from cagserver.engines.protocol import (
+    Attention,
+    Finish,
+    OutOfRoom,
+    Prefix,
+    PrefixHealth,
+    Sampling,
+    Warmth,
+)
 from support.model import load_tokenizer
 
 
@@ -39,6 +47,7 @@ class ScriptedEngine:
 
     name = "scripted"
     identity = "scripted"
+    attention = Attention("shared")
     fault = None
 
     def __init__(self, window=8192, capacity=100_000):

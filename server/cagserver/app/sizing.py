@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cagserver.app.stack import Choice, flag_number
 from cagserver.engines.embedded import kv_budget_bytes
-from cagserver.engines.vllm.launch import _free_share, flag_value
+from cagserver.engines.vllm.launch import flag_value, free_share
 from cagserver.models.files import GIB
 from cagserver.models.shape import UNSTATED_WINDOW, KvLayer
 from cagserver.settings import Settings
@@ -97,7 +97,7 @@ def _vllm_card_budget(choice: Choice, settings: Settings, cards: int) -> int:
     share = (
         flag_number(settings.vllm_args, "--gpu-memory-utilization") or settings.vllm_memory_share
     )
-    usable = int(choice.card.total_bytes * (share or _free_share(choice.card)))
+    usable = int(choice.card.total_bytes * (share or free_share(choice.card)))
     return max(0, usable - _VLLM_WORKSPACE_BYTES - _weight_bytes(choice) // cards)
 
 

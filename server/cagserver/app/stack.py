@@ -13,8 +13,8 @@ from typing import Literal, Self
 from cagserver.corpus.residency import Residency
 from cagserver.engines.embedded.budget import main_memory_bytes
 from cagserver.engines.protocol import Engine
-from cagserver.engines.vllm import VllmEngine, VllmOptions, find_vllm
-from cagserver.engines.vllm.launch import Card, first_card, flag_value
+from cagserver.engines.vllm.engine import VllmEngine
+from cagserver.engines.vllm.launch import Card, VllmOptions, find_vllm, first_card, flag_value
 from cagserver.errors import CagError
 from cagserver.models import files
 from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
@@ -178,13 +178,15 @@ def _embedded(folder: Path, settings: Settings, kv_folder: Path | None, weights_
 async def _vllm(name: str, folder: Path, settings: Settings, kv_folder: Path | None) -> Engine:
     if settings.vllm_url:
         key = settings.vllm_api_key.get_secret_value() if settings.vllm_api_key else None
-        return await VllmEngine.attach(settings.vllm_url, name, folder, key)
+        options = VllmOptions(attention=settings.attention)
+        return await VllmEngine.attach(settings.vllm_url, name, folder, key, options)
     options = VllmOptions(
         command=settings.vllm_command,
         dtype=settings.dtype,
         memory_share=settings.vllm_memory_share,
         kv_bytes=settings.kv_bytes,
         drafts=bool(settings.drafts),
+        attention=settings.attention,
         extra_args=settings.vllm_args,
         offload_folder=kv_folder,
         offload_bytes=settings.kv_disk_bytes,

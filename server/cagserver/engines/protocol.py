@@ -72,6 +72,18 @@ class PrefixHealth:
     """How often it had to be prefilled, by cause. The causes are few and fixed."""
 
 
+@dataclass(frozen=True)
+class Attention:
+    """What really runs, whatever the settings ask for."""
+
+    kind: Literal["shared", "stock"]
+    """`shared` reads a prefix once a step, and `stock` once for each request."""
+    detail: str = ""
+    """For the operator: why it is stock, or which layers are."""
+    is_fallback: bool = False
+    """Shared attention was wanted here, and failed."""
+
+
 class OutOfRoom(CagError):
     """A prefix does not fit in KV memory beside the resident ones."""
 
@@ -84,6 +96,9 @@ class Engine(Protocol):
     """The most tokens in one sequence, prompt and answer together."""
     capacity: int
     """The tokens of KV memory in all, for resident prefixes and running requests."""
+
+    @property
+    def attention(self) -> Attention: ...
 
     @property
     def fault(self) -> str | None:

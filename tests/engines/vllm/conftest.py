@@ -3,7 +3,8 @@ import contextlib
 import pytest
 
 import vllm_support
-from cagserver.engines.vllm import VllmEngine, VllmOptions
+from cagserver.engines.vllm.engine import VllmEngine
+from cagserver.engines.vllm.launch import VllmOptions
 from engines.vllm.scripted import ScriptedVllm
 
 

@@ -8,7 +8,7 @@ import pytest
 from tokenizers import normalizers
 
 from cagserver.engines.protocol import Prefix, Sampling
-from cagserver.engines.vllm import VllmEngine
+from cagserver.engines.vllm.engine import VllmEngine
 from cagserver.errors import BadRequest, CagError, ContextTooLong, Overloaded, Unavailable
 from engines.conversations import answer, until
 from engines.vllm.scripted import BlockCache

@@ -18,8 +18,9 @@ from pydantic import ValidationError
 
 from cagserver.api.openai.chat import ChatRequest
 from cagserver.engines.protocol import Prefix
-from cagserver.engines.vllm import VllmEngine, VllmOptions
+from cagserver.engines.vllm.engine import VllmEngine
 from cagserver.engines.vllm.guardian import GRACE_SECONDS
+from cagserver.engines.vllm.launch import VllmOptions
 from cagserver.engines.vllm.offload import block_names
 from cagserver.errors import CagError, Unavailable
 from engines.conversations import answer, until
@@ -98,7 +99,8 @@ async def test_it_runs_privately_and_stops_with_us(box, monkeypatch, caplog):
 async def test_it_does_not_outlive_a_killed_server(box):
     program = f"""
 import asyncio, pathlib, sys
-from cagserver.engines.vllm import VllmEngine, VllmOptions
+from cagserver.engines.vllm.engine import VllmEngine
+from cagserver.engines.vllm.launch import VllmOptions
 async def main():
     kv = pathlib.Path({str(box.folder / "kv")!r})
     options = VllmOptions(**{box.options!r}, offload_folder=kv)

@@ -14,8 +14,9 @@ import pytest
 
 import vllm_support
 from cagserver.engines.protocol import Prefix, Sampling
-from cagserver.engines.vllm import VllmEngine, VllmOptions, guardian
-from cagserver.engines.vllm.launch import environment
+from cagserver.engines.vllm import guardian
+from cagserver.engines.vllm.engine import VllmEngine
+from cagserver.engines.vllm.launch import VllmOptions, environment
 from cagserver.errors import CagError, Unavailable
 from engines.conversations import answer, corpus, question, until
 

@@ -26,7 +26,15 @@ from cagserver.engines.embedded.scheduling.request import Request
 from cagserver.engines.embedded.scheduling.scheduler import Limits
 from cagserver.engines.embedded.scheduling.snapshots import Snapshots
 from cagserver.engines.embedded.step import WholeNetwork
-from cagserver.engines.protocol import Finish, Prefix, PrefixHealth, Progress, Sampling, Warmth
+from cagserver.engines.protocol import (
+    Attention,
+    Finish,
+    Prefix,
+    PrefixHealth,
+    Progress,
+    Sampling,
+    Warmth,
+)
 from cagserver.errors import BadRequest, CagError, ContextTooLong
 
 _LEAST_CAPACITY = 128
@@ -34,6 +42,7 @@ _LEAST_CAPACITY = 128
 
 class EmbeddedEngine:
     name = "embedded"
+    attention = Attention("shared")
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ from typing import Self
 from yarl import URL
 
 from cagserver.engines.protocol import (
+    Attention,
     Finish,
     OutOfRoom,
     Prefix,
@@ -106,6 +107,10 @@ class VllmEngine:
             await supervisor.close()
             raise
         return cls(supervisor, options)
+
+    @property
+    def attention(self) -> Attention:
+        return self._supervisor.attention
 
     @property
     def fault(self) -> str | None:

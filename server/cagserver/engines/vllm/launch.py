@@ -14,6 +14,7 @@ import psutil
 from cagserver.engines.vllm.card import Card as Card
 from cagserver.engines.vllm.card import first_card as first_card
 from cagserver.errors import CagError
+from cagserver.settings import AttentionChoice
 
 GIB = 2**30
 MOST_STOP_STRINGS = 16
@@ -51,6 +52,7 @@ class VllmOptions:
     kv_bytes: int | None = None
     """KV memory per card, in place of all that the share leaves."""
     drafts: bool = False
+    attention: AttentionChoice = "auto"
     max_queue: int = 256
     extra_args: tuple[str, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -117,7 +119,7 @@ def arguments(
         "--dtype": options.dtype,
         # A model's own defaults may cap answers or penalise the words of the corpus.
         "--generation-config": "vllm",
-        "--gpu-memory-utilization": options.memory_share or (card and _free_share(card)),
+        "--gpu-memory-utilization": options.memory_share or (card and free_share(card)),
         "--kv-cache-memory-bytes": options.kv_bytes,
         # Buffers and CUDA graphs for a wide batch come out of a small card's KV memory.
         "--max-num-seqs": 64 if card and card.total_bytes < 40 * GIB else None,
@@ -161,7 +163,7 @@ def spare_memory(options: VllmOptions, card: Card) -> int:
     """The RAM that will be free once vLLM has taken its share of the card."""
     if not card.unified_memory:
         return int(psutil.virtual_memory().available)
-    share = options.memory_share or _free_share(card)
+    share = options.memory_share or free_share(card)
     return max(card.free_bytes - int(share * card.total_bytes), 0)
 
 
@@ -171,7 +173,7 @@ def _long_name(flag: str) -> str:
     return _LONG_NAMES.get(name, name.replace("_", "-")) + dot + key
 
 
-def _free_share(card: Card) -> float:
+def free_share(card: Card) -> float:
     """A desktop or another program may hold part of the card, and CUDA itself needs some."""
     free = (card.free_bytes - GIB) / card.total_bytes
     largest = _LARGEST_UNIFIED_SHARE if card.unified_memory else _LARGEST_SHARE

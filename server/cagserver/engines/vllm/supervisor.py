@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Callable
 
+from cagserver.engines.protocol import Attention
 from cagserver.engines.vllm.client import VllmClient
 from cagserver.engines.vllm.handshake import Handshake, ServerFacts, read_start_time
 from cagserver.engines.vllm.process import VllmProcess
@@ -32,6 +33,7 @@ class Supervisor:
         self.client = client
         self.process = process
         self.fault: str | None = None
+        self.attention = Attention("stock")
         self._handshake = handshake
         self._probe_seconds = probe_seconds
         self._beat_seconds = min(1.0, probe_seconds)
