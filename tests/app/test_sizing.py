@@ -1,20 +1,18 @@
-import json
-import shutil
-
 import pytest
 
 from cagserver.app.check import check
+from cagserver.app.choice import Choice
+from cagserver.app.kv_dtype import KvDtype
 from cagserver.app.sizing import estimate_kv
-from cagserver.app.stack import Choice, Stack
+from cagserver.app.stack import Stack
 from cagserver.engines.vllm.launch import Card
 from cagserver.errors import CagError
 from cagserver.models.files import GIB
 from cagserver.models.shape import KvLayer, ModelShape, Weights
 from cagserver.progress import Progress
-from cagserver.settings import load_settings
 from cagserver.state import State
+from support.configs import QWEN3_4B_CONFIG
 from support.model import tiny_folder
-from support.servers import write_files
 
 KIB = 1024
 QWEN3_4B = ModelShape(262144, (KvLayer(8, 256),) * 36, Weights(4_022_468_096))
@@ -22,38 +20,6 @@ SLIDING = ModelShape(
     131072, (KvLayer(8, 256),) * 4 + (KvLayer(8, 256, 1024),) * 20, QWEN3_4B.weights
 )
 EMPTY_CARD = Card(24 * GIB, 24 * GIB)
-QWEN3_4B_CONFIG = {
-    "model_type": "qwen3",
-    "hidden_size": 2560,
-    "intermediate_size": 9728,
-    "num_hidden_layers": 36,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "max_position_embeddings": 262144,
-    "tie_word_embeddings": True,
-}
-
-
-@pytest.fixture
-def settings_with(tmp_path):
-    write_files(tmp_path, {"cag.toml": "", "kb/leave.md": "Staff have 25 days of leave."})
-    return lambda **flags: load_settings(
-        {"config": tmp_path / "cag.toml", "kb": [tmp_path / "kb"], **flags}
-    )
-
-
-@pytest.fixture
-def model_with(tmp_path):
-    def write(config):
-        folder = tmp_path / "model"
-        folder.mkdir()
-        for path in tiny_folder().glob("tokenizer*"):
-            shutil.copy(path, folder)
-        (folder / "config.json").write_text(json.dumps(config))
-        return str(folder)
-
-    return write
 
 
 @pytest.fixture
@@ -114,7 +80,8 @@ def test_check_counts_kv_in_vllms_dtype(settings_with, model_with, flags, extra,
     settings = settings_with(model=model_with(QWEN3_4B_CONFIG | extra), vllm_args=flags.split())
     result = check(settings, 24 * GIB)
     (tenant,) = result.tenants
-    assert (tenant.kv_bytes, result.notes) == (tenant.tokens * token_kib * KIB, [])
+    assert tenant.kv_bytes == tenant.tokens * token_kib * KIB
+    assert [note[:10] for note in result.notes] == ["KV is kept"] * (token_kib == 72)
     if token_kib == 144:
         assert result.kv_tokens * 3 / 4 == pytest.approx(69_000, rel=0.01)
 
@@ -147,7 +114,7 @@ def test_a_card_without_bfloat16_gets_a_model_that_fits_in_float32(
     settings_with, monkeypatch, capability, dtype, model
 ):
     card, folder = Card(15 * GIB, 15 * GIB, compute_capability=capability), tiny_folder()
-    monkeypatch.setattr("cagserver.app.stack.first_card", lambda environment: card)
+    monkeypatch.setattr("cagserver.app.choice.first_card", lambda environment: card)
     monkeypatch.setattr("cagserver.models.files.fetch", lambda name, weights: folder)
     choice = Choice.make(settings_with(engine="embedded", dtype=dtype, device="auto"))
     assert choice.model.startswith(f"Qwen/Qwen3-{model}")
@@ -162,4 +129,4 @@ async def test_the_embedded_engine_refuses_before_the_weights_are_fetched(
     choice = Choice.make(settings)
     monkeypatch.setattr("cagserver.models.files.fetch", lambda *_, **__: pytest.fail("fetched"))
     with pytest.raises(CagError, match=r"modelopt quantisation.*--engine vllm"):
-        await Stack.start(choice, settings, State(tmp_path), Progress())
+        await Stack.start(choice, KvDtype(), settings, State(tmp_path), Progress())

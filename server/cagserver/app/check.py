@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from cagserver.app.choice import Choice
+from cagserver.app.kv_dtype import KvDtype, choose_kv_dtype
 from cagserver.app.sizing import estimate_kv
-from cagserver.app.stack import Choice
 from cagserver.corpus.edition import FileStatus, instructions_of, measure
 from cagserver.corpus.planning import plan
 from cagserver.documents.corpus import Corpus
 from cagserver.documents.folders import Folders
-from cagserver.engines.vllm.launch import flag_value
 from cagserver.errors import CagError
 from cagserver.models.files import GIB
 from cagserver.models.shape import UNSTATED_WINDOW
@@ -39,7 +39,7 @@ class Check:
     kv_token_bytes: int
     kv_tokens: int
     notes: list[str]
-    """Where the estimate is not to be trusted."""
+    """Why KV is not in the model's own dtype, and where the estimate is not to be trusted."""
 
 
 def texts(settings: Settings) -> Iterator[tuple[str, str, list[str]]]:
@@ -50,16 +50,20 @@ def texts(settings: Settings) -> Iterator[tuple[str, str, list[str]]]:
 
 
 def check(settings: Settings, card_bytes: int | None) -> Check:
+    return assess(settings, Choice.make(settings, card_bytes))[0]
+
+
+def assess(settings: Settings, choice: Choice) -> tuple[Check, KvDtype]:
     tenants = settings.resolved_tenants()
     readings = {name: _read(options, settings) for name, options in tenants.items()}
-    choice = Choice.make(settings, card_bytes)
     shape, card = choice.shape, choice.card_bytes
-    kv = estimate_kv(choice, settings, fp8=_keeps_fp8(choice, settings))
     manuscripts = {
         name: measure(readings[name][0], options, choice.template, shape.window)
         for name, options in tenants.items()
     }
     wishes = {n: (tenants[n].mode, m.tokens) for n, m in manuscripts.items() if m.corpus.documents}
+    kv_dtype = choose_kv_dtype(choice, settings, lambda: wishes)
+    kv = estimate_kv(choice, settings, fp8=kv_dtype.is_fp8)
     placements = plan(wishes, shape.window, kv.tokens)
     checks = []
     for name, manuscript in manuscripts.items():
@@ -76,7 +80,8 @@ def check(settings: Settings, card_bytes: int | None) -> Check:
             )
         )
     machine = f"a {card / GIB:.0f} GB card" if card else "this machine's CPU"
-    return Check(
+    notes = [kv_dtype.summary] if kv_dtype.reason else []
+    result = Check(
         choice.model,
         machine,
         shape.window,
@@ -85,13 +90,9 @@ def check(settings: Settings, card_bytes: int | None) -> Check:
         choice.engine,
         kv.token_bytes,
         kv.tokens,
-        list(_notes(choice, settings, kv.budget_bytes)),
+        [*notes, *_notes(choice, settings, kv.budget_bytes)],
     )
-
-
-def _keeps_fp8(choice: Choice, settings: Settings) -> bool:
-    dtype = flag_value(settings.vllm_args, "--kv-cache-dtype") or "auto"
-    return choice.shape.fp8_kv if dtype == "auto" else dtype.startswith("fp8")
+    return result, kv_dtype
 
 
 def _notes(choice: Choice, settings: Settings, budget: int) -> Iterator[str]:

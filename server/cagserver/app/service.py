@@ -8,12 +8,15 @@ import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from cagserver.activity import Activity
 from cagserver.answer.pipeline import Answering
 from cagserver.answer.rewarming import Rewarmer
 from cagserver.answer.watchdog import Watchdog
-from cagserver.app.stack import Choice, Stack
+from cagserver.app.choice import Choice
+from cagserver.app.kv_dtype import choose_kv_dtype
+from cagserver.app.stack import Stack
 from cagserver.auth.tenants import Tenant, Tenants
 from cagserver.cache.caches import Caches
 from cagserver.cache.semantic import DEFAULT_QUESTION_EMBEDDER, Matcher
@@ -30,7 +33,7 @@ from cagserver.documents.corpus import Corpus
 from cagserver.errors import CagError, Unavailable
 from cagserver.models.embedding import Embedder
 from cagserver.progress import Progress
-from cagserver.settings import Settings
+from cagserver.settings import ModeChoice, Settings
 from cagserver.state import State
 from cagserver.traffic import Traffic
 
@@ -87,8 +90,10 @@ class Service:
         with self.progress.step("Fetching the tokenizer"):
             choice = await asyncio.to_thread(Choice.make, self.settings)
             await asyncio.to_thread(_refuse_beyond_window, corpora, choice)
-        del corpora
-        stack = await Stack.start(choice, self.settings, self.state, self.progress)
+            wishes = partial(_wishes, corpora, choice)
+            kv_dtype = await asyncio.to_thread(choose_kv_dtype, choice, self.settings, wishes)
+        del corpora, wishes
+        stack = await Stack.start(choice, kv_dtype, self.settings, self.state, self.progress)
         # What is loaded by now stays for good. Each full collection would walk it all again, and
         # hold every request and the engine for a quarter of a second.
         gc.collect()
@@ -149,6 +154,20 @@ class Service:
         if not corpora:
             raise errors[0]
         return corpora
+
+
+def _wishes(corpora: dict[Tenant, Corpus], choice: Choice) -> dict[str, tuple[ModeChoice, int]]:
+    """Leaves out those that cannot be resident in any memory, as they may take long to count."""
+    template, window = choice.template, choice.shape.window
+    return {
+        tenant.name: (
+            tenant.settings.mode,
+            measure(corpus, tenant.settings, template, window).tokens,
+        )
+        for tenant, corpus in corpora.items()
+        if tenant.settings.mode != "retrieval"
+        and not template.exceeds([document.text for document in corpus.documents], window)
+    }
 
 
 def _refuse_beyond_window(corpora: dict[Tenant, Corpus], choice: Choice) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cagserver.app.stack import Choice, flag_number
+from cagserver.app.choice import Choice, flag_number
 from cagserver.engines.embedded import kv_budget_bytes
 from cagserver.engines.vllm.launch import flag_value, free_share
 from cagserver.models.files import GIB

@@ -1,110 +1,27 @@
-"""The model and the engine that runs it: chosen, fetched and started once."""
+"""The model and the engine that runs it: fetched and started once."""
 
 import asyncio
 import logging
-import os
-import re
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
+from cagserver.app.choice import Choice
+from cagserver.app.kv_dtype import KvDtype
 from cagserver.corpus.residency import Residency
-from cagserver.engines.embedded.budget import main_memory_bytes
 from cagserver.engines.protocol import Engine
 from cagserver.engines.vllm.engine import VllmEngine
-from cagserver.engines.vllm.launch import Card, VllmOptions, find_vllm, first_card, flag_value
+from cagserver.engines.vllm.launch import VllmOptions, flag_value
 from cagserver.errors import CagError
 from cagserver.models import files
 from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
-from cagserver.models.shape import ModelShape
 from cagserver.progress import Progress
 from cagserver.prompt import ChatTemplate
 from cagserver.settings import Settings
 from cagserver.state import State
 
 log = logging.getLogger(__name__)
-
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
-
-
-@dataclass(frozen=True)
-class Choice:
-    """All that can be known without weights, which is all that `cag check` needs."""
-
-    engine: Literal["embedded", "vllm"]
-    card: Card | None
-    model: str
-    folder: Path
-    shape: ModelShape
-    template: ChatTemplate
-    value_bytes: int = 2
-    """Of the dtype that the engine will compute in."""
-    main_memory_bytes: int = field(default_factory=main_memory_bytes)
-
-    @property
-    def card_bytes(self) -> int | None:
-        return self.card.total_bytes if self.card else None
-
-    @classmethod
-    def make(cls, settings: Settings, card_bytes: int | None = None) -> Self:
-        """`card_bytes` supposes an empty, recent card in place of this machine's."""
-        if settings.vllm_url and settings.engine == "embedded":
-            raise CagError("--vllm-url and --engine embedded contradict each other. Drop one.")
-        is_supposed = card_bytes is not None
-        card = Card(card_bytes, card_bytes) if card_bytes else None
-        if card is None and settings.device != "cpu":
-            card = first_card(os.environ)
-        can_start_vllm = is_supposed or (card and (settings.vllm_command or find_vllm()))
-        wants_vllm = settings.engine == "vllm" or (settings.engine == "auto" and can_start_vllm)
-        engine: Literal["embedded", "vllm"] = (
-            "vllm" if wants_vllm or settings.vllm_url else "embedded"
-        )
-        float32 = _computes_in_float32(engine, card, settings)
-        memory = card.total_bytes if card else None
-        name = settings.model or files.default_model(memory, engine, float32=float32)
-        if files.is_test_size(name):
-            log.info(
-                "%s is a test-size model, and its answers are often wrong. For real use, "
-                "run on a GPU or name a larger one with --model.",
-                name,
-            )
-        folder = files.fetch(name, weights=False)
-        shape = ModelShape.read(folder)
-        if engine == "vllm":
-            stated = flag_number(settings.vllm_args, "--max-model-len")
-            shape = replace(shape, window=int(stated or shape.window * shape.rope_stretch))
-        template = ChatTemplate.load(folder)
-        return cls(engine, card, name, folder, shape, template, 4 if float32 else 2)
-
-    def require_servable(self) -> None:
-        """Refuses what can be refused without the weights. vLLM judges for itself."""
-        if self.engine == "embedded":
-            from cagserver.engines.embedded.network.loading import read_config
-
-            read_config(self.folder)
-
-
-def flag_number(flags: Sequence[str], name: str) -> float:
-    """A number as vLLM reads it, such as 32k or 8G. 0 for "auto", -1 and what vLLM will refuse."""
-    found = re.fullmatch(r"(\d*\.?\d+)([kmgKMG]?)", flag_value(flags, name) or "")
-    return float(found[1]) * _UNITS[found[2]] if found else 0
-
-
-def _computes_in_float32(engine: str, card: Card | None, settings: Settings) -> bool:
-    if engine == "vllm":
-        return (flag_value(settings.vllm_args, "--dtype") or settings.dtype) in ("float32", "float")
-    if settings.dtype != "auto":
-        return settings.dtype == "float32"
-    if card:
-        # Asking torch would start CUDA. Cards compute bfloat16 from Ampere on.
-        return card.compute_capability is not None and card.compute_capability < (8, 0)
-    import torch
-
-    from cagserver.engines.embedded.network.loading import choose_dtype
-
-    return choose_dtype("auto", torch.device("cpu")) == torch.float32
 
 
 @dataclass(frozen=True)
@@ -115,6 +32,7 @@ class Stack:
     engine: Engine
     residency: Residency
     embedder: Embedder | None
+    kv_dtype: KvDtype = field(default_factory=KvDtype)
 
     @property
     def identity(self) -> tuple[str, ...]:
@@ -122,7 +40,7 @@ class Stack:
 
     @classmethod
     async def start(
-        cls, choice: Choice, settings: Settings, state: State, progress: Progress
+        cls, choice: Choice, kv_dtype: KvDtype, settings: Settings, state: State, progress: Progress
     ) -> Self:
         from transformers.utils.logging import disable_progress_bar
 
@@ -141,14 +59,17 @@ class Stack:
         with progress.step(f"Loading the model into the {choice.engine} engine"):
             kv_folder = await asyncio.to_thread(_claim_kv_folder, choice.engine, settings, state)
             if choice.engine == "vllm":
-                engine = await _vllm(choice.model, folder, settings, kv_folder)
+                engine, kv_dtype = await _vllm(choice.model, folder, settings, kv_dtype, kv_folder)
             else:
                 engine = await asyncio.to_thread(
                     _embedded, folder, settings, kv_folder, fingerprint
                 )
         name = settings.embedder or DEFAULT_EMBEDDER
         embedder = None if name == "off" else Embedder(name, settings.embedder_device)
-        return cls(choice.model, fingerprint, choice.template, engine, Residency(engine), embedder)
+        residency = Residency(engine)
+        return cls(
+            choice.model, fingerprint, choice.template, engine, residency, embedder, kv_dtype
+        )
 
 
 def _claim_kv_folder(engine: str, settings: Settings, state: State) -> Path | None:
@@ -175,11 +96,14 @@ def _embedded(folder: Path, settings: Settings, kv_folder: Path | None, weights_
     )
 
 
-async def _vllm(name: str, folder: Path, settings: Settings, kv_folder: Path | None) -> Engine:
+async def _vllm(
+    name: str, folder: Path, settings: Settings, kv_dtype: KvDtype, kv_folder: Path | None
+) -> tuple[Engine, KvDtype]:
+    """Returns the KV dtype that it really runs with."""
     if settings.vllm_url:
         key = settings.vllm_api_key.get_secret_value() if settings.vllm_api_key else None
         options = VllmOptions(attention=settings.attention)
-        return await VllmEngine.attach(settings.vllm_url, name, folder, key, options)
+        return await VllmEngine.attach(settings.vllm_url, name, folder, key, options), kv_dtype
     options = VllmOptions(
         command=settings.vllm_command,
         dtype=settings.dtype,
@@ -191,4 +115,15 @@ async def _vllm(name: str, folder: Path, settings: Settings, kv_folder: Path | N
         offload_folder=kv_folder,
         offload_bytes=settings.kv_disk_bytes,
     )
-    return await VllmEngine.start(folder, options)
+    if kv_dtype.reason:
+        log.info("%s", kv_dtype.summary)
+    # Among the extra arguments, the dtype is part of the engine's identity and of its stored KV's.
+    wanted = replace(options, extra_args=kv_dtype.arguments + options.extra_args)
+    try:
+        return await VllmEngine.start(folder, wanted), kv_dtype
+    except CagError as error:
+        if not kv_dtype.is_automatic:
+            raise
+        kv_dtype = KvDtype.after_failure(error)
+    log.warning("%s", kv_dtype.failure)
+    return await VllmEngine.start(folder, options), kv_dtype

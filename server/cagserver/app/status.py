@@ -3,11 +3,12 @@
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Literal, get_args
 
 from cagserver import __version__
 from cagserver.activity import Served
 from cagserver.app.service import Service
+from cagserver.app.stack import Stack
 from cagserver.auth.tenants import Tenant
 from cagserver.corpus.edition import Edition
 from cagserver.corpus.reloading import GRACE_SECONDS
@@ -46,6 +47,11 @@ class EngineStatus:
     kv_capacity: int
     kv_resident: int
     fault: str | None
+    attention_detail: str
+    """Why attention is stock, or which layers are. Empty if there is nothing to add."""
+    kv_dtype: str | None
+    """`model`, `fp8`, or the operator's own word for vLLM. None for an attached vLLM."""
+    kv_dtype_reason: str
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,8 @@ class Status:
     uptime_seconds: float
     step: Step | None
     """The slow work in progress, at a start or a reload."""
+    attention: Literal["shared", "stock"] | None
+    """What really runs. None while starting."""
     engine: EngineStatus | None
     store: StoreStatus | None
     tenants: list[TenantStatus]
@@ -93,16 +101,28 @@ def describe(service: Service) -> Status:
         served.setdefault(name, Counter())[cache] += count
     tenants = [_tenant(service, t, served.get(t.name, Counter())) for t in service.tenants]
     faults = [service.tenants.trouble]
-    engine = store = None
+    attention = engine = store = None
     if parts := service.parts:
         runs, kept = parts.stack.engine, parts.caches.store
         resident = sum(tenant.tokens for tenant in tenants if tenant.mode == "full")
+        attention, kv_dtype = runs.attention, parts.stack.kv_dtype
         engine = EngineStatus(
-            runs.name, parts.stack.model, runs.window, runs.capacity, resident, runs.fault
+            runs.name,
+            parts.stack.model,
+            runs.window,
+            runs.capacity,
+            resident,
+            runs.fault,
+            attention.detail,
+            kv_dtype.name,
+            kv_dtype.reason,
         )
+        _advise_on_kv(tenants, service, parts.stack)
         store = StoreStatus(kept.name, kept.fault, kept.errors)
         faults += [runs.fault, kept.fault and f"The answer cache is failing. {kept.fault}"]
-        faults.append(parts.caches.semantic.fault)
+        faults += [parts.caches.semantic.fault, kv_dtype.failure]
+        if attention.is_fallback:
+            faults.append(f"Attention fell back to stock, which is slower. {attention.detail}")
     warnings = [fault for fault in faults if fault]
     warnings += [f"{tenant.name}: {warning}" for tenant in tenants for warning in tenant.warnings]
     return Status(
@@ -110,6 +130,7 @@ def describe(service: Service) -> Status:
         why_not_ready(service) is None,
         time.time() - service.started_at,
         service.progress.current,
+        attention.kind if attention else None,
         engine,
         store,
         tenants,
@@ -146,6 +167,15 @@ def _tenant(service: Service, tenant: Tenant, served: Counter[str]) -> TenantSta
             if health.cold_reason:
                 status.warnings.append(f"The corpus is cold. {health.cold_reason}")
     return status
+
+
+def _advise_on_kv(statuses: list[TenantStatus], service: Service, stack: Stack) -> None:
+    editions = {tenant.name: tenant.edition for tenant in service.tenants if tenant.edition}
+    wishes = {name: (e.options.mode, e.manuscript.tokens) for name, e in editions.items()}
+    advice = stack.kv_dtype.advice(wishes, stack.engine.capacity)
+    for status in statuses:
+        if status.name in advice:
+            status.warnings.append(advice[status.name])
 
 
 def _fate(tenant: Tenant) -> str:

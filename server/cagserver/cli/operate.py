@@ -8,7 +8,7 @@ import typer
 
 from cagserver.cli.client import Client, Refused
 from cagserver.cli.options import AsJson, Config, StateDir, TenantName, Url
-from cagserver.cli.output import counted, say, show_json, show_table
+from cagserver.cli.output import attention_in_words, counted, say, show_json, show_table
 from cagserver.keys import key_hash, new_key
 
 key_app = typer.Typer(help="Make API keys.", no_args_is_help=True)
@@ -38,11 +38,15 @@ def _show_status(found: dict[str, Any], url: str) -> None:
     say(f"cagserver {found['version']} at {url}: {state}, up {uptime}")
     if step := found["step"]:
         share = f" ({step['done'] / step['total']:.0%})" if step["total"] else ""
-        say(f"Now     {step['label']}{share}")
+        say(f"Now        {step['label']}{share}")
     if engine := found["engine"]:
-        say(f"Model   {engine['model']} on {engine['name']}, window {engine['window']:,}")
-        say(f"KV      {engine['kv_resident']:,} of {engine['kv_capacity']:,} tokens hold corpora")
-        say(f"Store   {found['store']['name']}, {'FAILING' if found['store']['fault'] else 'ok'}\n")
+        say(f"Model      {engine['model']} on {engine['name']}, window {engine['window']:,}")
+        say(f"Attention  {attention_in_words(found['attention'], engine['attention_detail'])}")
+        held = f"{engine['kv_resident']:,} of {engine['kv_capacity']:,} tokens hold corpora"
+        why = engine["kv_dtype_reason"]
+        say(f"KV         {held}" + (why and f", in {engine['kv_dtype']}, {why}"))
+        store = found["store"]
+        say(f"Store      {store['name']}, {'FAILING' if store['fault'] else 'ok'}\n")
     tenants = sorted(found["tenants"], key=lambda tenant: not tenant["warnings"])
     shown = tenants[:_MOST_SHOWN]
     headers = ["Tenant", "Corpus", ">Files", ">Tokens", "Mode", ">Warm", ">Answers", ">Hits"]

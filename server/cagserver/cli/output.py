@@ -31,6 +31,11 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 
 
+def attention_in_words(kind: str | None, detail: str) -> str:
+    reads = "once a step for all requests" if kind == "shared" else "again for each request"
+    return f"{kind}: a corpus is read {reads}. {detail}".strip()
+
+
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A header that starts with ">" aligns its column to the right."""
     from rich.console import Console

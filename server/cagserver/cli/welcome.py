@@ -15,7 +15,7 @@ from rich.progress import Progress as Bars
 
 from cagserver.app.service import Service
 from cagserver.app.status import TenantStatus, describe
-from cagserver.cli.output import counted, say
+from cagserver.cli.output import attention_in_words, counted, say
 from cagserver.models.files import is_test_size
 from cagserver.progress import Progress
 
@@ -61,11 +61,15 @@ def show_welcome(service: Service, url: str) -> None:
     status = describe(service)
     assert status.engine and status.store
     if service.settings.log_format == "json":
-        log.info("ready", extra={"fields": {"url": url, "model": status.engine.model}})
+        fields = {"url": url, "model": status.engine.model, "attention": status.attention}
+        log.info("ready", extra={"fields": fields | {"kv_dtype": status.engine.kv_dtype}})
         return
     keyed = not service.tenants.need_no_key
     size = ", a test-size model" if is_test_size(status.engine.model) else ""
     rows = [("Model", f"{status.engine.model}{size}, on the {status.engine.name} engine")]
+    rows.append(("Attention", attention_in_words(status.attention, status.engine.attention_detail)))
+    if status.engine.kv_dtype_reason:
+        rows.append(("KV", f"{status.engine.kv_dtype}, {status.engine.kv_dtype_reason}"))
     for tenant in status.tenants[:_MOST_TENANTS_SHOWN]:
         rows.append((tenant.name if service.settings.tenants else "Documents", _summary(tenant)))
     if len(status.tenants) > _MOST_TENANTS_SHOWN:
