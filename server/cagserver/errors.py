@@ -66,6 +66,6 @@ def explained(error: BaseException) -> CagError:
     return CagError("The server failed unexpectedly. Its log has the cause.")
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: BaseException | str) -> str:
     """A library's error, short enough to quote in one of ours."""
     return str(error).strip().partition("\n")[0][:200]

@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 
 from cagserver.errors import Overloaded
@@ -22,8 +23,8 @@ class Gate:
         self._slots = asyncio.Semaphore(running)
         self.running = 0
         self.waiting = 0
-        self.threads = asyncio.Semaphore(_THREADS_EACH)
-        """For building prompts, which comes before an answer's turn."""
+        self.threads = ThreadPoolExecutor(_THREADS_EACH, thread_name_prefix="tenant")
+        """For work on a client's text. That goes on after a hang-up, so no pool is shared."""
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:

@@ -170,6 +170,13 @@ async def test_output_follows_a_json_schema(engine):
     assert finish.reason == "stop"
 
 
+@pytest.mark.parametrize("constant", ["<|im_end|>", "a <|im_start|> b", 12])
+async def test_a_constant_is_written_whole_even_if_it_spells_a_control_token(engine, constant):
+    options = {"json_schema": json.dumps({"const": constant}), "spells_special_tokens": True}
+    text, finish = await answer(engine, SHARED, question("Say it, in JSON.", ""), 40, **options)
+    assert (json.loads(text), finish.reason) == (constant, "stop")
+
+
 @pytest.mark.parametrize(
     "bad", [{"json_schema": '{"type": "nonsense"}'}, {"logit_bias": ((10**6, 1),)}], ids=str
 )

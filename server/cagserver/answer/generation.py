@@ -18,7 +18,10 @@ async def generate(
     # A schema binds the output from its first token, so there is nothing in it but the answer.
     splitter = ReasoningSplitter(form, is_quoted) if sampling.json_schema is None else None
     stops = _StopStrings(())
-    if splitter and (form.thinks or form.special_tokens):
+    if splitter is None:
+        # vLLM's grammar counts a special token as the text that it spells.
+        sampling = replace(sampling, spells_special_tokens=True)
+    elif form.thinks or form.special_tokens:
         # The engine would also stop in the reasoning, or in a marker.
         stops = _StopStrings(sampling.stop)
         sampling = replace(sampling, stop=(), spells_special_tokens=bool(form.special_tokens))

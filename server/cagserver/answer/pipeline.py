@@ -6,21 +6,31 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, nullcontext
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from cagserver.activity import Activity
 from cagserver.answer.compose import Prompt, Room, compose, source_of
 from cagserver.answer.generation import generate
+from cagserver.answer.schemas.checker import SchemaChecker
 from cagserver.answer.watchdog import Watchdog
 from cagserver.app.stack import Stack
 from cagserver.auth.tenants import Tenant
 from cagserver.cache.caches import Caches, Lookup
 from cagserver.cache.exact import Entry
 from cagserver.cache.key import Key, serving_digest
-from cagserver.cache.policy import Use, decide_use, is_fresh, is_worth_storing, refreshes_early
+from cagserver.cache.patterns import may_cache
+from cagserver.cache.policy import (
+    Use,
+    breaks_off_its_json,
+    decide_use,
+    is_fresh,
+    is_worth_storing,
+    refreshes_early,
+)
 from cagserver.chores import Chores
 from cagserver.corpus.edition import Edition
 from cagserver.engines.protocol import Finish
-from cagserver.errors import Unavailable
+from cagserver.errors import BadRequest, Unavailable
 from cagserver.events import Answer, CacheResult, Delta, End, Event, Start
 from cagserver.question import CacheControl, Question
 from cagserver.traffic import Traffic
@@ -59,6 +69,7 @@ class Answering:
         self._refreshing: set[Key] = set()
         self._one_in_the_background = asyncio.Lock()
         self._assembling = asyncio.Lock()
+        self._schema_checkers: WeakKeyDictionary[Tenant, SchemaChecker] = WeakKeyDictionary()
         self._chores = Chores()
 
     async def answer(
@@ -70,7 +81,8 @@ class Answering:
     ) -> Events:
         """`planned` marks background work, and says when it was decided on."""
         caches = self._caches
-        request = self._admit(tenant, question, control, planned)
+        use = await _use_of_caches(tenant, question, control)
+        request = self._admit(tenant, question, control, use, planned)
         lookup, key = request.lookup, request.lookup.key
         reads = request.use is Use.READ_AND_STORE
 
@@ -139,6 +151,7 @@ class Answering:
         with self._traffic.live() if request.live else nullcontext():
             prompt = await self._compose(request)
             yield Start(cache, prompt.mode, edition.corpus.version)
+            await self._check_schema(request)
             output = generate(stack.engine, stack.template, prompt, request.quotes)
             async with tenant.gate.turn(), aclosing(output):
                 began = time.monotonic()
@@ -164,6 +177,11 @@ class Answering:
             entry = Entry(request.question.text, answer, time.time())
             could_have_hit = request.live and request.use is Use.READ_AND_STORE
             await self._caches.keep(request.lookup, entry, could_have_hit=could_have_hit)
+        if breaks_off_its_json(request.question, answer) and not request.question.sampling.stop:
+            raise BadRequest(
+                "The engine could not follow the JSON Schema to its end. Simplify it.",
+                param="response_format",
+            )
         yield End(answer)
 
     async def answer_ahead(
@@ -173,7 +191,7 @@ class Answering:
 
         It is not stored if the tenant has been purged since `planned`.
         """
-        if decide_use(tenant.settings, question, control) is Use.BYPASS:
+        if await _use_of_caches(tenant, question, control) is Use.BYPASS:
             return "bypass"
         async with self._one_in_the_background:
             await self._traffic.lull()
@@ -182,9 +200,16 @@ class Answering:
 
     async def close(self) -> None:
         await self._chores.close()
+        for checker in list(self._schema_checkers.values()):
+            await checker.close()
 
     def _admit(
-        self, tenant: Tenant, question: Question, control: CacheControl, planned: float | None
+        self,
+        tenant: Tenant,
+        question: Question,
+        control: CacheControl,
+        use: Use,
+        planned: float | None,
     ) -> _Request:
         edition, live = tenant.serving(), planned is None
         # Policy follows the settings at once, even if the reload that brought them has failed.
@@ -193,7 +218,6 @@ class Answering:
         # Popular questions are kept as they were asked, since a later start may run another model.
         asked, question = question, question.with_defaults(self._stack.template.output.thinks)
         key = Key.of(tenant.name, version, serving, question)
-        use = decide_use(options, question, control)
         if live and use is not Use.BYPASS:
             self._caches.popularity.note(key, asked, options.cache_ttl)
         final = not edition.awaits_vectors
@@ -210,10 +234,14 @@ class Answering:
 
     async def _compose(self, request: _Request) -> Prompt:
         template, room = self._stack.template, Room.of(request.edition, self._stack.residency)
-        async with request.tenant.gate.threads:
-            return await asyncio.to_thread(
-                compose, request.edition, request.question, template, room
-            )
+        threads = request.tenant.gate.threads
+        return await asyncio.wrap_future(
+            threads.submit(compose, request.edition, request.question, template, room)
+        )
+
+    async def _check_schema(self, request: _Request) -> None:
+        if (schema := request.question.sampling.json_schema) is not None:
+            await self._schema_checkers.setdefault(request.tenant, SchemaChecker()).check(schema)
 
     async def _count_miss(self, request: _Request, rejected: bool) -> None:
         key = request.lookup.key
@@ -243,6 +271,12 @@ class Answering:
                 self._activity.add(key.tenant, "early_refreshes")
         finally:
             self._refreshing.discard(key)
+
+
+async def _use_of_caches(tenant: Tenant, question: Question, control: CacheControl) -> Use:
+    options = tenant.settings
+    passes_patterns = await may_cache(options, question, tenant.gate.threads)
+    return decide_use(control, options.cache_ttl, passes_patterns)
 
 
 def _stored(cache: CacheResult, entry: Entry) -> list[Event]:

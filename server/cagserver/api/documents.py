@@ -86,7 +86,9 @@ async def search(request: Request, response: Response) -> Passages:
     edition = tenant.serving()
     budget = body.max_tokens or edition.options.retrieval_tokens
     async with tenant.gate.turn():
-        found = await asyncio.to_thread(edition.index.search, body.query, budget)
+        found = await asyncio.wrap_future(
+            tenant.gate.threads.submit(edition.index.search, body.query, budget)
+        )
     response.headers["X-Cag-Corpus"] = edition.corpus.version
     return Passages(list(map(source_of, found)), edition.corpus.version)
 

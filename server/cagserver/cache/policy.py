@@ -1,11 +1,10 @@
 """What may be read from the caches and what may enter them. No clocks and no I/O here."""
 
-import unicodedata
+import json
 from enum import Enum, auto
 
 from cagserver.events import Answer
 from cagserver.question import CacheControl, Question
-from cagserver.settings import TenantOptions
 
 _REFRESH_FROM = 0.8
 """The share of its life after which an entry may be refreshed early."""
@@ -18,17 +17,8 @@ class Use(Enum):
     BYPASS = auto()
 
 
-def decide_use(options: TenantOptions, question: Question, control: CacheControl) -> Use:
-    allowed = not options.cache_allow or any(p.search(question.text) for p in options.cache_allow)
-    # A barred word in an earlier turn can come back in the answer. Pasted text may wrap a
-    # phrase, or spell its spaces and accents in another way.
-    barred = options.cache_never and any(
-        pattern.search(text)
-        for message in question.messages()
-        for text in (message.text, unicodedata.normalize("NFKC", " ".join(message.text.split())))
-        for pattern in options.cache_never
-    )
-    if control.no_store or barred or not allowed or not options.cache_ttl:
+def decide_use(control: CacheControl, ttl: float, passes_patterns: bool) -> Use:
+    if control.no_store or not ttl or not passes_patterns:
         return Use.BYPASS
     return Use.STORE_ONLY if control.no_cache else Use.READ_AND_STORE
 
@@ -50,7 +40,20 @@ def is_worth_storing(question: Question, answer: Answer) -> bool:
     """An answer cut at the client's own limit is what it asked for; one cut at ours is not."""
     finish = answer.finish
     whole = finish.reason == "stop" or finish.completion_tokens == question.sampling.max_tokens
+    if breaks_off_its_json(question, answer):
+        return False
     return whole and bool(answer.text.strip()) and not _ends_in_a_loop(answer.text)
+
+
+def breaks_off_its_json(question: Question, answer: Answer) -> bool:
+    """Engines say `stop` too when their grammar gives up, or lets an end token through."""
+    if not question.wants_json or answer.finish.reason != "stop":
+        return False
+    try:
+        json.loads(answer.text, strict=False, parse_int=str)
+    except (ValueError, RecursionError):
+        return answer.text.lstrip()[:1] in ("", "{", "[", '"')
+    return False
 
 
 def _ends_in_a_loop(text: str) -> bool:

@@ -161,7 +161,7 @@ class EmbeddedEngine:
         self._check_request(prefix, suffix, sampling)
         grammar = None
         if sampling.json_schema is not None:
-            grammar = await asyncio.to_thread(self._grammars.compile, sampling.json_schema)
+            grammar = await self._grammars.compile(prefix.owner, sampling.json_schema)
         sampler = Sampler(sampling, grammar)
         text = TextStream(self._tokenizer, sampling.stop, sampling.spells_special_tokens)
         with self._mail.inbox() as inbox:

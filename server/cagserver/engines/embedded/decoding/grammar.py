@@ -1,6 +1,11 @@
 """Output that follows a JSON Schema."""
 
+import asyncio
+import json
+import re
+from collections import defaultdict
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +14,13 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from cagserver.errors import BadRequest
+from cagserver.errors import BadRequest, first_line
 
 # Unbounded whitespace lets a weak model spend its whole answer on it.
 _JSON_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# Otherwise fixed text is worked out to its end within a step, however long, and then tokenized
+# with its control tokens: a constant "<|im_end|>" would end the answer.
+_GRAMMAR = '%llguidance {"no_forcing": true}\nstart: %json '
 
 
 class Grammar:
@@ -44,14 +52,22 @@ class GrammarCompiler:
         self._tokenizer = tokenizer
         self._vocabulary = max(vocabulary, tokenizer.get_vocab_size())
         self._end_tokens = sorted(end_tokens)
+        self._threads: defaultdict[str, ThreadPoolExecutor] = defaultdict(
+            lambda: ThreadPoolExecutor(1, "cag-grammar")
+        )
 
-    def compile(self, schema: str) -> Grammar:
+    async def compile(self, owner: str, schema: str) -> Grammar:
+        """A compilation cannot be stopped, so each owner's take turns on a thread of their own."""
+        return await asyncio.wrap_future(self._threads[owner].submit(self._compile, schema))
+
+    def _compile(self, schema: str) -> Grammar:
         from llguidance import LLMatcher
 
         try:
-            grammar = LLMatcher.grammar_from_json_schema(schema, overrides=_JSON_STYLE)
+            styled = LLMatcher.grammar_from_json_schema(schema, overrides=_JSON_STYLE)
         except ValueError as error:
             raise _unusable(str(error)) from error
+        grammar = _GRAMMAR + json.dumps(json.loads(styled)["grammars"][0]["json_schema"])
         return Grammar(LLMatcher(self._tokens, grammar, log_level=0))
 
     @cached_property
@@ -63,6 +79,6 @@ class GrammarCompiler:
 
 
 def _unusable(cause: str) -> BadRequest:
-    line = cause.strip().partition("\n")[0][:200]
+    line = re.sub(r"^at \d+\(\d+\): (failed to \w+ JSON schema: )?", "", first_line(cause))
     message = f"The JSON Schema cannot be followed: {line}. Correct or simplify it."
     return BadRequest(message, param="response_format")

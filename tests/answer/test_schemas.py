@@ -1,0 +1,151 @@
+"""A client's JSON Schema costs nobody else anything, and its answer is whole or an error."""
+
+import asyncio
+import json
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+import pytest
+from tokenizers import Tokenizer
+
+from cagserver.answer.schemas import checker
+from cagserver.answer.schemas.checker import SchemaChecker
+from cagserver.engines.embedded.decoding.grammar import GrammarCompiler
+from cagserver.errors import BadRequest, Unavailable
+from support.model import tiny_folder
+from support.servers import eventually, user, write_tenants
+
+TEXT = {"type": "string"}
+LOOKAHEAD = {"type": "string", "pattern": r"^(?!\.)[a-z.]+$"}
+
+
+def form(schema):
+    return {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+
+
+def record(fields):
+    return {"type": "object", "properties": fields, "required": [*fields]}
+
+
+def chain(length, link=lambda reference: reference, **before):
+    links = {f"d{n}": link({"$ref": f"#/$defs/d{n + 1}"}) for n in range(length)}
+    return record(before | {"a": {"$ref": "#/$defs/d0"}}) | {"$defs": links | {f"d{length}": TEXT}}
+
+
+TOO_COMPLEX = {
+    "references": (chain(3000), "too deep"),
+    "behind what only vLLM takes": (
+        chain(3000, mail=LOOKAHEAD, tags={"type": "array", "uniqueItems": True}),
+        "too deep",
+    ),
+    "nested references": (chain(3000, lambda reference: record({"a": reference})), "$ref"),
+    "patterns": ({"patternProperties": {f"^a{n}_": TEXT for n in range(1500)}}, "patternProp"),
+    "constant": ({"enum": [{"description": "x" * 100_000}]}, "characters"),
+}
+ORDINARY = {
+    "fields": record({f"field_{n}": TEXT | {"description": "Why? " * 20} for n in range(2000)}),
+    "choices": {"enum": [f"choice {n}" for n in range(10_000)], "description": "x" * 20_000},
+    "models": record({f"f{n}": {"anyOf": [{"$ref": f"#/$defs/m{n}"}, TEXT]} for n in range(500)})
+    | {"$defs": {f"m{n}": record({"name": TEXT}) for n in range(500)}},
+    "nesting": chain(50, lambda reference: record({"a": reference})),
+    "recursion": record({"children": {"type": "array", "items": {"$ref": "#"}}}),
+    "what only vLLM takes": record({"mail": LOOKAHEAD, "b": {"oneOf": [TEXT, {"minLength": 1}]}}),
+}
+
+
+@pytest.fixture
+async def schemas():
+    made = SchemaChecker()
+    yield made
+    await made.close()
+
+
+def test_no_engine_sees_a_schema_that_is_too_complex(serve):
+    server = serve()
+    for name, (schema, reason) in TOO_COMPLEX.items():
+        response = server.ask("Hi", response_format=form(schema))
+        assert (response.status_code, reason in response.text) == (400, True), name
+    body = {"input": "Hi", "text": {"format": {"type": "json_schema", "schema": chain(3000)}}}
+    assert server.http.post("/v1/responses", json=body).status_code == 400
+    assert server.engine.calls == []
+    assert server.cache("Hi", response_format=form(TEXT)) == "miss"
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+async def test_large_and_unusual_schemas_pass(schemas, name):
+    await schemas.check(json.dumps(ORDINARY[name]))
+
+
+async def test_a_slow_schema_is_refused_and_not_compiled_again(schemas, monkeypatch):
+    monkeypatch.setattr(checker, "CPU_SECONDS", 0.05)
+    slow = json.dumps({"properties": {f"field_{n}": TEXT for n in range(20_000)}})
+    for _ in range(2):
+        with pytest.raises(BadRequest, match="s to compile"):
+            await schemas.check(slow)
+        monkeypatch.setattr(checker, "COMMAND", ["false"])
+
+
+async def test_a_lost_worker_is_no_verdict_on_a_schema(schemas, monkeypatch):
+    with monkeypatch.context() as broken:
+        broken.setattr(checker, "COMMAND", ["false"])
+        with pytest.raises(Unavailable):
+            await schemas.check("{}")
+    monkeypatch.setattr(checker, "COMMAND", [sys.executable, "-c", "input(); print('null')"])
+    for schema in ("{}", "true", "[]"):
+        await schemas.check(schema)
+
+
+def test_one_tenants_slow_schemas_hold_up_nothing_else(serve, tmp_path, monkeypatch):
+    write_tenants(tmp_path, {"a": {}, "b": {}})
+    server, started = serve(), tmp_path / "started"
+    endless = f"open({str(started)!r}, 'w'); import time; time.sleep(600)"
+
+    def ask_and_hang_up(number):
+        body = {"messages": user("Hi"), "response_format": form({"const": number})}
+        headers = {"Authorization": "Bearer key-a"}
+        with pytest.raises(httpx2.TimeoutException):
+            server.http.post("/v1/chat/completions", json=body, headers=headers, timeout=1)
+
+    with monkeypatch.context() as slow, ThreadPoolExecutor(40) as pool:
+        slow.setattr(checker, "COMMAND", [sys.executable, "-c", endless])
+        list(pool.map(ask_and_hang_up, range(40)))
+        eventually(started.exists)
+    assert server.cache("Hi", key="key-b", response_format=form(TEXT)) == "miss"
+    for key in ("key-a", "key-b"):
+        assert server.cache("Hi", key=key) == "miss"
+        headers = {"Authorization": f"Bearer {key}"}
+        assert server.http.post("/v1/search", json={"query": "hotel"}, headers=headers).is_success
+
+
+async def test_the_embedded_engine_compiles_for_each_owner_apart(monkeypatch):
+    tokenizer = Tokenizer.from_file(str(tiny_folder() / "tokenizer.json"))
+    compiler, done, compiled = GrammarCompiler(tokenizer, 0, [2]), threading.Event(), []
+    monkeypatch.setattr(
+        compiler, "_compile", lambda s: compiled.append(s) or s == "b" or done.wait()
+    )
+    try:
+        slow = [asyncio.create_task(compiler.compile("a", "a")) for _ in range(64)]
+        await asyncio.wait_for(compiler.compile("b", "b"), 20)
+        for task in slow:
+            task.cancel()
+        await asyncio.gather(*slow, return_exceptions=True)
+    finally:
+        done.set()
+    await compiler.compile("a", "last")
+    assert compiled.count("a") <= 1
+
+
+def test_json_that_breaks_off_is_an_error_and_is_not_stored(serve):
+    server = serve()
+    server.engine.script = lambda call: ['{"a": ', '"']
+    for _ in range(2):
+        assert server.ask("Hi", response_format=form(TEXT)).status_code == 400
+        assert server.cache("Hi", response_format=form(TEXT), stop="x") == "miss"
+    with server.stream("Hi", response_format=form(TEXT)) as response:
+        sent = response.read().decode()
+    assert '"error"' in sent and "[DONE]" not in sent
+    served = [server.cache("Hi", response_format=form(TEXT), max_tokens=1) for _ in range(2)]
+    assert served == ["miss", "exact"]
+    assert server.engine.calls[0].sampling.spells_special_tokens

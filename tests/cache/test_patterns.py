@@ -1,0 +1,86 @@
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from cagserver.cache import patterns
+from cagserver.cache.patterns import may_cache
+from cagserver.question import Question
+from cagserver.settings import TenantOptions
+from support.servers import eventually, write_tenants
+
+ENDLESS, BAIT = "(a|aa)+$", "a" * 80 + "!"
+TEXTS = [
+    "My SALARY?",
+    "pay day",
+    "payroll",
+    "aa bb",
+    "user{id}",
+    "user",
+    "Ärger 123-45",
+    "a–b",
+    "é",
+]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "(?i).*salary.*",
+        r"\bpay\b(?! day)|(?<=pay)roll",
+        r"(?P<x>\w)(?P=x) (\w)\2",
+        r"user{id}",
+        r"user\{id}|[{]",
+        r"(?i)^är\w{,3} \d{3}-\d{2,}\Z",
+        r"\N{EN DASH}",
+        r"(?a)^\W$",
+        r"(?x) pay \s day  # a {comment}",
+        r"(?>a+)\s b++",
+    ],
+)
+@pytest.mark.parametrize("inline", [0, 4000])
+async def test_patterns_mean_what_they_do_in_re(pattern, inline, monkeypatch):
+    monkeypatch.setattr(patterns, "_INLINE_CHARACTERS", inline)
+    monkeypatch.setattr(patterns, "DEADLINE_SECONDS", 60)
+    allow, never = TenantOptions(cache_allow=[pattern]), TenantOptions(cache_never=[pattern])
+    with ThreadPoolExecutor(1) as threads:
+        for text in TEXTS:
+            found = bool(re.search(pattern, text))
+            assert await may_cache(allow, Question(text), threads) is found, text
+            assert await may_cache(never, Question(text), threads) is not found, text
+
+
+async def test_an_ordinary_pattern_is_decided_on_a_long_line():
+    options, line = TenantOptions(cache_never=["(?i).*salary.*"]), "some words " * 20_000
+    with ThreadPoolExecutor(1) as threads:
+        assert await may_cache(options, Question(line), threads)
+        assert not await may_cache(options, Question(f"{line} Salary"), threads)
+
+
+@pytest.mark.parametrize("setting", ["cache_allow", "cache_never"])
+def test_an_undecided_match_is_answered_and_not_cached(serve, setting, monkeypatch):
+    monkeypatch.setattr(patterns, "DEADLINE_SECONDS", 0.05)
+    assert serve(**{setting: [ENDLESS]}).cache(BAIT) == "bypass"
+
+
+def test_a_slow_match_holds_up_no_other_request(serve, tmp_path, monkeypatch):
+    write_tenants(tmp_path, {"a": {}, "b": {}})
+    server, done, stuck = serve(cache_never=[ENDLESS]), threading.Event(), []
+    passes = patterns._passes
+
+    def slowly(options, question, deadline, frees_gil):
+        if frees_gil and question.text == BAIT:
+            stuck.append(question)
+            done.wait()
+        return passes(options, question, deadline, frees_gil)
+
+    monkeypatch.setattr(patterns, "_passes", slowly)
+    with ThreadPoolExecutor(40) as pool:
+        slow = [pool.submit(server.cache, BAIT, key="key-a") for _ in range(40)]
+        try:
+            eventually(lambda: stuck)
+            assert server.cache("Hi " * 2000, key="key-b") == "miss"
+        finally:
+            done.set()
+    assert {each.result() for each in slow} == {"bypass"}
