@@ -51,8 +51,9 @@ class VllmClient:
         async with self._request("GET", path, timeout=_BRISK) as response:
             return await response.text()
 
-    async def post(self, path: str, body: dict[str, object]) -> Any:
-        async with self._request("POST", path, data=to_json(body), timeout=_PATIENT) as response:
+    async def post(self, path: str, body: dict[str, object], rank: int | None = None) -> Any:
+        options = {"data": to_json(body), "headers": _to_rank(rank), "timeout": _PATIENT}
+        async with self._request("POST", path, "", **options) as response:
             return await response.json()
 
     async def complete(
@@ -67,10 +68,9 @@ class VllmClient:
         fields = {**_sampling_fields(sampling), **self.fixed_fields, **extra}
         salt = str(extra["cache_salt"])
         body = io.BytesIO(self._body(prefix, suffix, fields))
-        headers = {"X-data-parallel-rank": str(rank)}
         reason = usage = None
         async with self._request(
-            "POST", "/v1/completions", salt, data=body, headers=headers, timeout=_PATIENT
+            "POST", "/v1/completions", salt, data=body, headers=_to_rank(rank), timeout=_PATIENT
         ) as response:
             async for events in _event_batches(response):
                 text, failure = "", None
@@ -168,6 +168,10 @@ class VllmClient:
             return (ContextTooLong if too_long else BadRequest)(f"vLLM refused: {message}")
         kind = Overloaded if status == 429 else Unavailable
         return kind(f"{self.name} returned {status}: {message}")
+
+
+def _to_rank(rank: int | None) -> dict[str, str]:
+    return {} if rank is None else {"X-data-parallel-rank": str(rank)}
 
 
 def _sampling_fields(sampling: Sampling) -> dict[str, object]:

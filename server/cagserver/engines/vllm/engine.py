@@ -86,7 +86,7 @@ class VllmEngine:
         api_key: str | None = None,
         options: VllmOptions | None = None,
     ) -> Self:
-        """Use a running vLLM. Of the options, only `max_queue` and `probe_seconds` apply."""
+        """Use a running vLLM. Options for its launch do not apply."""
         address = _parse_url(url)
         handshake = await asyncio.to_thread(Handshake, model_folder, model_name)
         client = VllmClient(address, api_key)
@@ -100,7 +100,7 @@ class VllmEngine:
         process: VllmProcess | None,
         options: VllmOptions,
     ) -> Self:
-        supervisor = Supervisor(client, handshake, process, options.probe_seconds)
+        supervisor = Supervisor(client, handshake, process, options)
         try:
             await supervisor.connect()
         except BaseException:

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 _SMALLER = "Choose a smaller or quantised --model, or give vLLM more of the card."
 
+_OUT_OF_MEMORY = r"OutOfMemoryError|CUDA out of memory"
+_KILLED = "vLLM exited with status -9"
+
 # In order: a cause is listed before the symptoms that it also prints.
 _KNOWN = {
     r"error: (unrecognized arguments|argument )": "Correct the extra arguments for vLLM.",
@@ -26,7 +29,7 @@ _KNOWN = {
         "Too little memory is free: stop the other programs that hold it, "
         "or lower vLLM's memory share."
     ),
-    r"OutOfMemoryError|CUDA out of memory|No available memory for the cache|Cannot auto-fit": (
+    rf"{_OUT_OF_MEMORY}|No available memory for the cache|Cannot auto-fit": (
         f"The model does not fit in memory. {_SMALLER}"
     ),
     r"larger than the available KV cache": f"The window does not fit in memory. {_SMALLER}",
@@ -46,11 +49,22 @@ def explain(log: Sequence[str]) -> str:
         for line in reversed(log):
             if re.search(pattern, line):
                 return f"{fix} It said: {_shorten(line)}"
-    if "vLLM exited with status -9" in log:
+    if _KILLED in log:
         return "It was killed, perhaps by the system for lack of memory."
     # The outer exceptions only say that a subprocess failed, so the first one is the cause.
     cause = next((found[0] for line in log if (found := _EXCEPTION.search(line))), None)
     return f"It said: {_shorten(cause or (log[-1] if log else 'nothing'))}"
+
+
+def may_be_plugin(log: Sequence[str]) -> bool:
+    """Of the known causes, our attention has a part only in the memory that is used."""
+    text = "\n".join(log)
+    known = _KILLED in log or re.search("|".join(_KNOWN), text)
+    return not known or bool(re.search(_OUT_OF_MEMORY, text))
+
+
+def names_plugin(log: Sequence[str]) -> bool:
+    return any(re.search(r'File ".*/cagserver/(kernels|engines)/', line) for line in log)
 
 
 def _shorten(line: str) -> str:

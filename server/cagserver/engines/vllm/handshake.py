@@ -10,7 +10,9 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 from tokenizers import Tokenizer
 
+from cagserver.engines.vllm.attention import Reports, read_reports
 from cagserver.engines.vllm.client import VllmClient
+from cagserver.engines.vllm.plugin import reports
 from cagserver.errors import CagError
 
 _SAMPLE = "Leave: 25 days, €1,200.50.\n\n\tÜber  naïve 休假政策 отпуск 🙂 def f(x): return x**2"
@@ -31,6 +33,7 @@ class ServerFacts:
     caches_prefixes: bool
     started: str | None
     """When its process started. A vLLM with several API processes does not say."""
+    attention_reports: Reports
 
 
 class Handshake:
@@ -50,7 +53,7 @@ class Handshake:
             if self._model_name is not None:
                 await self._check_tokenizer(client, card["id"])
             await self._check_ids_are_honoured(client, card["id"])
-            # Last, as vLLM states the size of its staging only once it has run a request.
+            # Last, as vLLM states its staging and its attention only once it has run a request.
             facts = await _read_facts(client, card)
         except (ValueError, LookupError, TypeError) as error:
             raise CagError(
@@ -122,6 +125,7 @@ async def _read_facts(client: VllmClient, card: Any) -> ServerFacts:
         staging_tokens=min((int(size) for size in staged if size.isdecimal()), default=None),
         caches_prefixes=cache["enable_prefix_caching"] == "True",
         started=_start_time(metrics),
+        attention_reports=read_reports(_labels(metrics, reports.METRIC)),
     )
 
 

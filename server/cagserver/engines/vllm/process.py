@@ -12,7 +12,8 @@ import tempfile
 from collections import deque
 from pathlib import Path
 
-from cagserver.engines.vllm import failures, guardian, launch, staging
+from cagserver.engines.protocol import Attention
+from cagserver.engines.vllm import attention, failures, guardian, launch, staging
 from cagserver.engines.vllm.offload import Offload, erase_stores
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,10 @@ class VllmProcess:
         self.options = options
         self.offload: Offload | None = None
         self._may_offload = options.wants_offload
+        self.without_plugin: Attention | None = None
+        """Set if launches go without our attention, and says why."""
+        if options.attention == "stock":
+            self.without_plugin = Attention("stock", "The settings ask for it.")
         self.weights_stamp = ""
         """Names the model's files as they were at the latest launch."""
         self._model_folder = model_folder
@@ -37,8 +42,17 @@ class VllmProcess:
     def running(self) -> bool:
         return self._guardian is not None and self._guardian.returncode is None
 
+    @property
+    def may_give_up_plugin(self) -> bool:
+        return self.options.attention == "auto" and not self.without_plugin
+
     async def launch(self) -> None:
         environment = launch.environment(self.options)
+        shutil.rmtree(self._folder / "plugin", ignore_errors=True)
+        if self.without_plugin:
+            environment = attention.without_plugin(environment)
+        else:
+            environment = attention.with_plugin(environment, self._folder / "plugin")
         card = await asyncio.to_thread(launch.first_card, environment)
         arguments = launch.arguments(self._model_folder, self.socket, self.options, card)
         self.weights_stamp = _stamp(sorted(self._model_folder.glob("[!.]*")))
@@ -86,6 +100,26 @@ class VllmProcess:
         if self.offload:
             await asyncio.to_thread(self.offload.staging.erase)
             await asyncio.to_thread(self.offload.erase_unfinished)
+
+    async def give_up_a_suspect(self, failure: str) -> bool:
+        """After a failed start: what may have caused it is left out of the next. False if none."""
+        suspect = self.may_give_up_plugin and failures.may_be_plugin(self._recent)
+        if suspect and (failures.names_plugin(self._recent) or not self.offload):
+            self.give_up_plugin(f"a start with it failed. {failure}")
+        elif self.offload:
+            await self.give_up_offload()
+        else:
+            return False
+        return True
+
+    def note_crash(self, failure: str) -> None:
+        """A kernel's fault surfaces anywhere, so one crash is enough, unless its cause is known."""
+        if self.may_give_up_plugin and failures.may_be_plugin(self._recent):
+            self.give_up_plugin(f"vLLM failed while on it. {failure}")
+
+    def give_up_plugin(self, reason: str) -> None:
+        self.without_plugin = attention.fallback(reason)
+        log.warning("vLLM will run on its own attention. %s", self.without_plugin.detail)
 
     async def give_up_offload(self) -> None:
         """vLLM has no way to ask whether this card and model can offload, other than failing."""

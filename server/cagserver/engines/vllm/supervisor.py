@@ -8,8 +8,11 @@ import time
 from collections.abc import Callable
 
 from cagserver.engines.protocol import Attention
+from cagserver.engines.vllm import attention, plugin
 from cagserver.engines.vllm.client import VllmClient
+from cagserver.engines.vllm.comparison import disagreement
 from cagserver.engines.vllm.handshake import Handshake, ServerFacts, read_start_time
+from cagserver.engines.vllm.launch import VllmOptions
 from cagserver.engines.vllm.process import VllmProcess
 from cagserver.errors import CagError, Unavailable
 
@@ -22,36 +25,47 @@ _STEADY_SECONDS = 300
 class Supervisor:
     facts: ServerFacts
     identity: str
+    attention: Attention
 
     def __init__(
         self,
         client: VllmClient,
         handshake: Handshake,
         process: VllmProcess | None,
-        probe_seconds: float,
+        options: VllmOptions,
     ) -> None:
         self.client = client
         self.process = process
         self.fault: str | None = None
-        self.attention = Attention("stock")
         self._handshake = handshake
-        self._probe_seconds = probe_seconds
-        self._beat_seconds = min(1.0, probe_seconds)
+        self._wanted_attention = options.attention
+        self._probe_seconds = options.probe_seconds
+        self._beat_seconds = min(1.0, options.probe_seconds)
         self._first_weights: str | None = None
 
     async def connect(self) -> None:
         """The first connection, whose failure is the operator's to fix."""
-        try:
-            self._adopt(await self._bring_up())
-        except CagError as error:
-            if self.process is None and isinstance(error, Unavailable):
-                raise CagError(f"{error} Start it, or correct --vllm-url.") from error
-            if self.process is None or self.process.offload is None:
-                raise
-            log.warning("%s", error)
-            await self.process.stop()
-            await self.process.give_up_offload()
-            self._adopt(await self._bring_up())
+        while True:
+            try:
+                facts = await self._bring_up()
+                break
+            except CagError as error:
+                if self.process is None and isinstance(error, Unavailable):
+                    raise CagError(f"{error} Start it, or correct --vllm-url.") from error
+                if self.process is None:
+                    raise
+                await self.process.stop()
+                if not await self.process.give_up_a_suspect(str(error)):
+                    raise
+                log.warning("%s", error)
+        self._adopt(facts)
+        if self._wanted_attention not in ("auto", self.attention.kind):
+            raise CagError(
+                f'The settings ask for attention = "{self._wanted_attention}", and '
+                f"{self.client.name} runs {self.attention.kind}. {self.attention.detail}".strip()
+            )
+        if self.attention.is_fallback:
+            log.warning("%s", self.attention.detail)
 
     async def run(self, reconnected: Callable[[], None]) -> None:
         longest_pause = 60 if self.process else 5
@@ -67,7 +81,9 @@ class Supervisor:
                 if self.process:
                     await self.process.stop()
                     if pause > self._beat_seconds:  # its second failure in a row
-                        await self.process.give_up_offload()
+                        await self.process.give_up_a_suspect(self.fault)
+                    elif self.attention.kind == "shared":
+                        self.process.note_crash(self.fault)
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, longest_pause)
                 self.fault = await self._reconnect()
@@ -122,7 +138,22 @@ class Supervisor:
             await self._await_start(self.process)
             if self.process.offload:
                 self.process.offload.staging.require_private()
-        return await self._handshake(self.client)
+        facts = await self._handshake(self.client)
+        found = facts.attention_reports
+        if "shared" not in found:
+            return facts
+        # Some workers may be on it while others found fault with it.
+        reason = found.get("failed") or await disagreement(self.client, facts)
+        if reason is None:
+            return facts
+        if not (self.process and self.process.may_give_up_plugin):
+            raise CagError(
+                f"Shared attention cannot be trusted in {self.client.name}, as {reason}. Start it "
+                + ('with attention = "auto".' if self.process else f"without {plugin.VARIABLE}.")
+            )
+        await self.process.stop()
+        self.process.give_up_plugin(reason)
+        return await self._bring_up()
 
     async def _await_start(self, process: VllmProcess) -> None:
         deadline = time.monotonic() + process.options.start_seconds
@@ -152,4 +183,7 @@ class Supervisor:
             # We cannot see its weights, but it takes a restart to load others.
             source = repr((facts.model, facts.started or secrets.token_hex()))
         self.facts = facts
+        self.attention = (self.process and self.process.without_plugin) or attention.in_use(
+            facts.attention_reports, attached=self.process is None
+        )
         self.identity = f"vllm-{facts.version}-{hashlib.sha256(source.encode()).hexdigest()[:16]}"

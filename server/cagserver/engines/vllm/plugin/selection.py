@@ -26,7 +26,9 @@ class UnsuitedError(Exception):
     """We have no kernel for this, which is no fault."""
 
 
-def select_layers(builder: Any, build_stock: Callable[..., Any]) -> tuple[Sharing | None, list[Any]]:
+def select_layers(
+    builder: Any, build_stock: Callable[..., Any]
+) -> tuple[Sharing | None, list[Any]]:
     """Of one builder's layers, those that we serve, once they have passed their check."""
     known, layers = builder.vllm_config.compilation_config.static_forward_context, []
     for layer in (known[name] for name in builder.layer_names):
