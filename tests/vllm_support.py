@@ -10,7 +10,9 @@ from huggingface_hub import snapshot_download
 from cagserver.engines.vllm.launch import VllmOptions
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-KV_BYTES_PER_TOKEN = 30 * 2 * 3 * 64 * 2  # layers, K and V, KV heads, head size, bf16
+DTYPE = "float32"
+"""Most processors lack bfloat16, and torch is several times slower at imitating it."""
+KV_BYTES_PER_TOKEN = 30 * 2 * 3 * 64 * 4  # layers, K and V, KV heads, head size, float32
 KV_BYTES = 12_288 * KV_BYTES_PER_TOKEN
 MEMORY_SHARE = 0.1
 EXTRA_ARGS = ("--enforce-eager",)
@@ -35,6 +37,7 @@ def serve_environment():
     return ENVIRONMENT | {
         "CAG_ENGINE": "vllm",
         "CAG_MODEL": MODEL,
+        "CAG_DTYPE": DTYPE,
         "CAG_KV_BYTES": str(KV_BYTES),
         "CAG_VLLM_COMMAND": executable(),
         "CAG_VLLM_MEMORY_SHARE": str(MEMORY_SHARE),
@@ -45,6 +48,7 @@ def serve_environment():
 def options(*extra_args, **changes):
     defaults = {
         "command": executable(),
+        "dtype": DTYPE,
         "memory_share": MEMORY_SHARE,
         "kv_bytes": KV_BYTES,
         "extra_args": (*EXTRA_ARGS, *extra_args),

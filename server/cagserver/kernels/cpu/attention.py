@@ -17,7 +17,7 @@ from cagserver.kernels.plan import STOP, Pass
 
 
 def why_not(dtype: torch.dtype, head_size: int) -> str | None:
-    if Processor.for_dtype(dtype) is None:
+    if dtype == torch.float16 or Processor.for_dtype(torch.float32) is None:
         return f"there is no kernel for {dtype} on this processor"
     return f"the kernel takes no heads of size {head_size}" if head_size % 2 else None
 
@@ -35,16 +35,21 @@ class CpuAttention:
     ) -> None:
         _, query_heads, size = queries.shape
         heads, threads = own.kv.keys.shape[1], torch.get_num_threads()
-        kernel, width = _compile(
+        kernel, sizes = _compile(
             self._processor, queries.dtype, heads, query_heads // heads, size, scale
         )
+        results = out
+        if sizes.widens:
+            queries, results = queries.float(), torch.empty_like(out, dtype=torch.float32)
         passes, tables = [own, shared] if shared else [own], PassTables(threads)
         tables.add(passes, [array("q", [each.kv.keys.data_ptr()]) for each in passes])
-        if (needed := tables.parts * query_heads * width) > self._parts.shape[0]:
+        if (needed := tables.parts * query_heads * sizes.part_width) > self._parts.shape[0]:
             self._parts = self._parts.new_empty(needed)
         argument = array("q", [0, address(tables.numbers), tables.count, self._parts.data_ptr()])
-        argument.extend((queries.data_ptr(), *queries.stride()[:2], out.data_ptr()))
+        argument.extend((queries.data_ptr(), *queries.stride()[:2], results.data_ptr()))
         kernel(address(argument), threads)
+        if results is not out:
+            out.copy_(results)
 
 
 @cache
@@ -55,10 +60,12 @@ def _compile(
     group: int,
     size: int,
     scale: float,
-) -> tuple[Kernel, int]:
-    processor = processor or Processor.for_dtype(dtype)
+) -> tuple[Kernel, Sizes]:
+    processor = processor or Processor.for_dtype(torch.float32)
     assert processor, why_not(dtype, size)
-    sizes, code = Sizes(processor, dtype, heads, group, size, scale), Code(ENTRY)
+    widens = dtype == torch.bfloat16 and "+avx512bf16" not in processor.features
+    computed = torch.float32 if widens else dtype
+    sizes, code = Sizes(processor, computed, heads, group, size, scale, widens=widens), Code(ENTRY)
     _, tables, count, parts, queries, row_pitch, head_pitch, out = code.argument.read(8)
     write_attention(
         sizes,
@@ -69,7 +76,7 @@ def _compile(
         Matrix(code.pointer(out, sizes.stored), sizes.query_heads * size),
     )
     code.end()
-    return Kernel(code, processor), sizes.part_width
+    return Kernel(code, processor), sizes
 
 
 def write_attention(

@@ -89,7 +89,7 @@ class PassReader:
     def __init__(self, sizes: Sizes, table: PassTable[Value], layer: Index, parts: Value) -> None:
         self.table, self._sizes = table, sizes
         self.code = code = parts.code
-        self._keys = code.pointer(code.pointer(table.layers, INT)[layer], sizes.stored)
+        self._keys = code.pointer(code.pointer(table.layers, INT)[layer], sizes.kv)
         self._parts = code.pointer(parts, FLOAT)
 
     @classmethod

@@ -3,7 +3,7 @@
 Products work on 32-bit words, each of which is one float32 or two neighbouring bfloat16.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -26,11 +26,17 @@ class Sizes:
     """Query heads for each KV head."""
     head_size: int
     scale: float
+    widens: bool = field(default=False, kw_only=True)
+    """KV is bfloat16, and is made float32 as it is read, for a processor that computes no other."""
 
     @property
     def stored(self) -> Any:
-        """The type of weights, KV and the left side of a product."""
+        """The type of weights and of the left side of a product."""
         return BFLOAT if self.dtype == torch.bfloat16 else FLOAT
+
+    @property
+    def kv(self) -> Any:
+        return BFLOAT if self.widens else self.stored
 
     @property
     def per_word(self) -> int:

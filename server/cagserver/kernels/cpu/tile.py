@@ -78,10 +78,10 @@ class TileAttention:
         to_values = self._reader.table.to_values
         columns = (count + sizes.panel - 1) // sizes.panel * sizes.panel
         for at in code.range(0, columns, lanes):
-            keys = [self._reading(first + at + key).to(WORD) for key in range(lanes)]
+            keys = [self._reading(first + at + key) for key in range(lanes)]
             panel = self._keys.row(at // sizes.panel) + at % sizes.panel
             for word in range(0, self._depth, lanes):
-                square = _transpose([_load(key, word, self._depth, lanes) for key in keys])
+                square = _transpose([self._words(key, word, lanes) for key in keys])
                 for index, line in enumerate(square[: self._depth - word], word):
                     panel[index * sizes.panel] = line
         for at in code.range(0, columns // sizes.per_word):
@@ -95,9 +95,13 @@ class TileAttention:
         """A panel's columns of one float32 value, or of two bfloat16 values paired in words."""
         size, panel = self._sizes.head_size, self._sizes.panel
         if len(values) == 1:
-            return _load(values[0].to(WORD), column, size, panel)
+            return self._words(values[0], column, panel)
         even, odd = (_load(value.to(HALF_WORD), column, size, panel) for value in values)
         return even.pick(_interleaved(0, panel, panel), odd).bits_as(WORD)
+
+    def _words(self, head: Pointer, at: int, lanes: int) -> Value:
+        source = head if self._sizes.widens else head.to(WORD)
+        return _load(source, at, self._depth, lanes).bits_as(WORD)
 
     def _attend(self, band: Band, first: Value) -> None:
         code, sizes = self._code, self._sizes
@@ -162,7 +166,7 @@ class TileAttention:
     def _reading(self, place: Value, beyond: Value | int = 0) -> Pointer:
         """Products fetch only what lies straight ahead, which the next page does not."""
         coming = (self._key(place + _LOOKAHEAD) + beyond).to(WORD)
-        for word in range(0, self._depth, LINE_WORDS):
+        for word in range(0, self._depth // (1 + self._sizes.widens), LINE_WORDS):
             (coming + word).prefetch()
         return self._key(place) + beyond
 
