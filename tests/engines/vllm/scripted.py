@@ -56,6 +56,9 @@ class ScriptedVllm:
         self.started = time.time()
         self.api_key = None
         self.labels = {}
+        self.attention = {}
+        """The plugin's reports: a reason for each state."""
+        self.batches_agree = True
         self.most_stops = int(os.environ.get("VLLM_MAX_STOP_STRINGS", "4"))
         self.staging_tokens, self.on_disk = None, 0
         """Of any prompt, the first `on_disk` tokens can be restored, a staging's worth at once."""
@@ -117,6 +120,8 @@ class ScriptedVllm:
         if self.staging_tokens and self.has_run:
             size = f'cpu_kv_cache_size_tokens="{self.staging_tokens}"'
             lines.append(f'vllm:kv_offload_config_info{{{size},engine="0"}} 1.0\n')
+        for state, reason in self.attention.items():
+            lines.append(f'cagserver_attention_info{{reason="{reason}",state="{state}"}} 1.0\n')
         return web.Response(text="".join(lines))
 
     async def _tokenize(self, request):
@@ -130,6 +135,8 @@ class ScriptedVllm:
         if len(body.get("stop", ())) > self.most_stops:
             error = {"message": "2 validation errors:\n", "param": "body.stop", "code": 400}
             return web.json_response({"error": error}, status=400)
+        if "logprobs" in body:
+            return web.json_response({"choices": self._copied(ids)})
         if not body.get("stream"):
             ids = ids if self.honours_ids else self.tokenizer.encode(self.tokenizer.decode(ids)).ids
             return web.json_response({"choices": [{"prompt_token_ids": ids}]})
@@ -150,6 +157,12 @@ class ScriptedVllm:
             self.running -= 1
             self.caches[rank].give_back(*blocks)
         return response
+
+    def _copied(self, prompts):
+        batch = isinstance(prompts[0], list)
+        token = 8 if batch and not self.batches_agree else 7
+        choice = {"token_ids": [token], "logprobs": {"token_logprobs": [-0.1]}}
+        return [{"index": index, **choice} for index in range(len(prompts) if batch else 1)]
 
     async def _stream(self, response, body, cached):
         usage = {"prompt_tokens": len(body["prompt"]), "completion_tokens": body["max_tokens"]}
@@ -196,6 +209,12 @@ async def main(arguments):
     print("A line of vLLM's log")
     flags = dict(itertools.pairwise(arguments))
     server = ScriptedVllm(flags["serve"])
+    if "CAGSERVER_ATTENTION" in os.environ:
+        plugin = json.loads(os.environ.get("SCRIPTED_PLUGIN", "{}"))
+        if "failure" in plugin:
+            sys.exit(plugin["failure"])
+        server.attention = plugin.get("reports", {"shared": ""})
+        server.batches_agree = plugin.get("batches_agree", True)
     if "engine_id" in (transfer := json.loads(flags.get("--kv-transfer-config", "{}"))):
         mode = 0o666 if (script / "open-staging").exists() else 0o600
         start_offloading(transfer, int(flags.get("-dp", 1)), mode)

@@ -1,8 +1,6 @@
 """Supervision, with a scripted program in the place of `vllm`."""
 
 import asyncio
-import itertools
-import json
 import logging
 import os
 import shutil
@@ -18,9 +16,7 @@ from pydantic import ValidationError
 
 from cagserver.api.openai.chat import ChatRequest
 from cagserver.engines.protocol import Prefix
-from cagserver.engines.vllm.engine import VllmEngine
 from cagserver.engines.vllm.guardian import GRACE_SECONDS
-from cagserver.engines.vllm.launch import VllmOptions
 from cagserver.engines.vllm.offload import block_names
 from cagserver.errors import CagError, Unavailable
 from engines.conversations import answer, until
@@ -29,55 +25,8 @@ from engines.vllm import scripted
 PREFIX = Prefix("owner", tuple(range(100)))
 
 
-class Box:
-    """A folder with a scripted `vllm`, a 24 GB card that is partly in use, and a model."""
-
-    def __init__(self, folder, tiny_folder, closing):
-        self.folder, self.model, self._closing = folder, folder / "model", closing
-        self.model.mkdir()
-        shutil.copy(tiny_folder / "tokenizer.json", self.model)
-        self._program("vllm", f'exec {sys.executable} -P {scripted.__file__} "$@"')
-        self._program("nvidia-smi", "echo 8.9, 24576, 20480, 580.95.05, NVIDIA L4")
-        self.options = {
-            "command": str(folder / "vllm"),
-            "environment": {"SCRIPT": str(folder)},
-            "probe_seconds": 0.05,
-            "start_seconds": 60,
-        }
-
-    def _program(self, name, body):
-        (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
-        (self.folder / name).chmod(0o755)
-
-    async def start(self, **options):
-        options = VllmOptions(**self.options | options)
-        return self._closing(await VllmEngine.start(self.model, options))
-
-    @property
-    def launches(self):
-        return [json.loads(line) for line in (self.folder / "launches").read_text().splitlines()]
-
-    def flag(self, name):
-        return dict(itertools.pairwise(self.launches[-1]["arguments"]))[name]
-
-    @property
-    def transfer(self):
-        return json.loads(self.flag("--kv-transfer-config"))
-
-    def survivors(self):
-        alive = {
-            each.pid for each in psutil.process_iter(["status"]) if each.info["status"] != "zombie"
-        }
-        return alive & {pid for launch in self.launches for pid in launch["pids"]}
-
-
 def staged(transfer):
     return list(Path("/dev/shm").glob(f"vllm_offload_{transfer['engine_id']}*"))
-
-
-@pytest.fixture
-def box(tmp_path, tiny_folder, closing):
-    return Box(tmp_path, tiny_folder, closing)
 
 
 async def test_it_runs_privately_and_stops_with_us(box, monkeypatch, caplog):
