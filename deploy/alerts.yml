@@ -26,6 +26,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The corpus of {{ $labels.tenant }} does not stay in the KV cache."
+      - alert: CagUntrustedAnswers
+        # More than a few, as one client can ask for nonsense.
+        expr: increase(cag_untrusted_answers_total[15m]) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "Answers for {{ $labels.tenant }} are garbled. Run `cag status`."
       - alert: CagReloadFailed
         expr: increase(cag_failed_reloads_total[30m]) > 0
         labels: {severity: warning}

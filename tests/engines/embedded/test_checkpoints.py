@@ -1,7 +1,9 @@
 """A checkpoint on disk is either served rightly or refused with its cause."""
 
 import json
+import os
 import shutil
+import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
+import vllm_support
 from cagserver.engines.embedded.network.loading import read_config, read_model
 from cagserver.errors import CagError
 from engines.embedded.toy_models import plain_logits, random_tokens, toy_model
@@ -104,11 +107,23 @@ def test_a_models_own_code_is_refused_without_a_question(tmp_path, monkeypatch):
     assert asked == []
 
 
-def test_a_mistral_model_loads_where_vllm_has_installed_mistral_common(tmp_path):
-    package = Path(pytest.importorskip("mistral_common").__file__).parent
+LOAD_WITH_TEKKEN = """
+import pathlib, shutil, sys, mistral_common
+from cagserver.engines.embedded.network.loading import read_model
+folder = pathlib.Path(sys.argv[1])
+tekken = max(pathlib.Path(mistral_common.__file__).parent.glob("data/tekken*.json"))
+shutil.copy(tekken, folder / "tekken.json")
+print(read_model(folder, "float32", "cpu")[1].encode("Hello there").ids)
+"""
+
+
+def test_a_mistral_model_loads_where_vllm_has_installed_mistral_common(tmp_path, pytestconfig):
+    python = Path(vllm_support.executable()).with_name("python")
     save(tmp_path, toy_model("mistral", sliding_window=None))
     (tmp_path / "tokenizer_config.json").write_text('{"eos_token": "<|im_end|>"}')
-    shutil.copy(max(package.glob("data/tekken*.json")), tmp_path / "tekken.json")
-    _, tokenizer, _ = read_model(tmp_path, "float32", "cpu")
+    env = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath / "server")}
+    command = [python, "-c", LOAD_WITH_TEKKEN, tmp_path]
+    run = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
     expected = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
-    assert tokenizer.encode("Hello there").ids == expected.encode("Hello there").ids
+    assert json.loads(run.stdout) == expected.encode("Hello there").ids
