@@ -18,8 +18,7 @@ from typing import Any
 
 import psutil
 
-from cagserver.cli.ask import Reply, fetch_reply
-from cagserver.cli.client import Client
+from cagserver.api.client import Client, Reply, fetch_reply
 
 ADMIN_KEY = secrets.token_hex()
 TINY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

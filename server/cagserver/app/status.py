@@ -49,6 +49,7 @@ class EngineStatus:
     fault: str | None
     attention_detail: str
     """Why attention is stock, or which layers are. Empty if there is nothing to add."""
+    attention_is_fallback: bool
     kv_dtype: str | None
     """`model`, `fp8`, or the operator's own word for vLLM. None for an attached vLLM."""
     kv_dtype_reason: str
@@ -114,6 +115,7 @@ def describe(service: Service) -> Status:
             resident,
             runs.fault,
             attention.detail,
+            attention.is_fallback,
             kv_dtype.name,
             kv_dtype.reason,
         )

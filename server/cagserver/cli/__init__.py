@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from cagserver import __version__
-from cagserver.cli import ask, cache, check, evaluate, operate, serve
-from cagserver.cli.client import NoServer
+from cagserver.api.client import NoServer
+from cagserver.cli import ask, cache, check, doctor, evaluate, operate, serve
 from cagserver.cli.output import complain
 from cagserver.errors import CagError
 
@@ -25,6 +25,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(check.check)
+app.command()(doctor.doctor)
 app.command()(ask.ask)
 app.command()(operate.status)
 app.command()(operate.reload)

@@ -2,46 +2,16 @@
 
 import contextlib
 import sys
-import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any
+from dataclasses import asdict
+from typing import Annotated
 
 import typer
 
-from cagserver.cli.client import Client, Refused
+from cagserver.api.client import Client, Refused, Reply, fetch_reply
 from cagserver.cli.options import AsJson, Config, StateDir, Url
 from cagserver.cli.output import complain, inert, say, show_json
 from cagserver.errors import CagError
-
-
-@dataclass
-class Reply:
-    answer: str = ""
-    finish_reason: str = ""
-    first_token_seconds: float = 0.0
-    seconds: float = 0.0
-    usage: dict[str, Any] = field(default_factory=dict)
-    cag: dict[str, Any] = field(default_factory=dict)
-
-
-def fetch_reply(
-    client: Client,
-    body: dict[str, Any],
-    cache_control: str,
-    on_text: Callable[[str], object] = len,
-) -> Reply:
-    reply, began = Reply(), time.perf_counter()
-    for chunk in client.chat(body, cache_control):
-        reply.seconds = time.perf_counter() - began
-        reply.usage, reply.cag = chunk.get("usage", reply.usage), chunk.get("cag", reply.cag)
-        for choice in chunk["choices"]:
-            reply.finish_reason = choice["finish_reason"]
-            if text := choice["delta"].get("content"):
-                reply.first_token_seconds = reply.first_token_seconds or reply.seconds
-                reply.answer += text
-                on_text(text)
-    return reply
 
 
 def ask(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from cagserver.cli.client import Client
+from cagserver.api.client import Client
 from cagserver.cli.operate import hit_share
 from cagserver.cli.options import AsJson, Config, Limit, StateDir, TenantName, Url
 from cagserver.cli.output import counted, say, show_json, show_table, tracked

@@ -10,8 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cagserver.cli.ask import Reply, fetch_reply
-from cagserver.cli.client import Client, Refused
+from cagserver.api.client import Client, Refused, Reply, fetch_reply
 from cagserver.cli.options import AsJson, Config, StateDir, Url
 from cagserver.cli.output import say, show_json, show_table, tracked
 from cagserver.settings import TenantOptions

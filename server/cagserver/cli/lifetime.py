@@ -13,9 +13,9 @@ from typing import NoReturn
 import uvloop
 
 from cagserver import logs
+from cagserver.api.client import local_url
 from cagserver.api.http.server import HttpServer, listen
 from cagserver.app.service import Service
-from cagserver.cli.client import local_url
 from cagserver.cli.output import complain
 from cagserver.cli.welcome import show_progress, show_welcome
 from cagserver.errors import CagError

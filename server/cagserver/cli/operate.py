@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cagserver.cli.client import Client, Refused
+from cagserver.api.client import Client, Refused
 from cagserver.cli.options import AsJson, Config, StateDir, TenantName, Url
 from cagserver.cli.output import attention_in_words, counted, say, show_json, show_table
 from cagserver.keys import key_hash, new_key

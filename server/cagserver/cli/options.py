@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from cagserver.settings import ModeChoice
+from cagserver.settings import EngineChoice, ModeChoice
 
 Kb = Annotated[Path | None, typer.Argument(help="The folder of documents. Default: ./kb")]
 Config = Annotated[Path | None, typer.Option(help="The settings file. Default: ./cag.toml")]
 StateDir = Annotated[Path | None, typer.Option(help="The state folder. Default: ./.cag")]
 Model = Annotated[str | None, typer.Option(help="A Hugging Face name or a local folder.")]
+EngineOption = Annotated[EngineChoice | None, typer.Option("--engine", help="What runs the model.")]
 ModeOption = Annotated[
     ModeChoice | None, typer.Option("--mode", help="The whole corpus, or retrieved passages.")
 ]

@@ -4,15 +4,15 @@ from typing import Annotated
 
 import typer
 
-from cagserver.cli.options import Config, Kb, Model, ModeOption, StateDir
-from cagserver.settings import EngineChoice, SemanticChoice, load_settings
+from cagserver.cli.options import Config, EngineOption, Kb, Model, ModeOption, StateDir
+from cagserver.settings import SemanticChoice, load_settings
 
 
 def serve(
     kb: Kb = None,
     config: Config = None,
     model: Model = None,
-    engine: Annotated[EngineChoice | None, typer.Option(help="What runs the model.")] = None,
+    engine: EngineOption = None,
     vllm_url: Annotated[str | None, typer.Option(help="Attach to this running vLLM.")] = None,
     mode: ModeOption = None,
     semantic: Annotated[

@@ -1,8 +1,10 @@
-"""The commands' way to a running server, found through the same settings as `cag serve`."""
+"""A client of a running server, found through the same settings as `cag serve`."""
 
 import json
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any
@@ -31,8 +33,11 @@ def local_url(host: str, port: int) -> str:
 
 
 class Client:
-    def __init__(self, url: str | None, config: Path | None, state_dir: Path | None) -> None:
-        self._settings = load_settings({"url": url, "config": config, "state_dir": state_dir})
+    def __init__(
+        self, url: str | None, config: Path | None, state_dir: Path | None, **keys: str
+    ) -> None:
+        flags = {"url": url, "config": config, "state_dir": state_dir}
+        self._settings = load_settings(flags | keys)
         self._state = State(self._settings.state_dir)
         configured = local_url(self._settings.host, self._settings.port)
         is_explicit = "port" in self._settings.model_fields_set and self._settings.port
@@ -110,3 +115,32 @@ class Client:
         if path.startswith("/admin"):
             return f"{message} This command looked in {self._state.folder}; see --state-dir."
         return "The server wants a valid API key. Put yours in CAG_API_KEY."
+
+
+@dataclass
+class Reply:
+    answer: str = ""
+    finish_reason: str = ""
+    first_token_seconds: float = 0.0
+    seconds: float = 0.0
+    usage: dict[str, Any] = field(default_factory=dict)
+    cag: dict[str, Any] = field(default_factory=dict)
+
+
+def fetch_reply(
+    client: Client,
+    body: dict[str, Any],
+    cache_control: str,
+    on_text: Callable[[str], object] = len,
+) -> Reply:
+    reply, began = Reply(), time.perf_counter()
+    for chunk in client.chat(body, cache_control):
+        reply.seconds = time.perf_counter() - began
+        reply.usage, reply.cag = chunk.get("usage", reply.usage), chunk.get("cag", reply.cag)
+        for choice in chunk["choices"]:
+            reply.finish_reason = choice["finish_reason"]
+            if text := choice["delta"].get("content"):
+                reply.first_token_seconds = reply.first_token_seconds or reply.seconds
+                reply.answer += text
+                on_text(text)
+    return reply
