@@ -83,7 +83,7 @@ async def fill(state: Path, entries: int) -> None:
     store = GuardedStore(SqliteStore(state, entries))
     key, value, _ = (await store.ranked("default", "answer", 1))[0]
     now, scope = time.time(), key.rpartition(":")[0]
-    record = Record("default", "answer", key, value, now + 3600, now)
+    record = Record("default", "answer", key, value, now + 3600, time.monotonic())
     keys = (f"{scope}:{question_digest(f'{QUESTION}{n}')}" for n in range(1, entries))
     await store.put([replace(record, key=each) for each in keys])
     await store.close()

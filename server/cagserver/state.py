@@ -9,10 +9,14 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from cagserver.errors import CagError
 from cagserver.keys import is_sendable, new_key
 
 FORMAT = 1
+_CLAIM_SECONDS = 3
+"""A server that has just been stopped takes a moment to let go."""
 log = logging.getLogger(__name__)
 
 
@@ -33,10 +37,13 @@ class State:
         self.folder = folder.absolute()
         self.admin_key_file = self.folder / "admin.key"
         self._tenants_marker = self.folder / "served-tenants"
+        self._lock = FileLock(self.folder / "server.lock", mode=0o600, thread_local=False)
 
-    def create(self) -> None:
+    def claim(self) -> None:
+        """Create the folder, and keep other servers out until `release` or this process's end."""
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock_out_others()
             if not (self.folder / ".gitignore").exists():
                 write_private(self.folder / ".gitignore", b"*\n")
             if not self.admin_key_file.exists():
@@ -47,6 +54,24 @@ class State:
                 f"Cannot use the state folder {self.folder}: {error.strerror}. "
                 "Choose another with --state-dir."
             ) from None
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def _lock_out_others(self) -> None:
+        """Each server erases what its own tenants and documents do not need."""
+        try:
+            self._lock.acquire(timeout=_CLAIM_SECONDS)
+        except Timeout:
+            where = f" at {address}" if (address := self.recall("address")) else ""
+            raise CagError(
+                f"The state folder {self.folder} is already in use by a server{where}. "
+                "Stop that one, or give this one its own with --state-dir."
+            ) from None
+        except OSError as error:  # a read-only folder, or a file system without locks
+            log.warning(
+                "Cannot lock %s: %s. Run only one server on it.", self.folder, error.strerror
+            )
 
     def admin_key(self) -> str:
         key = self.admin_key_file.read_text("utf-8-sig", errors="replace").strip()

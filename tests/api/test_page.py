@@ -350,7 +350,7 @@ def test_a_source_opens_at_its_passage(visit, serve, kb):
 def test_file_names_and_document_text_stay_text(visit, serve, kb):
     names = [f"{MARKUP}.md", "a#b?c=%2F&d.md", "über/名前 😀.txt"]
     write_files(kb, {name: f"# {MARKUP}\n\n[x](javascript:alert(1)) {name}" for name in names})
-    write_files(kb, {"~$draft.docx": "x", "broken.pdf": "%PDF-1.4 no more"})
+    write_files(kb, {"logo.png": "x", "broken.pdf": "%PDF-1.4 no more"})
     server = serve()
     page = visit(server, "#documents")
     for name in names:
@@ -363,7 +363,7 @@ def test_file_names_and_document_text_stay_text(visit, serve, kb):
     [failed] = [file for file in library["documents"] if file["status"] == "failed"]
     expect(page.locator("tbody tr").first).to_have_text(f"broken.pdf{failed['reason']}Failed")
     button(page, "Ignored 1").click()
-    expect(page.locator("tbody .file")).to_have_text(["~$draft.docx"])
+    expect(page.locator("tbody .file")).to_have_text(["logo.png"])
     expect(page.locator(".legend .free")).to_contain_text(f"{8192 - library['tokens']:,}")
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from cagserver.errors import CagError
 from cagserver.keys import key_hash
-from support.scripted import quoting
+from support.scripted import ScriptedEngine, quoting
 from support.servers import eventually, write_files, write_tenants
 
 
@@ -36,6 +36,35 @@ def test_the_key_alone_selects_the_documents(serve, tmp_path):
     assert "x.md" not in server.http.get("/v1/documents", headers=as_b).text
     assert server.http.get("/v1/documents/x/x.md", headers=as_b).status_code == 404
     assert "X1" not in server.http.post("/v1/search", json={"query": "X1"}, headers=as_b).text
+
+
+def test_a_key_learns_no_name_that_was_kept_out(serve, kb, tmp_path):
+    secrets = ["drafts/zebra rise.md", "hr/zebra.md", ".zebra.md", "~$zebra.docx", "zebra.txt"]
+    write_files(kb, dict.fromkeys(secrets, "x") | {"empty.md": "", "broken.pdf": "%PDF-1.4"})
+    (kb / "zebra.md").symlink_to(tmp_path / "outside.md")
+    server = serve(api_key="key", exclude=["*rise*", "hr/"], include=["*.md", "*.pdf"])
+    listed = server.http.get("/v1/documents", headers={"Authorization": "Bearer key"}).json()
+    paths = [file["path"] for file in listed["documents"]]
+    assert paths == ["broken.pdf", "empty.md", "leave.md", "travel.md"]
+
+
+def test_a_key_learns_no_path_of_the_servers(serve, tmp_path, monkeypatch):
+    async def warm(*args, **options):
+        raise CagError(f"Cannot write to {tmp_path}.")
+
+    monkeypatch.setattr(ScriptedEngine, "warm", warm)
+    monkeypatch.setattr("support.servers.TINY_MODEL", str(tmp_path / "chat"))
+    write_tenants(tmp_path, {"a": {}, "b": {"kb": "missing"}})
+    server, as_a = serve(), {"Authorization": "Bearer key-a"}
+    replies = [server.http.get(f"/v1/{route}", headers=as_a) for route in ("documents", "models")]
+    replies += [server.ask("?", key=key) for key in ("key-a", "key-b")]
+    replies.append(server.ask("?", key="key-a", cag={"mode": "full"}))
+    with server.service.progress.step(f"Reading {tmp_path}"), monkeypatch.context() as starting:
+        starting.setattr(server.service, "parts", None)
+        replies.append(server.ask("?", key="key-a"))
+    assert [reply.status_code for reply in replies] == [200, 200, 200, 503, 400, 503]
+    assert [reply.text for reply in replies if str(tmp_path) in reply.text] == []
+    assert sum(str(tmp_path) in warning for warning in server.status()["warnings"]) == 2
 
 
 def test_each_key_opens_only_its_own_routes(serve, tmp_path, caplog):

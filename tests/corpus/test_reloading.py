@@ -8,11 +8,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from cagserver.corpus import reloading, watching
 from cagserver.documents import folders
-from cagserver.models.embedding import DEFAULT_EMBEDDER
+from cagserver.errors import Unavailable
+from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
 from support.scripted import ScriptedEngine, quoting
 from support.servers import eventually, write_files, write_tenants
 
@@ -179,7 +181,8 @@ def test_a_dropped_mount_has_a_grace_period(start, kb, monkeypatch, vanishes):
     monkeypatch.setattr(reloading, "GRACE_SECONDS", 0)
     server.run(server.service.running().reloader.mend())
     refused = server.ask("?")
-    assert (refused.status_code, str(kb) in refused.text) == (503, True)
+    assert (refused.status_code, str(kb) in refused.text) == (503, False)
+    assert str(kb) in server.status()["warnings"][0]
     away.rename(kb)
     eventually(lambda: server.ask("?").status_code == 200 and not server.status()["warnings"])
 
@@ -252,6 +255,29 @@ def test_an_answer_retrieved_without_vectors_does_not_outlive_their_arrival(star
     assert [ask(server)[0], ask(server)[0]] == ["miss", "exact"]
     server.stop()
     assert ask(start(**settings))[0] == "exact"
+
+
+def test_a_failed_embedder_is_reported_and_tried_again(start, monkeypatch):
+    faults = [Unavailable("The hub cannot be reached.")]
+
+    def encode(self, texts):
+        if faults:
+            raise faults[0]
+        return np.ones((len(texts), 1), np.float32)
+
+    monkeypatch.setattr(Embedder, "encode", encode)
+    monkeypatch.setattr(reloading, "_RETRY_SECONDS", (0,))
+    server = start(embedder=DEFAULT_EMBEDDER)
+    assert "hub cannot be reached" in eventually(lambda: server.status()["warnings"])[0]
+    assert ask(server)[2] == ["$180", "25 days"]
+    faults.clear()
+
+    def has_vectors():
+        server.run(server.service.running().reloader.mend())
+        return server.status()["tenants"][0]["retrieval"] != "bm25"
+
+    eventually(has_vectors)
+    assert server.status()["warnings"] == []
 
 
 def test_too_many_files_keep_the_last_good_corpus_but_for_its_deletions(start, kb):

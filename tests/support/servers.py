@@ -147,6 +147,10 @@ class InProcess(Server):
             self.stop()
             raise
 
+    @property
+    def admin_key(self):
+        return self.service.admin_key
+
     def run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(120)
 

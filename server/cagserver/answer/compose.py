@@ -48,7 +48,8 @@ class Room:
 def compose(edition: Edition, question: Question, template: ChatTemplate, room: Room) -> Prompt:
     limit = question.sampling.max_tokens or edition.options.max_tokens
     if question.mode == "full" and edition.placement.mode != "full":
-        raise BadRequest(f"Full mode is not available: {edition.placement.reason}.", param="cag")
+        reason = edition.placement.public_reason
+        raise BadRequest(f"Full mode is not available: {reason}.", param="cag")
     beside = 0 if question.mode == "retrieval" else room.beside_corpus
     by_retrieval = 0 if question.mode == "full" else room.by_retrieval
     most = max(beside, by_retrieval)

@@ -79,7 +79,7 @@ class Answering:
         control: CacheControl,
         planned: float | None = None,
     ) -> Events:
-        """`planned` marks background work, and says when it was decided on."""
+        """`planned` marks background work, and says when it was decided on, by `time.monotonic`."""
         caches = self._caches
         use = await _use_of_caches(tenant, question, control)
         request = self._admit(tenant, question, control, use, planned)
@@ -225,7 +225,7 @@ class Answering:
             key,
             question.text,
             options,
-            began=planned or time.time(),
+            began=planned or time.monotonic(),
             usable=lambda e: is_fresh(e.answer, e.age(), options.cache_ttl, control.max_age, final),
             glossary=lambda: tenant.serving().manuscript.glossary,
             still_served=lambda: bool(tenant.edition and tenant.edition.corpus.version == version),

@@ -33,7 +33,7 @@ class Rewarmer:
         await self._chores.close()
 
     async def _rewarm(self, tenant: Tenant) -> None:
-        options, planned = tenant.settings, time.time()
+        options, planned = tenant.settings, time.monotonic()
 
         async def answer(questions: list[Question]) -> None:
             for question in questions:

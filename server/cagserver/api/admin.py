@@ -120,7 +120,7 @@ async def warm(request: Request, service: Admin) -> Warmed:
         raise BadRequest("There are several tenants. Name one.", param="tenant")
     question = body.request.question(Headers(), ())
     answering = service.running().answering
-    return Warmed(await answering.answer_ahead(tenant, question, CacheControl(), time.time()))
+    return Warmed(await answering.answer_ahead(tenant, question, CacheControl(), time.monotonic()))
 
 
 @router.get("/top")

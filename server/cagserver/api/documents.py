@@ -11,8 +11,10 @@ from cagserver.answer.compose import Room, source_of
 from cagserver.api.http.access import service_of, tenant_of
 from cagserver.api.http.bodies import Body, read_body, takes
 from cagserver.corpus.edition import FileStatus
+from cagserver.documents.walk import is_withheld
 from cagserver.errors import NotFound
 from cagserver.events import Source
+from cagserver.models.files import public_name
 from cagserver.settings import Mode
 
 router = APIRouter(prefix="/v1")
@@ -95,18 +97,18 @@ async def search(request: Request, response: Response) -> Passages:
 
 @router.get("/documents")
 async def list_documents(request: Request) -> Documents:
-    """What became of each file, and how much of the window it fills."""
+    """What became of each file, and its tokens. Excluded and hidden files are left out."""
     tenant = tenant_of(request)
     stack, edition = service_of(request).running().stack, tenant.serving()
     return Documents(
         tenant.name,
-        stack.model,
+        public_name(stack.model),
         edition.corpus.version,
         edition.placement.mode,
-        edition.placement.reason,
+        edition.placement.public_reason,
         edition.manuscript.tokens,
         stack.engine.window,
-        edition.manuscript.files(),
+        [file for file in edition.manuscript.files() if not is_withheld(file.status, file.reason)],
     )
 
 
@@ -125,4 +127,4 @@ def _model(request: Request) -> Model:
     stack, edition = service.running().stack, tenant.serving()
     room = Room.of(edition, stack.residency)
     most = max(room.beside_corpus, room.by_retrieval)
-    return Model(stack.model, int(service.started_at), most, room.beside_corpus)
+    return Model(public_name(stack.model), int(service.started_at), most, room.beside_corpus)

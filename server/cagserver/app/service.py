@@ -56,7 +56,7 @@ class Service:
     def __init__(self, read_settings: Callable[[], Settings]) -> None:
         settings = read_settings()
         self.state = State(settings.state_dir)
-        self.state.create()
+        self.state.claim()
         self.admin_key = (
             settings.admin_key.get_secret_value() if settings.admin_key else self.state.admin_key()
         )
@@ -68,6 +68,7 @@ class Service:
         self._traffic = Traffic()
         self._chores = Chores()
         self._closing = AsyncExitStack()
+        self._closing.callback(self.state.release)
 
     @property
     def settings(self) -> Settings:
@@ -76,7 +77,8 @@ class Service:
     def running(self) -> Running:
         if self.parts is None:
             step = self.progress.current
-            doing = f" ({step.label})" if step else ""
+            # A step may name another tenant, or a path.
+            doing = f" ({step.label})" if step and self.tenants.need_no_key else ""
             raise Unavailable(f"The server is starting{doing}. Try again shortly.")
         return self.parts
 
@@ -137,7 +139,8 @@ class Service:
     def _store(self) -> Store:
         settings = self.settings
         if settings.redis_url:
-            return RedisStore(settings.redis_url.get_secret_value(), settings.cache_max_entries)
+            url = settings.redis_url.get_secret_value()
+            return RedisStore(url, settings.cache_max_entries, self.admin_key)
         return SqliteStore(self.state.folder, settings.cache_max_entries)
 
     def _first_read(self) -> dict[Tenant, Corpus]:

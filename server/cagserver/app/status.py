@@ -153,6 +153,8 @@ def _tenant(service: Service, tenant: Tenant, served: Counter[str]) -> TenantSta
     )
     if tenant.trouble:
         status.warnings.append(tenant.trouble + _fate(tenant))
+    if tenant.embedding_trouble:
+        status.warnings.append(f"Search goes by words alone for now. {tenant.embedding_trouble}")
     if counts["stamped_misses"]:
         status.warnings.append(
             f"{counts['stamped_misses']} repeated questions missed the cache because their system "

@@ -36,12 +36,18 @@ class Tenant:
     locations: Mapping[str, str] = field(default_factory=dict)
     """Where each file was, when they were last read."""
     needs_retry: bool = False
+    embedding_trouble: str | None = None
+    """Why its passages have no vectors."""
     earlier_order: Sequence[str] = ()
     """The order of its documents when the server last ran."""
 
     def serving(self) -> Edition:
+        if self.edition is None and self.trouble:  # which names the server's paths
+            raise Unavailable(
+                "The documents cannot be loaded. `cag status` tells the operator why."
+            )
         if self.edition is None:
-            raise Unavailable(self.trouble or "The documents are being loaded. Try again shortly.")
+            raise Unavailable("The documents are being loaded. Try again shortly.")
         return self.edition
 
 

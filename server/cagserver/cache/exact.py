@@ -58,7 +58,12 @@ class ExactCache:
                 await asyncio.sleep(LEASE_SECONDS / 4)
                 await lease(LEASE_SECONDS)
 
-        if not await lease(LEASE_SECONDS):
+        try:
+            is_ours = await lease(LEASE_SECONDS)
+        except asyncio.CancelledError:  # the store may have granted it all the same
+            await lease(0)
+            raise
+        if not is_ours:
             yield False
             return
         renewal = asyncio.create_task(renew())

@@ -44,8 +44,8 @@ class Popularity:
             texts = [question.sampling.json_schema or "", *(m.text for m in question.messages())]
             if follows_up or sum(map(len, texts)) > _LONGEST_KEPT:
                 return
-            now = time.time()
-            tally = self._pending[key] = _Tally(Asked(question, key.scope), now, now + ttl)
+            tally = _Tally(Asked(question, key.scope), time.monotonic(), time.time() + ttl)
+            self._pending[key] = tally
         tally.count += 1
 
     async def was_asked_of_another_corpus(self, key: Key) -> bool:

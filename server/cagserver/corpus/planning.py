@@ -23,6 +23,11 @@ class Placement:
     """It is planned for full mode, and not yet warm."""
 
     @property
+    def public_reason(self) -> str:
+        """For a tenant's keys. A failed warm-up's own words may name the server's files."""
+        return "the corpus is not warm yet" if self.temporary else self.reason
+
+    @property
     def refusal(self) -> str:
         return (
             f"The corpus is too large for full mode: {self.reason}. "

@@ -89,6 +89,15 @@ class Publisher:
                 await asyncio.wait([embedding[1]])
             await self.erase_vectors(tenant, Index(Corpus(()), self._stack.template.count_tokens))
 
+    def start_embedding(self, tenant: Tenant) -> None:
+        """Give the edition its vectors in the background, unless it has them or is getting them."""
+        if tenant.edition is None or not tenant.edition.awaits_vectors:
+            return
+        index, embedding = tenant.edition.index, self._embedding.get(tenant.name)
+        if not (embedding and embedding[0] is index and not embedding[1].done()):
+            work = self._add_vectors(tenant, index, embedding[1] if embedding else None)
+            self._embedding[tenant.name] = (index, self._chores.start(work))
+
     async def erase_vectors(self, tenant: Tenant, kept: Index) -> None:
         try:
             await asyncio.to_thread(kept.forget_others, self._state.tenant_folder(tenant.name))
@@ -136,10 +145,7 @@ class Publisher:
         )
         if old:
             self._stack.residency.drop(old.prefix)
-        embedding = self._embedding.get(tenant.name)
-        if awaits_vectors and not (embedding and embedding[0] is index and not embedding[1].done()):
-            work = self._add_vectors(tenant, index, embedding[1] if embedding else None)
-            self._embedding[tenant.name] = (index, self._chores.start(work))
+        self.start_embedding(tenant)
 
     async def _add_vectors(
         self, tenant: Tenant, index: Index, superseded: asyncio.Task[None] | None
@@ -152,14 +158,19 @@ class Publisher:
             await asyncio.wait([superseded])
             await self.erase_vectors(tenant, index)
         assert self._stack.embedder
-        fused = await asyncio.get_running_loop().run_in_executor(
-            self._embedding_threads,
-            index.with_vectors,
-            self._stack.embedder,
-            self._state.tenant_folder(tenant.name),
-            lambda: is_served() and self._traffic.wait_for_lull() and is_served(),
-        )
+        try:
+            fused = await asyncio.get_running_loop().run_in_executor(
+                self._embedding_threads,
+                index.with_vectors,
+                self._stack.embedder,
+                self._state.tenant_folder(tenant.name),
+                lambda: is_served() and self._traffic.wait_for_lull() and is_served(),
+            )
+        except Exception as error:
+            fused, tenant.embedding_trouble = None, str(explained(error))
+            log.warning("%s is searched by words alone. %s", tenant.name, tenant.embedding_trouble)
         if fused and tenant.edition and is_served():
+            tenant.embedding_trouble = None
             tenant.edition = replace(tenant.edition, index=fused, awaits_vectors=False)
             if tenant.edition.placement.mode == "retrieval":
                 self.rewarm(tenant)

@@ -88,6 +88,7 @@ class Reloader:
         self._progress = progress
         self._lock = asyncio.Lock()
         self._retries: WeakKeyDictionary[Tenant, _Retry] = WeakKeyDictionary()
+        self._embedding_retries: WeakKeyDictionary[Tenant, _Retry] = WeakKeyDictionary()
 
     async def reload(
         self,
@@ -109,12 +110,13 @@ class Reloader:
             return ReloadReport(reports, time.monotonic() - began, problem)
 
     async def mend(self) -> None:
-        """Follow up on what went wrong: a grace period, a failed reload, a corpus not yet warm."""
+        """Follow up on what went wrong: a grace period, a failed reload, warm-up or embedder."""
         async with self._lock:
             for tenant in self._tenants:
                 since = tenant.unreadable_since
                 if since is not None and time.monotonic() - since > GRACE_SECONDS:
                     await self._withdraw(tenant)
+                self._embed_again_if_due(tenant)
             if failing := [t for t in self._tenants if await self._is_due_again(t)]:
                 await self._reload(failing, {}, fresh=False)
             elif not self._stack.engine.fault:
@@ -136,6 +138,14 @@ class Reloader:
         # Past a limit, a folder's snapshot shows no more changes, but deletions must apply.
         present = await asyncio.to_thread(_still_present, tenant)
         return any(document.path not in present for document in tenant.edition.corpus.documents)
+
+    def _embed_again_if_due(self, tenant: Tenant) -> None:
+        retry, now = self._embedding_retries.get(tenant, _Retry()), time.monotonic()
+        if tenant.embedding_trouble is None:
+            self._embedding_retries.pop(tenant, None)
+        elif now >= retry.due:
+            self._embedding_retries[tenant] = retry.after_failure(now)
+            self._publisher.start_embedding(tenant)
 
     def _may_retry(self, tenant: Tenant) -> bool:
         return time.monotonic() >= self._retries.get(tenant, _Retry()).due

@@ -18,6 +18,11 @@ from cagserver.errors import CagError
 
 _OWN: Verdict = ("ignored", "the server's configuration and state are never documents")
 _EXCLUDED: Verdict = ("ignored", "matches an exclude pattern")
+_NOT_INCLUDED: Verdict = ("ignored", "matches no include pattern")
+_HIDDEN: Verdict = ("ignored", "hidden or temporary")
+_LINK_TO_HIDDEN: Verdict = ("ignored", "a link to something hidden or temporary")
+_LINK_OUT: Verdict = ("ignored", "a link that leaves the knowledge base's folders")
+_WITHHELD = {_OWN, _EXCLUDED, _NOT_INCLUDED, _HIDDEN, _LINK_TO_HIDDEN, _LINK_OUT}
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,11 @@ def walk(shelf: Shelf, limits: Limits) -> list[Found | FileReport]:
                 "Exclude some, or raise max_files."
             )
     return sorted(entries, key=lambda entry: entry.path)
+
+
+def is_withheld(status: str, reason: str | None) -> bool:
+    """Whether a file was kept out on purpose. Then even its name is only for the operator."""
+    return (status, reason) in _WITHHELD
 
 
 def _counts(entry: Found | FileReport) -> bool:
@@ -176,13 +186,13 @@ class _Walk:
     def _judge_name(self, place: _Place, relative: str) -> Verdict | None:
         name = place.location.rpartition("/")[2]
         if is_litter(name):
-            return "ignored", "hidden or temporary"
+            return _HIDDEN
         if _matches(self._exclude, place.prefix, relative):
             return _EXCLUDED
         if relative.endswith("/"):
             return None
         if self._include and not _matches(self._include, place.prefix, relative):
-            return "ignored", "matches no include pattern"
+            return _NOT_INCLUDED
         suffix = suffix_of(name)
         verdict = refusal(suffix)
         asked_for = verdict and verdict[0] == "ignored" and suffix in self._named_suffixes
@@ -192,11 +202,11 @@ class _Walk:
         target = Path(location)
         root = next((root for root in self._roots if target.is_relative_to(root.location)), None)
         if root is None:
-            return "ignored", "a link that leaves the knowledge base's folders"
+            return _LINK_OUT
         inside = target.relative_to(root.location)
         # Kubernetes mounts each file of a ConfigMap as a link into a folder named "..<date>".
         if any(is_litter(part) and not part.startswith("..") for part in inside.parts):
-            return "ignored", "a link to something hidden or temporary"
+            return _LINK_TO_HIDDEN
         if _matches(self._exclude, root.prefix, inside.as_posix() + "/" * is_folder):
             return _EXCLUDED
         return None

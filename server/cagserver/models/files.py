@@ -33,6 +33,11 @@ def default_model(card_bytes: int | None, engine: str, *, float32: bool = False)
     return "Qwen/Qwen3-4B-Instruct-2507"
 
 
+def public_name(name: str) -> str:
+    """What clients are told. Of a folder's path they get only the last part."""
+    return (Path(name).name or name) if name.startswith(("/", "~")) else name
+
+
 def is_test_size(name: str) -> bool:
     return name.startswith("HuggingFaceTB/SmolLM2-") and "1.7B" not in name
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from redis import Redis as RedisClient
@@ -60,7 +61,7 @@ def test_a_full_redis_still_serves_hits_and_can_be_purged(serve, redis):
 
 
 async def test_cancelled_redis_calls_never_cross_replies(redis):
-    store, rng = RedisStore(redis.url, 1000), random.Random(0)
+    store, rng = RedisStore(redis.url, 1000, "key"), random.Random(0)
     await store.put([record(f"k{number}") for number in range(20)])
     for _ in range(40):
         tasks = [asyncio.create_task(store.get("a", "answer", f"s:k{n}")) for n in range(20)]
@@ -72,8 +73,89 @@ async def test_cancelled_redis_calls_never_cross_replies(redis):
     await store.close()
 
 
-def test_two_servers_on_one_redis_generate_once(serve, redis, tmp_path):
-    servers = [serve(redis_url=redis.url, state_dir=tmp_path / name) for name in "ab"]
+class Relay:
+    """Stands before Redis. A new connection gets no further while `admits` is clear."""
+
+    def __init__(self, port):
+        self._port = port
+        self.connections = 0
+        self.admits, self.replies, self.asked = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self.admits.set()
+        self.replies.set()
+
+    async def connect(self, reader, writer):
+        self.connections += 1
+        await self.admits.wait()
+        from_redis, to_redis = await asyncio.open_connection("127.0.0.1", self._port)
+
+        async def copy(source, sink):
+            with closing(sink):
+                while data := await source.read(65536):
+                    self.asked.set() if sink is to_redis else await self.replies.wait()
+                    sink.write(data)
+
+        await asyncio.gather(copy(reader, to_redis), copy(from_redis, writer))
+
+
+@pytest.fixture
+async def relayed(redis):
+    relay = Relay(redis.port)
+    listener = await asyncio.start_server(relay.connect, "127.0.0.1", 0)
+    url = f"redis://127.0.0.1:{listener.sockets[0].getsockname()[1]}/0"
+    store = GuardedStore(RedisStore(url, 1000, "key"))
+    await store.upkeep()
+    await store.put([record("x")])
+    yield relay, store
+    await store.close()
+    listener.close()
+
+
+async def test_a_hang_up_costs_no_connection_to_redis(relayed):
+    relay, store = relayed
+    for _ in range(20):
+        relay.replies.clear()
+        relay.asked.clear()
+        leaving = asyncio.create_task(store.get("a", "answer", "s:x"))
+        await relay.asked.wait()
+        leaving.cancel()
+        await asyncio.wait([leaving])
+        relay.replies.set()
+        assert await store.get("a", "answer", "s:x") == b"x"
+    assert relay.connections < 10
+
+
+async def test_a_slow_connection_is_no_fault_while_redis_answers_others(relayed):
+    relay, store = relayed
+    relay.admits.clear()
+    both = [asyncio.create_task(store.get("a", "answer", "s:x")) for _ in range(2)]
+    await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+    asyncio.get_running_loop().call_later(0.6, relay.admits.set)
+    while not relay.admits.is_set():
+        await store.upkeep()
+    assert (await asyncio.gather(*both), store.errors) == ([b"x", b"x"], 0)
+
+
+@pytest.fixture
+def replica(serve, redis, tmp_path):
+    """Starts one of several servers, set up as docs/deployment.md says."""
+
+    def start(name, **more):
+        return serve(redis_url=redis.url, admin_key="shared", state_dir=tmp_path / name, **more)
+
+    return start
+
+
+def test_unrelated_servers_on_one_redis_share_nothing(serve, redis, tmp_path):
+    ours, theirs = (serve(redis_url=redis.url, state_dir=tmp_path / name) for name in "ab")
+    assert [ours.cache("Secret?") for _ in range(2)] == ["miss", "exact"]
+    assert ours.admin("top").json()[0]["question"] == "Secret?"
+    assert theirs.admin("top").json() == []
+    assert theirs.admin("purge", {}).json() == {"answers": 0}
+    assert (ours.cache("Secret?"), theirs.cache("Secret?")) == ("exact", "miss")
+
+
+def test_two_servers_on_one_redis_generate_once(replica):
+    servers = [replica("a"), replica("b")]
     for server in servers:
         server.engine.delay = 0.1
     with ThreadPoolExecutor(40) as pool:
@@ -81,8 +163,8 @@ def test_two_servers_on_one_redis_generate_once(serve, redis, tmp_path):
     assert (len(texts), sum(len(server.engine.calls) for server in servers)) == (1, 1)
 
 
-def test_a_purge_on_one_server_ends_the_hits_on_another(serve, redis, tmp_path):
-    first, second = (serve(redis_url=redis.url, state_dir=tmp_path / name) for name in "ab")
+def test_a_purge_on_one_server_ends_the_hits_on_another(replica):
+    first, second = replica("a"), replica("b")
     assert [first.cache("Hi") for _ in range(3)] == ["miss", "exact", "exact"]
     second.admin("purge", {"question": "Hi"})
     assert first.cache("Hi") == "miss"
@@ -95,13 +177,12 @@ def test_a_purge_that_cannot_read_a_questions_matches_fails(serve, redis):
     assert server.admin("purge", {"question": "Hi"}).status_code == 503
 
 
-def test_a_lock_outlasts_a_slow_answer_but_not_its_holder(serve, redis, tmp_path, monkeypatch):
+def test_a_lock_outlasts_a_slow_answer_but_not_its_holder(replica, monkeypatch):
     monkeypatch.setattr(exact, "LEASE_SECONDS", 1.0)
     dying = ScriptedEngine()
     dying.script = lambda call: ["Half", thawed]
     thawed = threading.Event()
-    holder = serve(engine=dying, redis_url=redis.url, state_dir=tmp_path / "a")
-    other = serve(redis_url=redis.url, state_dir=tmp_path / "b")
+    holder, other = replica("a", engine=dying), replica("b")
     with ThreadPoolExecutor() as pool:
         pool.submit(holder.ask, "How many?")
         eventually(lambda: dying.running)
@@ -115,7 +196,7 @@ def test_a_lock_outlasts_a_slow_answer_but_not_its_holder(serve, redis, tmp_path
             thawed.set()
 
 
-@pytest.mark.parametrize("damage", ["all", "pages", "one value"])
+@pytest.mark.parametrize("damage", ["all", "pages", "one value", "keyword", "column", "read-only"])
 def test_a_corrupt_sqlite_file_costs_only_its_hits(serve, damage):
     server = serve()
     server.cache("Kept?")
@@ -126,11 +207,46 @@ def test_a_corrupt_sqlite_file_costs_only_its_hits(serve, damage):
         "all": b"junk" * 5000,
         "pages": data[:4096] + b"\xff" * (len(data) - 4096),
         "one value": data.replace(b"answer number 1", b"answer number 7"),
+        "keyword": data.replace(b"CREATE TABLE", b"CREATE T\xd1BLE"),
+        "column": data.replace(b"value BLOB", b"valve BLOB"),
+        "read-only": data[:18] + b"\x09" + data[19:],
     }
     path.write_bytes(damaged[damage])
     server = serve()
-    assert (server.text("Kept?"), len(server.engine.calls)) == ("This is answer number 1.", 1)
+    assert server.text("Kept?") == "This is answer number 1."
+    assert len(server.engine.calls) == 1
     eventually(lambda: hits_work(server))
+
+
+async def test_no_damaged_byte_stops_the_store_for_good(tmp_path):
+    store = GuardedStore(SqliteStore(tmp_path, 1000))
+    await store.put([record("x"), record("x", kind="asked", tally=1)])
+    await store.close()
+    sound, rng = (tmp_path / FILE_NAME).read_bytes(), random.Random(0)
+    for place in rng.sample([at for at, byte in enumerate(sound) if byte], 150):
+        damaged = bytearray(sound)
+        damaged[place] ^= 1 << rng.randrange(8)
+        (tmp_path / FILE_NAME).write_bytes(damaged)
+        store = GuardedStore(SqliteStore(tmp_path, 1000))
+        for _ in range(6):  # some damage shows only when a row is written over
+            await store.upkeep()
+            assert await store.get("a", "answer", "s:x") in (b"x", None), place
+            assert {row.value for row in await store.ranked("a", "asked", 9)} <= {b"x", b"y"}, place
+            await store.put([record("y"), record("y", kind="asked", tally=1)])
+        assert (await store.get("a", "answer", "s:y"), store.fault) == (b"y", None), place
+        await store.close()
+
+
+async def test_a_locked_file_is_not_taken_for_damaged(tmp_path):
+    store = GuardedStore(SqliteStore(tmp_path, 1000))
+    await store.put([record("kept")])
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        await store.upkeep()
+        assert "locked" in store.fault
+    await store.upkeep()
+    assert await store.get("a", "answer", "s:kept") == b"kept"
+    await store.close()
 
 
 async def test_a_full_disk_keeps_what_is_stored(tmp_path):
@@ -151,7 +267,7 @@ from cagserver.cache.stores.sqlite import SqliteStore
 async def write():
     store = SqliteStore(pathlib.Path(sys.argv[1]), 10**6)
     for n in itertools.count():
-        await store.put([Record("a", "answer", f"s:{n}", b"v" * 3000, 1e10, time.time())])
+        await store.put([Record("a", "answer", f"s:{n}", b"v" * 3000, 1e10, time.monotonic())])
         print(n, flush=True)
 asyncio.run(write())
 """

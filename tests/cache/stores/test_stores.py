@@ -6,6 +6,7 @@ import subprocess
 import time
 
 import pytest
+from redis import Redis as RedisClient
 
 from cagserver.cache.stores.guarded import GuardedStore
 from cagserver.cache.stores.redis import RedisStore
@@ -19,7 +20,7 @@ MOST = 50
 @pytest.fixture(params=["sqlite", "redis"])
 async def store(request, tmp_path):
     if request.param == "redis":
-        store = GuardedStore(RedisStore(request.getfixturevalue("redis").url, MOST))
+        store = GuardedStore(RedisStore(request.getfixturevalue("redis").url, MOST, "key"))
     else:
         store = GuardedStore(SqliteStore(tmp_path, MOST))
     await store.upkeep()
@@ -77,13 +78,35 @@ async def test_a_reader_can_catch_up_from_a_rank(store):
 
 
 async def test_a_purge_bars_work_that_began_before_it(store):
-    began = time.time() - 1
+    began = time.monotonic() - 1
     await store.put([record("x"), record("x", kind="shadow")])
     assert await store.erase("a", "", purge=True) == 1
     await asyncio.sleep(0.01)
     await store.put([record("old", began=began), record("new"), record("old", "b", began=began)])
     assert (await keys(store), await keys(store, "shadow")) == (["new"], [])
     assert await keys(store, tenant="b") == ["old"]
+
+
+async def test_a_clock_that_steps_back_neither_lifts_nor_prolongs_a_purge(store, monkeypatch):
+    began, earlier = time.monotonic() - 1, time.time() - 3600
+    await store.erase("a", "", purge=True)
+    monkeypatch.setattr(time, "time", lambda: earlier)
+    await asyncio.sleep(0.01)
+    await store.put([record("old", began=began), record("new")])
+    assert await keys(store) == ["new"]
+
+
+async def test_nor_does_the_clock_of_redis(redis):
+    store, began = GuardedStore(RedisStore(redis.url, MOST, "key")), time.monotonic() - 1
+    await store.erase("a", "", purge=True)
+    with RedisClient.from_url(redis.url) as client:
+        (mark,) = client.keys("*:purged")
+        client.incrbyfloat(mark, 3600)
+    await store.put([record("old", began=began)])
+    await asyncio.sleep(0.01)
+    await store.put([record("old", began=began), record("new")])
+    assert await keys(store) == ["new"]
+    await store.close()
 
 
 async def test_redis_with_a_password_over_tls(tmp_path):
@@ -96,7 +119,7 @@ async def test_redis_with_a_password_over_tls(tmp_path):
     try:
         for password, expected in [("s3cret", b"x"), ("wrong1", None)]:
             url = f"rediss://:{password}@127.0.0.1:{port}/0?ssl_ca_certs={certificate}"
-            store = GuardedStore(RedisStore(url, MOST))
+            store = GuardedStore(RedisStore(url, MOST, "key"))
             await store.upkeep()
             await store.put([record("x")])
             assert await store.get("a", "answer", "s:x") == expected

@@ -21,6 +21,7 @@ from cagserver.api.openai.request import Asking, cache_control
 from cagserver.engines.protocol import Sampling
 from cagserver.errors import CagError, explained
 from cagserver.events import Answer, CacheResult, Delta, End, Source, Start
+from cagserver.models.files import public_name
 from cagserver.settings import Mode
 
 KEEP_ALIVE_SECONDS = 5.0
@@ -74,7 +75,7 @@ async def reply_to(
     question = asking.question(request.headers, tenant.settings.cache_headers)
     events = running.answering.answer(tenant, question, cache_control(request.headers))
     sampling = question.with_defaults(running.stack.template.output.thinks).sampling
-    return _Reply(events, asking, rendering(asking, running.stack.model, sampling))
+    return _Reply(events, asking, rendering(asking, public_name(running.stack.model), sampling))
 
 
 class _Reply(Response):

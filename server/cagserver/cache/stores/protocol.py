@@ -19,7 +19,7 @@ class Record:
     value: bytes
     expires: float
     began: float
-    """When the work behind it began. If the tenant was purged since, it is not stored."""
+    """When its work began, by `time.monotonic`. If the tenant was purged since, it is dropped."""
     tally: int | None = None
     """Added to the record's rank. Without it, the rank is the time of writing."""
 

@@ -1,9 +1,9 @@
 """The shared store: plain Redis or Valkey. Each record is a key; a sorted set holds the ranks."""
 
 import asyncio
+import hmac
 import time
 from collections.abc import Awaitable, Sequence
-from itertools import chain
 from typing import Any
 
 from redis import RedisError, ResponseError
@@ -14,9 +14,9 @@ from redis.backoff import NoBackoff
 from cagserver.cache.stores.protocol import KINDS, Kind, Ranked, Record, StoreError
 from cagserver.errors import CagError
 
-FORMAT = "cag:1"
+FORMAT = "cag:2"
 _DEADLINE = 0.4
-"""For a call that a request waits on. Redis may cost hits, never much time."""
+"""How long a request waits on a silent Redis, which may cost hits but never much time."""
 _PATIENT_DEADLINE = 3.0
 
 # Times are Redis's own, so the servers' clocks need not agree.
@@ -24,8 +24,11 @@ _NOW = "local time = redis.call('TIME'); local now = time[1] + time[2] / 1e6\n"
 _PUT = f"""{_NOW}
 local record, ranks, purged = unpack(KEYS)
 local key, value, life, age, tally, most = unpack(ARGV)
-if now - age <= tonumber(redis.call('GET', purged) or 0) then return end
 local rank = string.format('%.6f', now)
+local purged_at = tonumber(redis.call('GET', purged) or 0)
+-- The clock has stepped back. Nothing could be stored until it passed the purge again.
+if purged_at > now then redis.call('SET', purged, rank, 'EX', 86400) end
+if now - age <= purged_at then return end
 if tally ~= '' then
     rank = tally + (redis.call('EXISTS', record) == 1 and redis.call('ZSCORE', ranks, key) or 0)
 end
@@ -58,10 +61,16 @@ return 1
 class RedisStore:
     name = "redis"
 
-    def __init__(self, url: str, max_entries: int) -> None:
+    def __init__(self, url: str, max_entries: int, admin_key: str) -> None:
+        """Servers with one admin key are one deployment. Others see none of its records."""
         try:
             pool = BlockingConnectionPool.from_url(
-                url, max_connections=64, retry=Retry(NoBackoff(), 0)
+                # The last two spare each new connection a greeting of several round trips.
+                url,
+                max_connections=64,
+                retry=Retry(NoBackoff(), 0),
+                protocol=2,
+                driver_info=None,
             )
         except ValueError:
             raise CagError(
@@ -70,39 +79,44 @@ class RedisStore:
             ) from None
         self._redis: Any = Redis.from_pool(pool)
         self._max_entries = max_entries
-        self._put, self._touch, self._mark_purged, self._lease = map(
-            self._redis.register_script, (_PUT, _TOUCH, _MARK_PURGED, _LEASE)
-        )
+        deployment = hmac.new(admin_key.encode(), b"redis keys", "sha256").hexdigest()[:16]
+        self._prefix = f"{FORMAT}:{deployment}"
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._replies = 0
 
     async def get(self, tenant: str, kind: Kind, key: str) -> bytes | None:
-        value: bytes | None = await _call(self._redis.get(_name(tenant, kind, key)))
+        value: bytes | None = await self._call(self._redis.get(self._name(tenant, kind, key)))
         return value
 
     async def put(self, records: Sequence[Record]) -> None:
         for record in records:
             now, tenant, kind = time.time(), record.tenant, record.kind
-            names = [_name(tenant, kind, record.key), _ranks(tenant, kind), _name(tenant, "purged")]
+            names = [
+                self._name(tenant, kind, record.key),
+                self._ranks(tenant, kind),
+                self._name(tenant, "purged"),
+            ]
             life = max(1, int((record.expires - now) * 1000))
             values: list[Any] = [
                 record.key,
                 record.value,
                 life,
-                now - record.began,
+                time.monotonic() - record.began,
                 record.tally or "",
             ]
-            await _call(self._put(names, [*values, self._max_entries]))
+            await self._call(self._script(_PUT, names, [*values, self._max_entries]))
 
     async def touch(self, tenant: str, kind: Kind, keys: Sequence[str]) -> None:
-        await _call(self._touch([_ranks(tenant, kind)], keys), _PATIENT_DEADLINE)
+        await self._call(self._script(_TOUCH, [self._ranks(tenant, kind)], keys), _PATIENT_DEADLINE)
 
     async def ranked(
         self, tenant: str, kind: Kind, limit: int, above: float | None = None
     ) -> list[Ranked]:
-        ranks = _ranks(tenant, kind)
+        ranks = self._ranks(tenant, kind)
         found: list[Ranked] = []
         while len(found) < limit:
             page = {"start": len(found), "num": min(limit - len(found), 1000), "withscores": True}
-            members = await _call(
+            members = await self._call(
                 self._redis.zrevrangebyscore(ranks, "+inf", "-inf", **page)
                 if above is None
                 else self._redis.zrangebyscore(ranks, f"({above!r}", "+inf", **page)
@@ -110,55 +124,88 @@ class RedisStore:
             if not members:
                 break
             keys = [member.decode() for member, _ in members]
-            values = await _call(self._redis.mget([_name(tenant, kind, key) for key in keys]))
+            values = await self._call(
+                self._redis.mget([self._name(tenant, kind, key) for key in keys])
+            )
             rows = list(zip(keys, values, (rank for _, rank in members), strict=True))
             found += [Ranked(*row) for row in rows if row[1] is not None]
             if expired := [key for key, value, _ in rows if value is None]:
-                await _call(self._redis.zrem(ranks, *expired))
+                await self._call(self._redis.zrem(ranks, *expired))
         return found
 
     async def erase(self, tenant: str, fragment: str, *, purge: bool) -> int:
         if purge:
-            await _call(self._mark_purged([_name(tenant, "purged")]), _PATIENT_DEADLINE)
+            marking = self._script(_MARK_PURGED, [self._name(tenant, "purged")])
+            await self._call(marking, _PATIENT_DEADLINE)
         answers, cursor = 0, None
         # The keys themselves are scanned: Redis may have evicted the sorted set that lists them.
         while cursor != 0:
-            scan = self._redis.scan(cursor or 0, _name(tenant, f"*{fragment}*"), count=5000)
-            cursor, names = await _call(scan, _PATIENT_DEADLINE)
-            async with self._redis.pipeline(transaction=False) as pipeline:
-                for kind in KINDS:
-                    head = _name(tenant, kind, "").encode()
-                    if matching := [name for name in names if name.startswith(head)]:
-                        answers += len(matching) * (kind == "answer")
-                        pipeline.unlink(*matching)
-                        pipeline.zrem(_ranks(tenant, kind), *(n[len(head) :] for n in matching))
-                await _call(pipeline.execute(), _PATIENT_DEADLINE)
+            scan = self._redis.scan(cursor or 0, self._name(tenant, f"*{fragment}*"), count=5000)
+            cursor, names = await self._call(scan, _PATIENT_DEADLINE)
+            pipeline = self._redis.pipeline(transaction=False)
+            for kind in KINDS:
+                head = self._name(tenant, kind, "").encode()
+                if matching := [name for name in names if name.startswith(head)]:
+                    answers += len(matching) * (kind == "answer")
+                    pipeline.unlink(*matching)
+                    pipeline.zrem(self._ranks(tenant, kind), *(n[len(head) :] for n in matching))
+            await self._call(pipeline.execute(), _PATIENT_DEADLINE)
         return answers
 
     async def lease(self, tenant: str, key: str, holder: str, seconds: float) -> bool:
-        taken = self._lease([_name(tenant, "lock", key)], [holder, int(seconds * 1000)])
-        return bool(await _call(taken))
+        taken = self._script(
+            _LEASE, [self._name(tenant, "lock", key)], [holder, int(seconds * 1000)]
+        )
+        return bool(await self._call(taken))
 
     async def upkeep(self) -> None:
-        await _call(self._redis.ping(), _PATIENT_DEADLINE)
+        await self._call(self._redis.ping(), _PATIENT_DEADLINE)
 
     async def close(self) -> None:
+        for call in self._calls:
+            call.cancel()
+        await asyncio.gather(*self._calls, return_exceptions=True)
         await self._redis.aclose()
 
+    def _name(self, *parts: str) -> str:
+        return ":".join((self._prefix, *parts))
 
-def _name(*parts: str) -> str:
-    return ":".join(chain([FORMAT], parts))
+    def _ranks(self, tenant: str, kind: Kind) -> str:
+        return self._name(tenant, "ranks", kind)
+
+    def _script(self, script: str, keys: Sequence[str], values: Sequence[Any] = ()) -> Any:
+        """Sent whole. By its hash, a script that Redis has forgotten takes three round trips."""
+        return self._redis.eval(script, len(keys), *keys, *values)
+
+    async def _call(self, command: Awaitable[Any], deadline: float = _DEADLINE) -> Any:
+        """The command runs to its end even if its caller leaves, as stopping it would cost its
+        connection. And while Redis answers others it is not down: this one may be connecting."""
+        call = asyncio.create_task(self._complete(command))
+        self._calls.add(call)
+        call.add_done_callback(self._ended)
+        while not call.done():
+            replies = self._replies
+            await asyncio.wait([call], timeout=deadline)
+            if not call.done() and self._replies == replies:
+                raise _silent(deadline)
+        return call.result()
+
+    async def _complete(self, command: Awaitable[Any]) -> Any:
+        try:
+            async with asyncio.timeout(_PATIENT_DEADLINE):
+                reply = await command
+        except TimeoutError:
+            raise _silent(_PATIENT_DEADLINE) from None
+        except (RedisError, OSError) as error:
+            raise StoreError(f"Redis: {error}", down=not isinstance(error, ResponseError)) from None
+        self._replies += 1
+        return reply
+
+    def _ended(self, call: asyncio.Task[Any]) -> None:
+        self._calls.discard(call)
+        if not call.cancelled():
+            call.exception()  # or asyncio would log the failure of one whose caller has left
 
 
-def _ranks(tenant: str, kind: Kind) -> str:
-    return _name(tenant, "ranks", kind)
-
-
-async def _call(command: Awaitable[Any], deadline: float = _DEADLINE) -> Any:
-    try:
-        async with asyncio.timeout(deadline):
-            return await command
-    except TimeoutError:
-        raise StoreError(f"Redis did not answer within {deadline} s", down=True) from None
-    except (RedisError, OSError) as error:
-        raise StoreError(f"Redis: {error}", down=not isinstance(error, ResponseError)) from None
+def _silent(seconds: float) -> StoreError:
+    return StoreError(f"Redis did not answer within {seconds} s", down=True)

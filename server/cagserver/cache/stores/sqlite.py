@@ -1,10 +1,13 @@
 """The default store: one SQLite file in the state folder."""
 
 import asyncio
+import math
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,11 +26,9 @@ CREATE TABLE IF NOT EXISTS records (
 );
 CREATE INDEX IF NOT EXISTS by_rank ON records (tenant, kind, rank);
 CREATE INDEX IF NOT EXISTS by_expiry ON records (expires);
-CREATE TABLE IF NOT EXISTS purges (tenant TEXT PRIMARY KEY, at REAL);
 """
 _PUT = """
-INSERT INTO records SELECT :tenant, :kind, :key, :expires, coalesce(:tally, :now), :value
-WHERE :began > coalesce((SELECT at FROM purges WHERE tenant = :tenant), 0)
+INSERT INTO records VALUES (:tenant, :kind, :key, :expires, coalesce(:tally, :now), :value)
 ON CONFLICT DO UPDATE SET value = :value, expires = :expires,
     rank = coalesce(:tally + rank * (expires > :now), :now)
 """
@@ -36,7 +37,18 @@ DELETE FROM records WHERE rowid IN (
     SELECT rowid FROM records WHERE tenant = ? AND kind = ? ORDER BY rank DESC LIMIT -1 OFFSET ?
 )
 """
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_LAYOUT = "SELECT type, name, sql FROM sqlite_master WHERE tbl_name = 'records' ORDER BY name"
+_ERRORS = (sqlite3.Error, OSError, UnicodeDecodeError)
+"""SQLite quotes a damaged schema in its message, which then may not decode."""
+_NOT_THE_FILES_FAULT = (
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_PROTOCOL,
+)
 
 
 class SqliteStore:
@@ -52,6 +64,8 @@ class SqliteStore:
         self._reader: sqlite3.Connection | None = None
         self._writer: sqlite3.Connection | None = None
         self._grown: set[tuple[str, Kind]] = set()
+        self._purged: dict[str, float] = {}
+        """By tenant. One server has the file, and none of its work outlives it."""
         self._damaged = False
 
     async def get(self, tenant: str, kind: Kind, key: str) -> bytes | None:
@@ -64,13 +78,15 @@ class SqliteStore:
                 "WHERE tenant = ? AND kind = ? AND key = ? AND expires > ?",
                 (tenant, kind, key, time.time()),
             ).fetchall()
-        except sqlite3.Error as error:
+        except _ERRORS as error:
             raise self._failure(error) from None
         return rows[0][0] if rows else None
 
     async def put(self, records: Sequence[Record]) -> None:
         def write(db: sqlite3.Connection) -> None:
             for record in records:
+                if record.began <= self._purged.get(record.tenant, -math.inf):
+                    continue
                 fields = {name: getattr(record, name) for name in Record.__slots__}
                 db.execute(_PUT, fields | {"now": time.time()})
                 self._grown.add((record.tenant, record.kind))
@@ -88,6 +104,8 @@ class SqliteStore:
         query = (
             "SELECT key, CAST(value AS BLOB), rank FROM records "
             "WHERE tenant = ? AND kind = ? AND rank > ? AND expires > ? "
+            # A damaged row may hold anything.
+            "AND rank < 1e15 AND typeof(key) = 'text' AND value IS NOT NULL "
             f"ORDER BY rank {'DESC' if above is None else 'ASC'} LIMIT ?"
         )
         values = (tenant, kind, above or 0, time.time(), limit)
@@ -96,8 +114,10 @@ class SqliteStore:
     async def erase(self, tenant: str, fragment: str, *, purge: bool) -> int:
         def delete(db: sqlite3.Connection) -> int:
             if purge:
-                db.execute("REPLACE INTO purges VALUES (?, ?)", (tenant, time.time()))
-            query = "DELETE FROM records WHERE tenant = ? AND instr(key, ?) RETURNING kind"
+                self._purged[tenant] = time.monotonic()
+            # A damaged index can hide a row without an error, and a purge must miss none.
+            table = "records NOT INDEXED" if purge else "records"
+            query = f"DELETE FROM {table} WHERE tenant = ? AND instr(key, ?) RETURNING kind"
             kinds = db.execute(query, (tenant, fragment or ":")).fetchall()
             _commit_and_scrub(db)
             return kinds.count(("answer",))
@@ -135,21 +155,13 @@ class SqliteStore:
 
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         def in_transaction() -> T:
-            if self._writer is None:
-                self._path.touch(mode=0o600)
-                connection = sqlite3.connect(self._path, timeout=0.5)
-                try:
-                    connection.executescript(_SCHEMA)
-                except sqlite3.Error:
-                    connection.close()
-                    raise
-                self._writer = connection
+            self._writer = self._writer or _open(self._path)
             with self._writer as db:
                 return work(db)
 
         try:
             return await asyncio.wrap_future(self._thread.submit(in_transaction))
-        except (sqlite3.Error, OSError) as error:
+        except _ERRORS as error:
             raise self._failure(error) from None
 
     async def _disconnect(self) -> None:
@@ -164,8 +176,32 @@ class SqliteStore:
         self._reader = None
 
     def _failure(self, error: Exception) -> StoreError:
-        self._damaged |= getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
+        self._damaged |= _is_damage(error, self._path)
         return StoreError(f"{self._path}: {error}", down=self._damaged)
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    path.touch(mode=0o600)
+    db = sqlite3.connect(path, timeout=0.5)
+    try:
+        with closing(sqlite3.connect(":memory:")) as sound:
+            found, expected = (
+                each.executescript(_SCHEMA).execute(_LAYOUT).fetchall() for each in (db, sound)
+            )
+        if found != expected:
+            raise sqlite3.DatabaseError("its table is not as it was made")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _is_damage(error: Exception, path: Path) -> bool:
+    """Our statements are fixed, so a failure that is not the system's is the file's."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_READONLY:  # a byte in the header can say so too
+        return os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+    return not isinstance(error, OSError) and code not in _NOT_THE_FILES_FAULT
 
 
 def _commit_and_scrub(db: sqlite3.Connection) -> None:
