@@ -1,20 +1,15 @@
 """A client's JSON Schema costs nobody else anything, and its answer is whole or an error."""
 
-import asyncio
 import json
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
-from tokenizers import Tokenizer
 
 from cagserver.answer.schemas import checker
 from cagserver.answer.schemas.checker import SchemaChecker
-from cagserver.engines.embedded.decoding.grammar import GrammarCompiler
 from cagserver.errors import BadRequest, Unavailable
-from support.model import tiny_folder
 from support.servers import eventually, user, write_tenants
 
 TEXT = {"type": "string"}
@@ -117,24 +112,6 @@ def test_one_tenants_slow_schemas_hold_up_nothing_else(serve, tmp_path, monkeypa
         assert server.cache("Hi", key=key) == "miss"
         headers = {"Authorization": f"Bearer {key}"}
         assert server.http.post("/v1/search", json={"query": "hotel"}, headers=headers).is_success
-
-
-async def test_the_embedded_engine_compiles_for_each_owner_apart(monkeypatch):
-    tokenizer = Tokenizer.from_file(str(tiny_folder() / "tokenizer.json"))
-    compiler, done, compiled = GrammarCompiler(tokenizer, 0, [2]), threading.Event(), []
-    monkeypatch.setattr(
-        compiler, "_compile", lambda s: compiled.append(s) or s == "b" or done.wait()
-    )
-    try:
-        slow = [asyncio.create_task(compiler.compile("a", "a")) for _ in range(64)]
-        await asyncio.wait_for(compiler.compile("b", "b"), 20)
-        for task in slow:
-            task.cancel()
-        await asyncio.gather(*slow, return_exceptions=True)
-    finally:
-        done.set()
-    await compiler.compile("a", "last")
-    assert compiled.count("a") <= 1
 
 
 def test_json_that_breaks_off_is_an_error_and_is_not_stored(serve):

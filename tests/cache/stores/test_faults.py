@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from redis import Redis as RedisClient
@@ -18,6 +18,7 @@ from cagserver.cache import exact
 from cagserver.cache.stores.guarded import GuardedStore
 from cagserver.cache.stores.redis import RedisStore
 from cagserver.cache.stores.sqlite import FILE_NAME, SqliteStore
+from cagserver.errors import Unavailable
 from support.records import record
 from support.scripted import ScriptedEngine
 from support.servers import eventually
@@ -235,6 +236,22 @@ async def test_no_damaged_byte_stops_the_store_for_good(tmp_path):
             await store.put([record("y"), record("y", kind="asked", tally=1)])
         assert (await store.get("a", "answer", "s:y"), store.fault) == (b"y", None), place
         await store.close()
+
+
+@pytest.mark.parametrize("page", [1, 2, 3], ids=["table", "key index", "rank index"])
+async def test_no_damage_hides_an_answer_from_a_purge(tmp_path, page):
+    store = GuardedStore(SqliteStore(tmp_path, 1000))
+    await store.put([record("x", "acme")])
+    await store.close()
+    data = bytearray((tmp_path / FILE_NAME).read_bytes())
+    data[data.index(b"acme", 4096 * page)] = ord("b")
+    (tmp_path / FILE_NAME).write_bytes(data)
+    store = GuardedStore(SqliteStore(tmp_path, 1000))
+    with suppress(Unavailable):
+        await store.erase("acme", "", purge=True)
+    await store.upkeep()
+    assert await store.get("acme", "answer", "s:x") is None
+    await store.close()
 
 
 async def test_a_locked_file_is_not_taken_for_damaged(tmp_path):

@@ -115,10 +115,11 @@ class SqliteStore:
         def delete(db: sqlite3.Connection) -> int:
             if purge:
                 self._purged[tenant] = time.monotonic()
-            # A damaged index can hide a row without an error, and a purge must miss none.
-            table = "records NOT INDEXED" if purge else "records"
-            query = f"DELETE FROM {table} WHERE tenant = ? AND instr(key, ?) RETURNING kind"
-            kinds = db.execute(query, (tenant, fragment or ":")).fetchall()
+            # Damage can make a row and its index disagree without an error. A purge goes by both.
+            kinds = []
+            for table in ("records", "records NOT INDEXED") if purge else ("records",):
+                query = f"DELETE FROM {table} WHERE tenant = ? AND instr(key, ?) RETURNING kind"
+                kinds += db.execute(query, (tenant, fragment or ":")).fetchall()
             _commit_and_scrub(db)
             return kinds.count(("answer",))
 

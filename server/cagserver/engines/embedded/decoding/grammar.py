@@ -10,30 +10,37 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
 from cagserver.errors import BadRequest, first_line
 
+Mask = npt.NDArray[np.uint8]
+"""A bit for each token."""
+
 # Unbounded whitespace lets a weak model spend its whole answer on it.
 _JSON_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-# Otherwise fixed text is worked out to its end within a step, however long, and then tokenized
-# with its control tokens: a constant "<|im_end|>" would end the answer.
+# llguidance would work out fixed text to its end within one step, however long it is, and tokenize
+# it with control tokens: a constant "<|im_end|>" would end the answer. `Grammar` does that instead.
 _GRAMMAR = '%llguidance {"no_forcing": true}\nstart: %json '
+_FEW_TOKENS = 64
 
 
 class Grammar:
     """One answer's progress through its schema."""
 
-    def __init__(self, matcher: Any) -> None:
+    def __init__(self, matcher: Any, tokenizer: Any) -> None:
         self._matcher = matcher
+        self._tokenizer = tokenizer
         self._check()
 
     def restrict(self, logits: Tensor) -> None:
-        bits = np.frombuffer(self._matcher.compute_bitmask(), dtype=np.uint8)
-        self._check()
+        bits = self._mask()
         allowed = np.unpackbits(bits, count=len(logits), bitorder="little")
+        short = self._needlessly_short(self._spellings(bits))
+        allowed[[token for token in short if token < len(logits)]] = 0
         logits.masked_fill_(
             torch.from_numpy(allowed == 0).to(logits.device, non_blocking=True), -torch.inf
         )
@@ -41,6 +48,41 @@ class Grammar:
     def advance(self, token: int) -> None:
         self._matcher.consume_token(token)
         self._check()
+
+    def _needlessly_short(self, choices: dict[int, bytes]) -> list[int]:
+        """Where the schema fixes the text, a model would often spell it out in small pieces."""
+        fixed = self._fixed_text(choices)
+        longest = max((len(text) for text in choices.values() if fixed.startswith(text)), default=0)
+        return [token for token, text in choices.items() if len(text) < longest]
+
+    def _fixed_text(self, choices: dict[int, bytes]) -> bytes:
+        """The bytes that must come next, as far as the longest of `choices` reaches."""
+        fixed, reach = b"", max(map(len, choices.values()), default=0)
+        while len(fixed) < reach and len({text[:1] for text in choices.values()}) == 1:
+            byte = min(choices, key=lambda token: len(choices[token]))
+            if len(choices[byte]) != 1:
+                break
+            fixed += choices[byte]
+            self.advance(byte)
+            choices = self._spellings(self._mask())
+        if fixed:
+            self._matcher.rollback(len(fixed))
+            self._check()
+        return fixed
+
+    def _spellings(self, bits: Mask) -> dict[int, bytes]:
+        """Those of the allowed tokens, or none if they are too many for the text to be fixed."""
+        if np.count_nonzero(bits) > _FEW_TOKENS:
+            return {}
+        groups = np.flatnonzero(bits)
+        rows, places = np.nonzero(np.unpackbits(bits[groups, None], axis=1, bitorder="little"))
+        tokens = (8 * groups[rows] + places).tolist()
+        return {token: self._tokenizer.decode_bytes([token]) for token in tokens}
+
+    def _mask(self) -> Mask:
+        bits = np.frombuffer(self._matcher.compute_bitmask(), dtype=np.uint8)
+        self._check()
+        return bits
 
     def _check(self) -> None:
         if self._matcher.is_error():
@@ -68,7 +110,7 @@ class GrammarCompiler:
         except ValueError as error:
             raise _unusable(str(error)) from error
         grammar = _GRAMMAR + json.dumps(json.loads(styled)["grammars"][0]["json_schema"])
-        return Grammar(LLMatcher(self._tokens, grammar, log_level=0))
+        return Grammar(LLMatcher(self._tokens, grammar, log_level=0), self._tokens)
 
     @cached_property
     def _tokens(self) -> Any:

@@ -1,0 +1,75 @@
+import asyncio
+import json
+import threading
+
+import pytest
+import torch
+from tokenizers import Tokenizer
+
+from cagserver.engines.embedded.decoding.grammar import GrammarCompiler
+from support.model import tiny_folder
+
+END = 2
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return Tokenizer.from_file(str(tiny_folder() / "tokenizer.json"))
+
+
+@pytest.fixture(scope="module")
+def write(tokenizer):
+    """The tokens of a model that chooses at random."""
+    compiler = GrammarCompiler(tokenizer, 0, [END])
+
+    async def write(schema, seed=0, most=100):
+        grammar, tokens = await compiler.compile("a", json.dumps(schema)), []
+        generator = torch.Generator().manual_seed(seed)
+        while len(tokens) < most:
+            logits = torch.rand(tokenizer.get_vocab_size(), generator=generator)
+            grammar.restrict(logits)
+            if (token := int(logits.argmax())) == END:
+                break
+            grammar.advance(token)
+            tokens.append(token)
+        return tokens
+
+    return write
+
+
+async def test_fixed_text_takes_no_more_tokens_than_the_tokenizer_gives_it(write, tokenizer):
+    value = {"shipping_address_line": "international waters", "country": "Österreich 日本"}
+    text = json.dumps(value, ensure_ascii=False)
+    for seed in range(5):
+        tokens = await write({"const": value}, seed)
+        assert tokenizer.decode(tokens) == text
+        assert len(tokens) <= len(tokenizer.encode(text).ids)
+
+
+@pytest.mark.parametrize("values", [["international", "interzq", "inter"], [1, 12, 123]], ids=str)
+async def test_a_choice_within_a_token_stays_open(write, tokenizer, values):
+    written = [await write({"enum": values}, seed) for seed in range(100)]
+    assert {json.loads(tokenizer.decode(tokens)) for tokens in written} == set(values)
+
+
+async def test_endless_fixed_text_is_worked_out_a_token_at_a_time(write, tokenizer):
+    schema = {"type": "array", "items": {"pattern": "^a{1000000}$", "type": "string"}}
+    tokens = await write(schema | {"minItems": 1_000_000}, most=10)
+    assert tokenizer.decode(tokens).startswith('["aaaaaaaaaa')
+
+
+async def test_each_owners_schemas_are_compiled_apart(tokenizer, monkeypatch):
+    compiler, done, compiled = GrammarCompiler(tokenizer, 0, [END]), threading.Event(), []
+    monkeypatch.setattr(
+        compiler, "_compile", lambda s: compiled.append(s) or s == "b" or done.wait()
+    )
+    try:
+        slow = [asyncio.create_task(compiler.compile("a", "a")) for _ in range(64)]
+        await asyncio.wait_for(compiler.compile("b", "b"), 20)
+        for task in slow:
+            task.cancel()
+        await asyncio.gather(*slow, return_exceptions=True)
+    finally:
+        done.set()
+    await compiler.compile("a", "last")
+    assert compiled.count("a") <= 1
