@@ -10,6 +10,8 @@ from cagserver.kernels.plan import FIELDS, Runs
 
 _LEAST_SAVED_KEYS = 128
 """For each member. Less does not repay a second pass."""
+_ROWS_PER_READING = 8
+"""The own pass has low tiles, so it reads a request's keys again for about this many rows."""
 
 
 class Grouping:
@@ -21,7 +23,7 @@ class Grouping:
         self._entries = torch.zeros(2, most_rows, FIELDS, dtype=torch.int64, device=device)
         self._counting = torch.arange(max(most_rows, most_pages) + 1, device=device)
         chance = torch.Generator().manual_seed(0)
-        self._weights = torch.randint(1 << 62, (most_pages, 1), generator=chance).to(device)
+        self._weights = torch.randint(1 << 62, (most_pages,), generator=chance).to(device)
 
     def plan(
         self, table: Tensor, starts: Tensor, lengths: Tensor, rows: int, widest: int, longest: int
@@ -35,9 +37,10 @@ class Grouping:
         requests, pitch = len(lengths), table.stride(0)
         own, shared = self._entries[:, :rows]
         starts = starts.long()
-        computed = lengths - starts.diff()
+        widths = starts.diff()
+        computed = lengths - widths
         pages = min(max(1, longest // self._page_size), table.shape[1])
-        leaders, depths = self._choose(table[:requests, :pages], computed // self._page_size)
+        leaders, depths = self._choose(table[:requests, :pages], computed, widths)
 
         row = self._counting[:rows]
         following = torch.searchsorted(starts, row, right=True)
@@ -55,21 +58,25 @@ class Grouping:
         flat = table.as_strided([(requests - 1) * pitch + table.shape[1]], [1])
         return Runs(flat, own, widest, longest), Runs(flat, shared, rows, longest)
 
-    def _choose(self, table: Tensor, whole_pages: Tensor) -> tuple[Tensor, Tensor]:
+    def _choose(self, table: Tensor, computed: Tensor, widths: Tensor) -> tuple[Tensor, Tensor]:
         """For each request, one that begins with the same pages, and how many of those to share.
 
         Each picks, by itself, the depth at which it saves the most reading: a prefix of `d` pages
         with `m` members costs each of them `d / m`. So a request that parts from the others early
-        leaves their group whole.
+        leaves their group whole. One with many rows counts itself several times, and may be a
+        group alone.
         """
         requests, pages = table.shape
         depth, request = self._counting[1 : pages + 1, None], self._counting[:requests]
         # A hash of the pages up to each depth, [pages, requests], or a number that no other has.
-        paths = ((table.T + 1) * self._weights[:pages]).cumsum(0)
-        paths = torch.where(depth <= whole_pages, paths, request).contiguous()
+        # A card sums in parallel only along the last dimension.
+        paths = ((table + 1) * self._weights[:pages]).cumsum(1).T
+        whole = depth <= computed // self._page_size
+        paths = torch.where(whole, paths, request).contiguous()
         alike, order = paths.sort(stable=True)
         first = torch.searchsorted(alike, paths)
         members = torch.searchsorted(alike, paths, right=True) - first
-        saved, best = (depth - depth / members).max(0)
+        readings = members + widths // _ROWS_PER_READING * whole
+        saved, best = (depth - depth / readings).max(0)
         worthwhile = saved * self._page_size >= _LEAST_SAVED_KEYS
         return order[best, first[best, request]], (best + 1) * worthwhile

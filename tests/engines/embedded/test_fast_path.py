@@ -4,26 +4,26 @@ import asyncio
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
-from cagserver.doctor.gpu.baseline import BaselineRunner, cudnn
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cagserver.engines.embedded import kv
 from cagserver.engines.embedded.attention import kernels, selfcheck
-from cagserver.engines.embedded.attention.kernels import plain_kernels
+from cagserver.engines.embedded.attention.kernels import PLAIN
 from cagserver.engines.embedded.attention.layout import bucket
 from cagserver.engines.embedded.decoding.sampling import Choice, Sampler, adjust
 from cagserver.engines.embedded.network.fused import FusedNetwork
-from cagserver.engines.embedded.runner import FastRunner
+from cagserver.engines.embedded.runner import KernelRunner
 from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.errors import CagError, Unavailable
 from cagserver.kernels import gpu, rowwise
-from cagserver.kernels.gpu import library
+from cagserver.kernels.gpu.graphs import run_again
+from cagserver.kernels.gpu.tiles import Gpu, grid_for
+from cagserver.kernels.plan import END, STOP, PagedKv, Pass, Runs
 from cagserver.kernels.rowwise import Rowwise
 from engines.embedded.toy_models import (
     ask,
@@ -35,8 +35,7 @@ from engines.embedded.toy_models import (
 )
 
 PREFIX = Prefix("a", tuple(random_tokens(205, 0)))
-PLAIN = plain_kernels()
-FLASH = replace(PLAIN, shared=library.shared, own=library.own)
+PADDED = replace(PLAIN, name="padded twins", capture=run_again)
 
 
 @pytest.fixture
@@ -65,41 +64,39 @@ def test_buckets_waste_under_a_half():
     assert all(n <= bucket(n) < 1.5 * n for n in range(1, 5000))
 
 
-def flash_on_a_cpu(
-    queries, keys, values, row_bounds, key_bounds, most_rows, most_keys, dropout, causal, _, scale
-):
-    """torch's CUDA operator: what it asks of its arguments, and how it lays out its results."""
-    for part in (queries, keys, values):
+def aligned(queries, own, shared, scale, out):
+    """Triton compiles another kernel for arguments that are not."""
+    for part in (queries, out, *own.kv[:2], *(shared.kv[:2] if shared else ())):
         assert part.stride(-1) == 1 and part.numel() and part.dtype == queries.dtype
         assert all(step % 8 == 0 for step in (*part.stride()[:-1], part.storage_offset()))
-    if row_bounds is None:
-        out, log_sums = PLAIN.shared(queries[0], keys[0], values[0], scale)
-        return out, log_sums.mT.contiguous()
-    assert row_bounds.dtype == key_bounds.dtype == torch.int32
-    out = torch.full_like(queries, torch.nan)
-    log_sums = out[..., 0].clone()
-    bounds = (pairwise(part.tolist()) for part in (row_bounds, key_bounds))
-    for rows, seen in zip(*bounds, strict=True):
-        rows, seen = slice(*rows), slice(*seen)
-        count, length = len(queries[rows]), len(keys[seen])
-        assert count <= most_rows and length <= most_keys
-        if count:
-            later = torch.ones(count, length, dtype=torch.bool).triu(length - count + 1)
-            one = PLAIN.shared(queries[rows], keys[seen], values[seen], scale, later & causal)
-            out[rows], log_sums[rows] = one[0][0], one[1][0]
-    return out, log_sums.T.contiguous()
+    assert out.is_contiguous() and own.runs.entries.is_contiguous()
+    PLAIN.attend(queries, own, shared, scale, out)
 
 
-async def test_a_gpus_layout_suits_its_kernels_and_its_snapshots(
-    start, model, monkeypatch, tmp_path
-):
-    monkeypatch.setattr(torch.ops.aten._flash_attention_forward, "default", flash_on_a_cpu)
+async def test_a_gpus_layout_suits_its_kernels_and_its_snapshots(start, model, tmp_path):
+    strict = replace(PADDED, attend=aligned)
     for reused in (0, 205):
-        engine = start(FLASH, snapshot_folder=tmp_path, weights_id="w")
-        assert engine.kernels
+        engine = start(strict, snapshot_folder=tmp_path, weights_id="w")
+        assert engine.kernels is strict
         assert (await engine.warm(PREFIX)).reused_tokens == reused
         await assert_answers_rightly(engine, model, requests=64)
         await engine.close()
+
+
+@torch.library.custom_op("tests::attend", mutates_args=["out"])
+def launch(queries: Tensor, parts: list[Tensor], scale: float, out: Tensor) -> None:
+    passes = [
+        Pass(PagedKv(*parts[at : at + 2]), Runs(*parts[at + 2 : at + 4], 0, 0))
+        for at in range(0, len(parts), 4)
+    ]
+    PLAIN.attend(queries, *[*passes, None][:2], scale, out)
+
+
+def as_one_operation(queries, own, shared, scale, out):
+    """As a kernel does, it reads its plan when it runs, and not when it is recorded."""
+    passes = filter(None, (own, shared))
+    parts = [part for kv, runs in passes for part in (*kv[:2], runs.table, runs.entries)]
+    launch(queries, parts, scale, out)
 
 
 class Tape(TorchDispatchMode):
@@ -129,7 +126,7 @@ class Tape(TorchDispatchMode):
 async def test_recorded_operations_serve_later_steps_and_are_dropped_with_their_memory(
     start, model
 ):
-    engine = start(replace(PLAIN, capture=Tape), drafts=False)
+    engine = start(replace(PLAIN, attend=as_one_operation, capture=Tape), drafts=False)
     for seed in range(3):
         prefix, replays = Prefix("a", tuple(random_tokens(205, seed))), engine.loop.runner.replays
         await assert_answers_rightly(engine, model, prefix)
@@ -137,14 +134,26 @@ async def test_recorded_operations_serve_later_steps_and_are_dropped_with_their_
         engine.release(prefix)
 
 
-def in_base_two(*arguments):
-    out, log_sums = PLAIN.shared(*arguments)
-    return out, log_sums * 1.4427
+def in_base_two(queries, own, shared, scale, out):
+    PLAIN.attend(queries, own, shared, scale * 1.4427, out)
 
 
-def never_causal(queries, keys, values, scale, sequences):
-    ends = sequences.key_bounds[torch.searchsorted(sequences.key_bounds, sequences.ends)]
-    return PLAIN.own(queries, keys, values, scale, replace(sequences, ends=ends))
+def never_causal(queries, own, shared, scale, out):
+    entries = own.runs.entries.clone()
+    entries[:, END] = entries[entries[:, STOP] - 1, END]
+    PLAIN.attend(queries, Pass(own.kv, replace(own.runs, entries=entries)), shared, scale, out)
+
+
+def one_key_short(queries, own, shared, scale, out):
+    if shared:
+        entries = shared.runs.entries.clone()
+        entries[:, END] -= 1
+        shared = Pass(shared.kv, replace(shared.runs, entries=entries))
+    PLAIN.attend(queries, own, shared, scale, out)
+
+
+def keys_for_values(queries, own, shared, scale, out):
+    PLAIN.attend(queries, Pass(PagedKv(own.kv.values, own.kv.keys), own.runs), shared, scale, out)
 
 
 def forgets_the_sum(hidden, change, norm):
@@ -162,11 +171,12 @@ def missing(*arguments):
 @pytest.mark.parametrize(
     "fault",
     [
-        {"shared": in_base_two},
-        {"shared": missing},
-        {"own": never_causal},
-        {"store": lambda pool, slots, kv: PLAIN.store(pool, slots, kv.flip(1))},
-        {"merge": lambda first, second: PLAIN.merge(second or first, None)},
+        {"attend": in_base_two},
+        {"attend": missing},
+        {"attend": never_causal},
+        {"attend": one_key_short},
+        {"attend": keys_for_values},
+        {"attend": lambda queries, own, shared, *rest: PLAIN.attend(queries, own, None, *rest)},
         {"rowwise": Rowwise(add_and_norm=forgets_the_sum)},
         {"rowwise": Rowwise(rotate=turns_backwards)},
         {"rowwise": Rowwise(gate=lambda both: rowwise.gate(both.flip(1)))},
@@ -175,11 +185,11 @@ def missing(*arguments):
     ],
 )
 async def test_a_faulty_path_is_named_and_the_next_is_used(start, model, caplog, fault):
-    faulty = replace(PLAIN, name="the faulty one", **fault)
-    assert start(faulty, PLAIN).kernels is PLAIN
+    faulty = replace(PADDED, name="the faulty one", **fault)
+    assert start(faulty, PADDED).kernels is PADDED
     assert "Not using the faulty one" in caplog.text
     engine = start(faulty)
-    assert engine.kernels is None
+    assert engine.kernels is PLAIN
     await assert_answers_rightly(engine, model)
 
 
@@ -190,26 +200,67 @@ async def test_sound_kernels_for_rows_pass_the_check_and_serve(start, model):
         calls.append(len(gate_and_up))
         return rowwise.gate(gate_and_up)
 
-    engine = start(replace(PLAIN, rowwise=Rowwise(gate=gate)))
+    engine = start(replace(PADDED, rowwise=Rowwise(gate=gate)))
     calls.clear()
     await assert_answers_rightly(engine, model)
     assert calls
 
 
-def test_a_card_without_triton_has_the_librarys_kernels(monkeypatch, caplog):
-    card = SimpleNamespace(major=9, multi_processor_count=132)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)
+def a_cards_shape(dtype=torch.bfloat16, head_size=128):
+    return kv.KvShape(2, 2, 2, head_size, dtype, torch.device("cuda"))
+
+
+def test_a_card_without_triton_is_left_to_the_twins(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "triton", None)
     monkeypatch.delitem(sys.modules, f"{gpu.__name__}.attention", raising=False)
     monkeypatch.delattr(gpu, "attention", raising=False)
-    candidates = kernels.cuda_kernels(torch.device("cuda"))
-    assert [each.own for each in candidates] == [library.own] * 2 and candidates[0].capture
-    assert "Not using Triton" in caplog.text
+    assert kernels.kernels_for(a_cards_shape()) == []
+    assert "without our kernels" in caplog.text and "triton" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("capability", "shape", "reason"),
+    [
+        ((8, 0), a_cards_shape(), None),
+        ((12, 0), a_cards_shape(torch.float16, 256), None),
+        ((7, 5), a_cards_shape(), "older than Ampere"),
+        ((9, 0), a_cards_shape(torch.float32), "only bfloat16"),
+        ((9, 0), a_cards_shape(head_size=96), "size 96"),
+    ],
+)
+def test_a_card_gets_triton_or_the_reason_why_not(monkeypatch, caplog, capability, shape, reason):
+    pytest.importorskip("triton")
+    monkeypatch.setattr(Gpu, "of", lambda device: Gpu(100, capability))
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: None)
+    in_graphs = [each.capture is not None for each in kernels.kernels_for(shape)]
+    assert in_graphs == ([] if reason else [True, False])
+    assert reason in caplog.text if reason else not caplog.text
+
+
+@pytest.mark.parametrize("capability", [(8, 6), (9, 0)])
+@pytest.mark.parametrize("group", [1, 4, 7])
+async def test_the_check_at_start_up_uses_every_variant_that_serving_does(capability, group):
+    variants = set()
+
+    def attend(queries, own, shared, scale, out):
+        for each in filter(None, (own, shared)):
+            grid = grid_for(Gpu(100, capability), each.runs, each.kv, group, shared=each is shared)
+            variants.add((grid.tile, grid.copied, each.kv.page_size))
+        PLAIN.attend(queries, own, shared, scale, out)
+
+    model = toy_model(num_attention_heads=group, num_key_value_heads=1, hidden_size=28)
+    engine = toy_engine(model, kernels=[replace(PADDED, attend=attend)])
+    checked = set(variants)
+    for length in (5, 205, 700):
+        prefix = Prefix(str(length), tuple(random_tokens(length, length)))
+        await engine.warm(prefix)
+        await asyncio.gather(*(ask(engine, prefix, random_tokens(n, n)) for n in (1, 40, 300)))
+    await engine.close()
+    assert variants == checked
 
 
 async def test_a_capture_that_fails_later_costs_no_answer(start, model, caplog):
-    engine = start(PLAIN)
+    engine = start(PADDED)
     engine.loop.runner.capture = missing
     await assert_answers_rightly(engine, model)
     assert caplog.text.count("without graphs") == 1
@@ -220,11 +271,10 @@ def out_of_memory(*arguments, **options):
 
 
 async def test_a_step_that_runs_out_of_memory_fails_only_what_cannot_run_alone(start, model):
-    def small(queries, keys, values, scale, sequences):
-        own = out_of_memory if len(sequences.slots) > 1100 else PLAIN.own
-        return own(queries, keys, values, scale, sequences)
+    def small(queries, own, *rest):
+        (out_of_memory if len(own.runs.table) > 1100 else PLAIN.attend)(queries, own, *rest)
 
-    engine = start(replace(PLAIN, own=small))
+    engine = start(replace(PLAIN, attend=small))
     questions = [random_tokens(count, count) for count in (600, 601, 1200)]
     *answers, failure = await asyncio.gather(
         *(ask(engine, Prefix("a"), question) for question in questions), return_exceptions=True
@@ -235,7 +285,7 @@ async def test_a_step_that_runs_out_of_memory_fails_only_what_cannot_run_alone(s
 
 
 async def test_memory_taken_by_another_process_stops_no_engine(start, model, monkeypatch):
-    engine = start(PLAIN)
+    engine = start(PADDED)
     await engine.warm(PREFIX)
     monkeypatch.setattr(kv.KvShape, "zeros", out_of_memory)
     engine.release(PREFIX)
@@ -247,19 +297,6 @@ async def test_memory_taken_by_another_process_stops_no_engine(start, model, mon
         start()
 
 
-async def test_the_baseline_computes_the_same(start, model):
-    engine = start(PLAIN, drafts=False)
-    engine.loop.runner = BaselineRunner(engine.loop.network, engine.loop.pool, PLAIN)
-    await assert_answers_rightly(engine, model)
-
-
-def test_the_baselines_kernels_are_called_as_torch_declares_them():
-    with torch.device("meta"):
-        queries, keys = torch.empty(40, 8, 64).bfloat16(), torch.empty(99, 2, 64).bfloat16()
-    for kernel in (library.flash, cudnn):
-        assert [part.shape for part in kernel(queries, keys, keys, 0.1)] == [(40, 8, 64), (40, 8)]
-
-
 @torch.inference_mode()
 def test_a_step_and_its_sampling_read_nothing_back_from_the_device():
     """Tensors on the meta device have shapes and no contents, and do not mix with the host's."""
@@ -267,7 +304,7 @@ def test_a_step_and_its_sampling_read_nothing_back_from_the_device():
     model = toy_model("qwen3", head_dim=16).to(meta, torch.bfloat16)
     network = FusedNetwork(model, kv.KvShape(2, 2, 2, 16, torch.bfloat16, meta))
     pool = kv.SlotPool(network.shape, 2048)
-    runner = FastRunner(network, pool, FLASH)
+    runner = KernelRunner(network, pool, replace(PADDED, attend=lambda *arguments: None))
     how = Sampling(9, temperature=1, top_p=0.5, frequency_penalty=1, logit_bias=((1, 2.0),))
     for spans in selfcheck._steps(network, pool):
         logits = runner(spans).float()
@@ -288,4 +325,5 @@ def test_gpu_check_runs_at_toy_size_without_the_servers_packages(tmp_path, monke
     script = Path(__file__).parents[3] / "scripts" / "gpu-check"
     done = subprocess.run([script, "--tiny"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("  ok\n") == 12 and done.stdout.count("were prefilled") == 4
+    assert done.stdout.count("  ok\n") == 16 and done.stdout.count("were prefilled") == 4
+    assert "vLLM's kernel was not timed" in done.stdout and "nan" not in done.stdout.split()

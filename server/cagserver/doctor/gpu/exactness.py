@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from cagserver.doctor.gpu.models import Scale, new_engine
-from cagserver.engines.embedded.attention.kernels import Kernels
+from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels
 from cagserver.engines.embedded.engine import EmbeddedEngine
-from cagserver.engines.embedded.runner import FastRunner, new_runner
+from cagserver.engines.embedded.runner import KernelRunner, new_runner
 from cagserver.engines.embedded.scheduling.request import Request
 from cagserver.engines.embedded.step import Span
 from cagserver.engines.protocol import Prefix, Sampling
@@ -44,11 +44,13 @@ async def check_logits(scale: Scale, name: str, kernels: list[Kernels] | None) -
         copy.deepcopy(model), kernels, kv_bytes=(16 << 20 if scale.tiny else 2 << 30)
     )
     try:
-        trials = await _trials(engine, model.config.vocab_size) if engine.kernels else []
+        trials = (
+            await _trials(engine, model.config.vocab_size) if engine.kernels is not PLAIN else []
+        )
     finally:
         await engine.close()
-    if not engine.kernels:
-        print("FAILED: no fast path passed the engine's own check.")
+    if engine.kernels is PLAIN:
+        print("FAILED: no kernels passed the engine's own check.")
         return False
     print(f"Path: {engine.kernels.name}. Worst row's error against float32 transformers:")
     del engine
@@ -71,7 +73,6 @@ async def check_logits(scale: Scale, name: str, kernels: list[Kernels] | None) -
 
 
 async def _trials(engine: EmbeddedEngine, vocabulary: int) -> list[Trial]:
-    assert engine.kernels
     chance, loop, trials = random.Random(0), engine.loop, []
 
     def tokens(count: int) -> list[int]:
@@ -111,7 +112,7 @@ class _Recorder:
 
     def __init__(self, engine: EmbeddedEngine) -> None:
         self._loop = engine.loop
-        assert isinstance(self._loop.runner, FastRunner)
+        assert isinstance(self._loop.runner, KernelRunner)
         self._runner, self._loop.runner = self._loop.runner, self._run
         self._runner.replays = self._drafts = 0
         self._logits: defaultdict[Request, dict[int, Tensor]] = defaultdict(dict)

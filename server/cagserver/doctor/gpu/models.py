@@ -1,14 +1,15 @@
 """Real architectures with random weights, and the sizes at which they are tried."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from cagserver.engines.embedded.attention.kernels import Kernels
+from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels
 from cagserver.engines.embedded.engine import EmbeddedEngine
+from cagserver.kernels.gpu.graphs import run_again
 
 _COMMON: dict[str, Any] = {
     "num_attention_heads": 32,
@@ -71,8 +72,13 @@ class Scale:
     @classmethod
     def of(cls, *, tiny: bool) -> "Scale":
         if tiny:
-            return cls(tiny, torch.device("cpu"), (100, 300), (1, 4), 8)
+            return cls(tiny, torch.device("cpu"), (100, 1200), (1, 4), 8)
         return cls(tiny, torch.device("cuda", 0), (8000, 32_000, 100_000), (1, 16, 64), 40)
+
+    @property
+    def kernels(self) -> list[Kernels] | None:
+        """None for the device's own."""
+        return [replace(PLAIN, capture=run_again)] if self.tiny else None
 
     def config(self, name: str) -> Any:
         return AutoConfig.for_model(**_COMMON | _SHAPES[name] | (_TOY if self.tiny else {}))

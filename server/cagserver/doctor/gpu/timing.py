@@ -1,4 +1,4 @@
-"""Prefill, first token and decode through the real scheduler, beside the baseline and the floor."""
+"""Prefill, first token and decode through the real scheduler, beside the floor."""
 
 import asyncio
 import random
@@ -11,18 +11,17 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from cagserver.doctor.gpu.baseline import BaselineRunner
 from cagserver.doctor.gpu.limits import Load, Machine, Weights, floors
 from cagserver.doctor.gpu.models import QUESTION_TOKENS, Scale, new_engine
 from cagserver.engines.embedded.attention.kernels import Kernels
 from cagserver.engines.embedded.engine import EmbeddedEngine
-from cagserver.engines.embedded.runner import SIGHTINGS, Runner
-from cagserver.engines.embedded.step import Span, WholeNetwork
+from cagserver.engines.embedded.runner import SIGHTINGS
+from cagserver.engines.embedded.step import Span
 from cagserver.engines.protocol import Prefix, Sampling
 
 _HEADER = (
     f"{'prefix':>7}{'requests':>9}{'first ms':>9}{'step ms':>9}{'floor ms':>9}{'x floor':>8}"
-    f"{'tokens/s':>9}{'baseline':>9}{'ratio':>7}{'extra MiB':>10}"
+    f"{'tokens/s':>9}{'extra MiB':>10}"
 )
 
 
@@ -56,10 +55,7 @@ async def time_model(
 async def _time_prefix(
     engine: EmbeddedEngine, prefix: Prefix, scale: Scale, weights: Weights, machine: Machine
 ) -> None:
-    assert engine.kernels, "no fast path passed the engine's own check"
     loop, length = engine.loop, len(prefix.token_ids)
-    assert not isinstance(loop.network, WholeNetwork)
-    ours, baseline = loop.runner, BaselineRunner(loop.network, loop.pool, engine.kernels)
     start = time.perf_counter()
     await engine.warm(prefix)
     if scale.device.type == "cuda":
@@ -68,16 +64,15 @@ async def _time_prefix(
     for requests in scale.requests:
         held = _peak_bytes(scale.device, reset=True)
         for steps in (*[1] * SIGHTINGS, scale.steps):  # until kernels and graphs are built
-            await _time(engine, ours, prefix, requests, steps)
-        timing = await _time(engine, ours, prefix, requests, scale.steps)
+            await _time(engine, prefix, requests, steps)
+        timing = await _time(engine, prefix, requests, scale.steps)
         extra = _peak_bytes(scale.device) - held
-        separate = await _time(engine, baseline, prefix, requests, scale.steps)
         load = Load(length, requests, QUESTION_TOKENS + scale.steps // 2)
         floor = max(floors(machine, weights, loop.network.shape, load))
         print(
             f"{length:7,}{requests:9}{timing.first_token * 1e3:9.1f}{timing.step * 1e3:9.2f}"
             f"{floor * 1e3:9.2f}{timing.step / floor:8.2f}{requests / timing.step:9,.0f}"
-            f"{requests / separate.step:9,.0f}{separate.step / timing.step:7.2f}{extra >> 20:10,}"
+            f"{extra >> 20:10,}"
         )
     print(
         f"{length:7,} tokens were prefilled in {prefill:.2f} s, {length / prefill:,.0f} a second."
@@ -85,9 +80,7 @@ async def _time_prefix(
     engine.release(prefix)
 
 
-async def _time(
-    engine: EmbeddedEngine, runner: Runner, prefix: Prefix, requests: int, steps: int
-) -> Timing:
+async def _time(engine: EmbeddedEngine, prefix: Prefix, requests: int, steps: int) -> Timing:
     starts: list[float] = []
 
     def run(spans: Sequence[Span]) -> Tensor:
@@ -101,10 +94,10 @@ async def _time(
         times = [time.perf_counter() async for _ in stream]
         return times[0] - start
 
-    before, engine.loop.runner = engine.loop.runner, run
+    runner, engine.loop.runner = engine.loop.runner, run
     start = time.perf_counter()
     waits = await asyncio.gather(*(ask() for _ in range(requests)))
-    engine.loop.runner = before
+    engine.loop.runner = runner
     gaps = [later - earlier for earlier, later in pairwise(starts)]
     return Timing(statistics.median(waits), statistics.median(gaps or [torch.nan]))
 

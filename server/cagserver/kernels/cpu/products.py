@@ -7,8 +7,7 @@ straight through. While one is multiplied the next is fetched, which hides the w
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
+import torch
 
 from cagserver.kernels.cpu.language import (
     BFLOAT,
@@ -103,10 +102,12 @@ def _add_product(sizes: Sizes, total: Value, first: Value, second: Value) -> Val
 
 def exp2(sizes: Sizes, power: Value) -> Value:
     """For powers up to 127, as exact as the dtype. It is 0 from -127 down."""
-    degree = 3 if sizes.stored == BFLOAT else 6
-    fit = Chebyshev.interpolate(np.exp2, degree, [-0.5, 0.5]).convert(kind=Polynomial)
+    terms = 4 if sizes.stored == BFLOAT else 7
+    # The polynomial that is exact at Chebyshev's nodes between -0.5 and 0.5.
+    nodes = ((torch.arange(terms, dtype=torch.float64) + 0.5) * torch.pi / terms).cos() / 2
+    fit = torch.linalg.solve(torch.linalg.vander(nodes), nodes.exp2())
     # Exactly 1 at 0, or a sum that is scaled again and again by 2**0 would drift.
-    *lower, highest = map(float, [1, *fit.coef[1:]])
+    *lower, highest = map(float, [1, *fit[1:]])
     power = power.at_least(-127)
     rounded = power + _ROUNDER
     fraction = power - (rounded - _ROUNDER)

@@ -19,7 +19,7 @@ def add_and_norm(hidden: Tensor, change: Tensor, norm: Norm) -> Tensor:
     normed = torch.empty_like(hidden)
     _add_and_norm[(rows,)](
         hidden, change.contiguous(), norm.weight, normed, norm.epsilon,
-        width, triton.next_power_of_2(width), num_warps=8,
+        width, triton.next_power_of_2(width), num_warps=8, enable_fp_fusion=True,
     )  # fmt: skip
     return normed
 
@@ -30,7 +30,7 @@ def rotate(
     rows, count, size = heads.shape
     _rotate[rows, triton.cdiv(count, _HEADS_AT_ONCE)](
         heads, cos.contiguous(), sin.contiguous(), norm_weights, epsilon,
-        heads.stride(0), count, size, _HEADS_AT_ONCE,
+        heads.stride(0), count, size, _HEADS_AT_ONCE, enable_fp_fusion=True,
     )  # fmt: skip
     return heads
 
@@ -38,7 +38,9 @@ def rotate(
 def gate(gate_and_up: Tensor) -> Tensor:
     rows, width = len(gate_and_up), gate_and_up.shape[1] // 2
     gated = gate_and_up.new_empty(rows, width)
-    _gate[rows, triton.cdiv(width, _GATES_AT_ONCE)](gate_and_up, gated, width, _GATES_AT_ONCE)
+    _gate[rows, triton.cdiv(width, _GATES_AT_ONCE)](
+        gate_and_up, gated, width, _GATES_AT_ONCE, enable_fp_fusion=True
+    )
     return gated
 
 

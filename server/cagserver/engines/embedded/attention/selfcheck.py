@@ -19,7 +19,7 @@ from cagserver.errors import first_line
 from cagserver.kernels.gpu.graphs import run_again
 from cagserver.kernels.rowwise import Rowwise
 
-_TOLERANCE = 0.03
+TOLERANCE = 0.03
 """Of a row's norm. Rounding to bfloat16 gives a fifth of this, and a wrong key many times it."""
 _PREFIX_TOKENS = 333
 _SLOTS = 2048
@@ -71,10 +71,14 @@ def _check_rowwise(network: Network, kernels: Kernels) -> None:
         runner(spans)
 
 
-def _compare(what: str, served: Tensor, expected: Tensor) -> None:
+def worst_error(served: Tensor, expected: Tensor) -> float:
+    """Of any row, as a share of its norm."""
     served, expected = served.flatten(1).float(), expected.flatten(1).float()
-    error = float(((served - expected).norm(dim=1) / expected.norm(dim=1).clamp(min=1e-6)).max())
-    if not error <= _TOLERANCE:
+    return float(((served - expected).norm(dim=1) / expected.norm(dim=1).clamp(min=1e-6)).max())
+
+
+def _compare(what: str, served: Tensor, expected: Tensor) -> None:
+    if not (error := worst_error(served, expected)) <= TOLERANCE:
         raise ValueError(f"{what} is off by {error:.0%}")
 
 
@@ -88,7 +92,10 @@ def _rehearse(network: Network, kernels: Kernels) -> Tensor:
 
 
 def _steps(network: Network, pool: SlotPool) -> Iterator[list[Span]]:
-    """A prefix in chunks, then questions, single tokens and drafts, beside a bare sequence."""
+    """A long and a short chunk of a prefix, then questions, single tokens and drafts.
+
+    Between them they use every variant of the kernels, so none is compiled later, unchecked.
+    """
     chance = random.Random(0)
     block = network.shape.new_block(_PREFIX_TOKENS)
 
@@ -101,8 +108,8 @@ def _steps(network: Network, pool: SlotPool) -> Iterator[list[Span]]:
         return Span("", tokens(count), prefix, length, slots[sequence], wanted)
 
     slots: list[list[int]] = [[] for _ in range(6)]
-    yield [Span("", tokens(200), block, 0, None, 1)]
-    yield [extend(0, 9, 1), Span("", tokens(_PREFIX_TOKENS - 200), block, 200, None, 2)]
+    yield [Span("", tokens(260), block, 0, None, 1)]
+    yield [extend(0, 9, 1), Span("", tokens(_PREFIX_TOKENS - 260), block, 260, None, 2)]
     yield [extend(sequence, count, 1) for sequence, count in enumerate((1, 70, 1, 2, 33, 20))]
     for count in (1, 3, 6, 12, 24, 48, 96, 192, 384):  # kernels choose their tiles by the rows
         yield [extend(2, count, 1)]
