@@ -28,6 +28,14 @@ def executable():
     return str(path)
 
 
+def shipped_wheel():
+    """The release that we ship, which needs a GPU."""
+    wheels = list(Path(__file__).parents[1].glob(".venv-vllm/shipped/*.whl"))
+    if not wheels:
+        pytest.skip("the pinned vLLM release is not downloaded: run .ci/install-vllm")
+    return wheels[0]
+
+
 def model_folder():
     return Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
 

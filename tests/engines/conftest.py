@@ -6,14 +6,15 @@ import pytest
 import pytest_asyncio
 
 import vllm_support
+from cagserver.engines.vllm import plugin
 from cagserver.engines.vllm.engine import VllmEngine
 
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def vllm_engine():
-    # Development mode adds the route that resets the prefix cache.
-    environment = vllm_support.ENVIRONMENT | {"VLLM_SERVER_DEV_MODE": "1"}
-    options = vllm_support.options(environment=environment, probe_seconds=3)
+    # Development mode adds the route that resets the prefix cache. Other tests run the kernels.
+    environment = vllm_support.ENVIRONMENT | {"VLLM_SERVER_DEV_MODE": "1", plugin.VARIABLE: "plain"}
+    options = vllm_support.options(attention="shared", environment=environment, probe_seconds=3)
     engine = await VllmEngine.start(vllm_support.model_folder(), options)
     yield engine
     await engine.close()

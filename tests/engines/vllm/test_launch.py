@@ -29,10 +29,7 @@ from engines.conversations import answer
 @pytest.fixture(scope="module")
 def shipped():
     """Reads a source file of the pinned vLLM."""
-    wheels = list(Path(__file__).parents[3].glob(".venv-vllm/shipped/*.whl"))
-    if not wheels:
-        pytest.skip("the pinned vLLM release is not downloaded: run .ci/install-vllm")
-    with zipfile.ZipFile(wheels[0]) as wheel:
+    with zipfile.ZipFile(vllm_support.shipped_wheel()) as wheel:
         yield lambda path: wheel.read(f"vllm/{path}").decode()
 
 

@@ -14,9 +14,10 @@ import pytest
 
 import vllm_support
 from cagserver.engines.protocol import Prefix, Sampling
-from cagserver.engines.vllm import guardian
+from cagserver.engines.vllm import attention, guardian
 from cagserver.engines.vllm.engine import VllmEngine
 from cagserver.engines.vllm.launch import VllmOptions, environment
+from cagserver.engines.vllm.plugin import reports
 from cagserver.errors import CagError, Unavailable
 from engines.conversations import answer, corpus, question, until
 
@@ -106,6 +107,7 @@ async def test_a_flood_does_not_evict_the_corpus():
 
     try:
         assert engine.window <= 1536
+        assert engine.attention.kind == "shared"
         await engine.warm(prefix)
         await asyncio.gather(*(answer(engine, strangers, each, 1) for each in flood()))
         await assert_answered_warm(engine, prefix)
@@ -126,12 +128,14 @@ def two_ranks(tmp_path):
         port = free.getsockname()[1]
     command = [vllm_support.executable(), "serve", vllm_support.model_folder()]
     command += ["--host", "127.0.0.1", "--port", port, "--api-key", "key"]
-    command += ["--data-parallel-size", 2, "--api-server-count", 1, "--max-model-len", 1024]
+    command += ["--data-parallel-size", 2, "--api-server-count", 2, "--max-model-len", 1024]
     command += ["--kv-cache-memory-bytes", 2048 * vllm_support.KV_BYTES_PER_TOKEN]
     command += ["--gpu-memory-utilization", vllm_support.MEMORY_SHARE]
+    command += ["--dtype", vllm_support.DTYPE]
     command += ["--enable-prompt-tokens-details", *vllm_support.EXTRA_ARGS]
     command[:0] = [sys.executable, "-P", guardian.__file__, os.getpid(), tmp_path]
-    variables = environment(vllm_support.options())
+    variables = attention.with_plugin(environment(vllm_support.options()), tmp_path / "plugin")
+    del variables[reports.FOLDER_VARIABLE]  # which no operator sets
     with subprocess.Popen(map(str, command), env=variables, start_new_session=True) as process:
         yield process, f"http://127.0.0.1:{port}"
         process.terminate()
@@ -158,7 +162,7 @@ async def test_attaching_to_two_ranks_warms_both(two_ranks):
         corpus(),
     )
     try:
-        assert engine.window == 1024
+        assert (engine.window, engine.attention.kind) == (1024, "shared")
         assert engine.capacity <= 2048
         await engine.warm(prefix)
         assert engine.health(prefix).cold_starts == {"new": 2}

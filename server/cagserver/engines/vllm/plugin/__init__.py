@@ -30,4 +30,4 @@ def register() -> None:
     # In the stock backends' places, so that vLLM still chooses the one that suits the card.
     for name in names:
         register_backend(AttentionBackendEnum[name], f"{__name__}.backends.{name}")
-    reports.publish("loaded", f"in vLLM {version}, no layer runs on {' or '.join(names)}")
+    reports.publish("loaded", f"no layer runs on a backend that we extend ({', '.join(names)})")

@@ -80,6 +80,8 @@ class _Scratch:
         pages = 1 + torch.randperm(len(_TENANTS) * (shared + own), generator=self._chance)
         self._pages = pages.view(len(_TENANTS), -1)[: len(self._tenants)]
         self._pages[:, :shared] = self._pages[list(self._tenants), :shared]
+        # Some of vLLM's kernels read its rows eight pages at a time.
+        self._pages = torch.nn.functional.pad(self._pages, (0, -(shared + own) % 8))
         self._table = torch.zeros_like(self._pages, dtype=torch.int32, device=self._device)
 
         slots = torch.arange((1 + len(pages)) * self._page, device=self._device)
