@@ -64,7 +64,8 @@ async def test_mixed_traffic_gets_the_probabilities_of_stock_attention(spied, cl
             *("--block-size", str(BLOCK), "--max-num-batched-tokens", "64", "--max-num-seqs", "16"),
             attention=kind,
             kv_bytes=1440 * vllm_support.KV_BYTES_PER_TOKEN,
-            environment=variables | {plugin.VARIABLE: "plain"},
+            environment=(variables if kind == "shared" else vllm_support.ENVIRONMENT)
+            | {plugin.VARIABLE: "plain"},
         )
         engine = closing(await VllmEngine.start(vllm_support.model_folder(), options))
         assert engine.attention.kind == kind

@@ -41,9 +41,8 @@ def seen(tmp_path_factory, tiny_folder):
 
 @pytest.mark.parametrize("case", [*CASES, "broken"])
 def test_every_layer_gives_each_request_its_own_attention(seen, case):
-    rounding = 0.2 if "fp8" in case else 0.002
     for name, step in seen[case]["steps"].items():
-        assert all(error < rounding for error in step["errors"]), (name, step)
+        assert all(error < 0.002 for error in step["errors"]), (name, step)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -30,6 +30,11 @@ HEADS, KV_HEADS, SIZE, SLIDING = 2, 1, 32, 40
 CPU = torch.device("cpu")
 
 
+def drawn(*shape):
+    """Numbers that fp8 holds exactly, so that no case needs a wider tolerance."""
+    return torch.randn(shape).to(torch.float8_e4m3fn).half()
+
+
 class Runner:
     """As vLLM's, it keeps one block table and one set of lengths, and writes over them."""
 
@@ -71,7 +76,7 @@ class Runner:
         cache = torch.empty_permuted((PAGES, KV_HEADS, PAGE, 2 * SIZE), order, dtype=spec.dtype)
         layer.bind_kv_cache(cache.zero_())
         if spec.dtype.itemsize == 1:
-            for part, scale in (("q", 0.1), ("k", 0.05), ("v", 0.02)):
+            for part, scale in (("q", 1 / 8), ("k", 1 / 16), ("v", 1 / 32)):
                 getattr(layer, f"_{part}_scale").fill_(scale)
                 setattr(layer, f"_{part}_scale_float", scale)
         self.layers.append(layer)
@@ -112,7 +117,7 @@ class Sequence:
         self.kv = parent.kv[: shared_pages * PAGE] if parent else torch.empty(0, 2, KV_HEADS, SIZE)
 
     def extend(self, tokens):
-        self.kv = torch.cat([self.kv, torch.randn(tokens, 2, KV_HEADS, SIZE)])
+        self.kv = torch.cat([self.kv, drawn(tokens, 2, KV_HEADS, SIZE)])
         while len(self.pages) * PAGE < len(self.kv):
             self.pages.append(self._free.pop())
         return self.kv[-tokens:]
@@ -128,7 +133,7 @@ def error_of_step(runner, batch, graph=None):
     rows = ROWS if graph else real
     metadata = runner.prepare(batch, REQUESTS if graph else len(batch), rows)
     kv = torch.cat([kv, torch.full((rows - real, *kv.shape[1:]), torch.nan)])
-    query = 2 * torch.randn(rows, HEADS, SIZE)
+    query = 2 * drawn(rows, HEADS, SIZE)
     errors, parts = [], query[:real].split([width for _, width in batch])
     for layer, served in zip(runner.layers, runner.run(graph or metadata, query, kv), strict=True):
         expected = torch.cat([

@@ -11,8 +11,8 @@ from cagserver.engines.vllm.plugin.sharing import CpuSharing, Sharing, store
 from cagserver.kernels.agreement import require_close
 from cagserver.kernels.gpu.graphs import Capture
 
-_FP8_TOLERANCE = 0.15
-"""With fp8 KV, vLLM's kernels also round queries and weights, which gives about half of this."""
+_FP8_TOLERANCE = 0.12
+"""With fp8 KV, some of vLLM's kernels also round the weights of keys to three bits."""
 _ROWS = (2, 4, 8, 16, 32, 64, 128, 384)
 """Kernels choose their tiles by the rows, so this also compiles them before the first request."""
 _PREFIX_TOKENS = 320
@@ -131,9 +131,14 @@ class _Scratch:
         query = self._drawn(len(slots), layer.num_heads) * (
             2 * layer.head_size**-0.5 / layer.impl.scale
         )
-        if layer.query_quant is not None:
-            by_head = query.view(len(slots), layer.num_kv_heads, -1) / layer._q_scale.view(-1, 1)
-            query = by_head.clamp(-448, 448).to(torch.float8_e4m3fn).view(query.shape)
+        if self.stock.itemsize == 1:
+            # Some backends are given queries in fp8, and others round them so themselves.
+            scale = layer._q_scale.view(-1, 1)
+            by_head = query.view(len(slots), layer.num_kv_heads, -1) / scale
+            by_head = by_head.clamp(-448, 448).to(torch.float8_e4m3fn)
+            if layer.query_quant is None:
+                by_head = (by_head.float() * scale).to(layer.dtype)
+            query = by_head.view(query.shape)
         return query, self._keys[slots], self._values[slots]
 
     def _drawn(self, rows: int, heads: int) -> Tensor:
