@@ -106,8 +106,9 @@ def _kernel(layer: Any, page_size: int) -> Attend:
     if _is_cpu_backend(layer):
         from cagserver.kernels.cpu.attention import CpuAttention, why_not
 
-        uneven = page_size & (page_size - 1) and f"the kernel takes no blocks of {page_size}"
-        if reason := why_not(layer.dtype, layer.head_size) or uneven:
+        if page_size.bit_count() != 1:
+            raise UnsuitedError(f"the kernel takes no blocks of {page_size} tokens")
+        if reason := why_not(layer.dtype, layer.head_size):
             raise UnsuitedError(reason)
         return CpuAttention()
     from cagserver.kernels.gpu import attention

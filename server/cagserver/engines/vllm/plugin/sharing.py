@@ -66,7 +66,7 @@ class Sharing:
         if query.dtype != output.dtype:  # rounded to fp8, for vLLM's kernels
             query = query.to(output.dtype)
             query.view(rows, layer.num_kv_heads, -1).mul_(layer._q_scale.view(-1, 1))
-        shared = plan.shared and Pass(kv, plan.shared)
+        shared = Pass(kv, plan.shared) if plan.shared else None
         self._attend(query, Pass(kv, plan.own), shared, layer.impl.scale, output[:rows])
 
     def paged(self, layer: Any, cache: Tensor) -> PagedKv:
