@@ -19,6 +19,7 @@ from cagserver.engines.embedded.runner import KernelRunner, new_runner
 from cagserver.engines.embedded.scheduling.request import Request
 from cagserver.engines.embedded.step import Span
 from cagserver.engines.protocol import Prefix, Sampling
+from cagserver.kernels.agreement import worst_error
 
 _ANSWER_TOKENS = 16
 _FEW_TOKENS = ((1, 100.0), (2, 100.0))
@@ -61,8 +62,8 @@ async def check_logits(scale: Scale, name: str, kernels: list[Kernels] | None) -
     sound = True
     for trial, plain in zip(trials, rounded, strict=True):
         exact = _plain(model, trial.served)
-        error = _error(torch.cat([logits for _, logits in trial.served]), exact)
-        allowed = _error(plain, exact)
+        error = worst_error(torch.cat([logits for _, logits in trial.served]), exact)
+        allowed = worst_error(plain, exact)
         passed = error <= 2 * allowed and not trial.idle
         sound &= passed
         print(
@@ -151,7 +152,3 @@ def _plain(model: Any, served: Served) -> Tensor:
         for text, rows in served
     )
     return torch.cat([result.logits[0].float() for result in passes])
-
-
-def _error(logits: Tensor, exact: Tensor) -> float:
-    return float(((logits - exact).norm(dim=1) / exact.norm(dim=1)).max())

@@ -19,12 +19,13 @@ from cagserver.doctor.gpu.paged import (
     vllm_layer,
 )
 from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels, kernels_for
-from cagserver.engines.embedded.attention.selfcheck import TOLERANCE, first_sound, worst_error
+from cagserver.engines.embedded.attention.selfcheck import first_sound
 from cagserver.engines.embedded.kv import KvShape, SlotPool
 from cagserver.engines.embedded.network.loading import build_network
 from cagserver.engines.embedded.runner import KernelRunner
 from cagserver.engines.embedded.step import Network, Span, WholeNetwork
 from cagserver.errors import first_line
+from cagserver.kernels.agreement import TOLERANCE, worst_error
 
 _TENANTS = 4
 _PAGES = (16, 128)

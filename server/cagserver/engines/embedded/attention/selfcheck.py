@@ -16,11 +16,10 @@ from cagserver.engines.embedded.kv import KvShape, SlotPool
 from cagserver.engines.embedded.runner import KernelRunner
 from cagserver.engines.embedded.step import Network, Span, Step
 from cagserver.errors import first_line
+from cagserver.kernels.agreement import require_close
 from cagserver.kernels.gpu.graphs import run_again
 from cagserver.kernels.rowwise import Rowwise
 
-TOLERANCE = 0.03
-"""Of a row's norm. Rounding to bfloat16 gives a fifth of this, and a wrong key many times it."""
 _PREFIX_TOKENS = 333
 _SLOTS = 2048
 _log = logging.getLogger(__name__)
@@ -46,12 +45,12 @@ def check(network: Network, kernels: Kernels) -> None:
     shape = network.shape
     alone = _AttentionAlone(shape, shape.dtype, shape.device)
     exact = _AttentionAlone(shape, torch.float32, torch.device("cpu"))
-    _compare("attention", _rehearse(alone, kernels), _rehearse(exact, PLAIN))
+    require_close("attention", _rehearse(alone, kernels), _rehearse(exact, PLAIN))
     if kernels.rowwise != Rowwise():
         _check_rowwise(network, kernels)
     if kernels.capture and network.capturable:
         uncaptured = _rehearse(network, replace(kernels, capture=run_again))
-        _compare("a graph", _rehearse(network, kernels), uncaptured)
+        require_close("a graph", _rehearse(network, kernels), uncaptured)
 
 
 def _check_rowwise(network: Network, kernels: Kernels) -> None:
@@ -60,8 +59,8 @@ def _check_rowwise(network: Network, kernels: Kernels) -> None:
     def both(name: str, rows: Tensor, *rest: Any) -> Tensor:
         copy = rows.clone()
         served: Tensor = getattr(kernels.rowwise, name)(rows, *rest)
-        _compare(name, served, getattr(Rowwise(), name)(copy, *rest))
-        _compare(name, rows, copy)
+        require_close(name, served, getattr(Rowwise(), name)(copy, *rest))
+        require_close(name, rows, copy)
         return served
 
     checked = Rowwise(*(partial(both, field.name) for field in fields(Rowwise)))
@@ -69,17 +68,6 @@ def _check_rowwise(network: Network, kernels: Kernels) -> None:
     runner = KernelRunner(network, pool, replace(kernels, rowwise=checked, capture=None))
     for spans in islice(_steps(network, pool), 2):
         runner(spans)
-
-
-def worst_error(served: Tensor, expected: Tensor) -> float:
-    """Of any row, as a share of its norm."""
-    served, expected = served.flatten(1).float(), expected.flatten(1).float()
-    return float(((served - expected).norm(dim=1) / expected.norm(dim=1).clamp(min=1e-6)).max())
-
-
-def _compare(what: str, served: Tensor, expected: Tensor) -> None:
-    if not (error := worst_error(served, expected)) <= TOLERANCE:
-        raise ValueError(f"{what} is off by {error:.0%}")
 
 
 def _rehearse(network: Network, kernels: Kernels) -> Tensor:
