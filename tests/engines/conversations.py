@@ -1,8 +1,11 @@
 """Prompts for the tiny model, and a way to run one on any engine."""
 
 import asyncio
+import errno
 import secrets
 from functools import cache
+from pathlib import Path
+from unittest import mock
 
 from tokenizers import Tokenizer
 
@@ -44,3 +47,8 @@ async def until(condition, seconds=30):
     async with asyncio.timeout(seconds):
         while not condition():
             await asyncio.sleep(0.01)
+
+
+def read_only_disk():
+    """Permissions would not stop root."""
+    return mock.patch.object(Path, "unlink", side_effect=OSError(errno.EROFS, "Read-only"))

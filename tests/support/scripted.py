@@ -58,6 +58,8 @@ class ScriptedEngine:
         self.running = 0
         self.resident = {}
         self.warmed = []
+        self.erased = []
+        self.erase_error = None
         self.cold_reason = None
         self.may_warm = threading.Event()
         self.may_warm.set()
@@ -76,6 +78,11 @@ class ScriptedEngine:
 
     def release(self, prefix):
         self.resident.pop(prefix.key, None)
+
+    async def erase(self, owner):
+        if self.erase_error:
+            raise self.erase_error
+        self.erased.append(owner)
 
     async def generate(self, prefix, suffix, sampling):
         call = Call(len(self.calls) + 1, prefix, suffix, sampling)

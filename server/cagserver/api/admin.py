@@ -18,7 +18,6 @@ from cagserver.app.service import Service
 from cagserver.app.status import Status, describe
 from cagserver.cache.semantic.shadow import WouldBeHit
 from cagserver.corpus.reloading import ReloadReport
-from cagserver.engines.protocol import Prefix
 from cagserver.errors import BadRequest, CagError
 from cagserver.events import CacheResult
 from cagserver.question import CacheControl
@@ -105,7 +104,7 @@ async def purge(request: Request, service: Admin) -> Purged:
     for tenant in service.tenants.named(body.tenant):
         was_rewarming = running.rewarmer.stop(tenant)
         answers += await running.caches.purge(tenant.name, body.question)
-        running.stack.engine.release(Prefix(tenant.kv_owner))
+        await running.stack.engine.erase(tenant.kv_owner)
         if was_rewarming and body.question:
             running.rewarmer.start(tenant)
     return Purged(answers)

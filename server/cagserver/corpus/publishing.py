@@ -84,7 +84,7 @@ class Publisher:
         edition, tenant.edition = tenant.edition, None
         if edition:
             self._stack.residency.drop(edition.prefix)
-            self._stack.engine.release(Prefix(tenant.kv_owner))
+            await self.erase_kv(tenant.kv_owner)
             if embedding := self._embedding.pop(tenant.name, None):
                 await asyncio.wait([embedding[1]])
             await self.erase_vectors(tenant, Index(Corpus(()), self._stack.template.count_tokens))
@@ -104,12 +104,18 @@ class Publisher:
         except CagError as error:
             log.warning("%s", error)
 
-    def erase_idle_kv(self) -> None:
+    async def erase_kv(self, owner: str) -> None:
+        try:
+            await self._stack.engine.erase(owner)
+        except CagError as error:
+            log.warning("%s", error)
+
+    async def erase_idle_kv(self) -> None:
         """KV on disk holds documents, and may be from a run with other tenants, keys or modes."""
         resident = self._stack.residency.owners
         if resident != (earlier := set(self._state.recall("kv-owners") or ())):
             for owner in earlier - resident:
-                self._stack.engine.release(Prefix(owner))
+                await self.erase_kv(owner)
             self._state.remember("kv-owners", sorted(resident))
 
     async def close(self) -> None:

@@ -19,7 +19,6 @@ from cagserver.corpus.publishing import Draft, Publisher
 from cagserver.documents import FolderGone
 from cagserver.documents.corpus import Corpus, FileReport, version_of
 from cagserver.documents.folders import Rested, StillChanging, locations_in
-from cagserver.engines.protocol import Prefix
 from cagserver.errors import CagError, Unavailable, explained
 from cagserver.progress import Progress
 from cagserver.retrieval import Index
@@ -286,7 +285,7 @@ class Reloader:
                 tenant.edition = replace(old, placement=placement)
             elif old and (not old.placement.temporary or self._may_retry(tenant)):
                 await self._change_mode(tenant, old, placement)
-        self._publisher.erase_idle_kv()
+        await self._publisher.erase_idle_kv()
 
     async def _change_mode(self, tenant: Tenant, old: Edition, placement: Placement) -> None:
         same = Draft(old.manuscript, old.options, old.index)
@@ -326,7 +325,7 @@ class Reloader:
         if earlier != new.corpus.version and (old or tenant.earlier_order):
             erasing = self._caches.retire(tenant.name, earlier)
             if report.removed:
-                self._stack.engine.release(Prefix(tenant.kv_owner))
+                await self._publisher.erase_kv(tenant.kv_owner)
                 await erasing
         if not old or was != now or old.options != new.options:
             self._publisher.rewarm(tenant)

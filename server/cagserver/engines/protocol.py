@@ -115,9 +115,14 @@ class Engine(Protocol):
         """
 
     def release(self, prefix: Prefix) -> None:
-        """Forget a prefix, once the requests that run on it have ended.
+        """Forget a prefix, once the requests that run on it have ended."""
 
-        An empty one stands for whatever else the engine has kept of its owner and can erase.
+    async def erase(self, owner: str) -> None:
+        """Erase all that is kept of an owner and that no resident prefix needs.
+
+        That is its conversations' KV, its drafts and its KV on disk. A released prefix is not
+        resident. Running requests go on, and other owners lose nothing, resident yet or not.
+        Returns once it is done. After a `CagError`, something may be left: call it again.
         """
 
     def generate(

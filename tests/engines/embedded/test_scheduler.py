@@ -201,10 +201,16 @@ async def test_a_broken_loop_is_reported_and_nobody_hangs(start):
     assert "ZeroDivisionError" in engine.fault
 
 
-async def test_releasing_an_empty_prefix_forgets_the_owners_turns_but_not_its_corpus(start):
+async def test_erasing_forgets_the_owners_turns_but_not_its_corpus(start):
     engine, prompt = start(), random_tokens(40, 1)
     await engine.warm(PREFIX)
     await ask(engine, PREFIX, prompt)
     assert (await ask(engine, PREFIX, prompt)).finish.cached_tokens == 139
-    engine.release(NONE)
+    await engine.erase("a")
     assert (await ask(engine, PREFIX, prompt)).finish.cached_tokens == 100
+
+
+async def test_an_answer_that_runs_through_an_erasure_is_not_kept(start):
+    engine, prompt = start(), random_tokens(40, 1)
+    await asyncio.gather(ask(engine, NONE, prompt, 300), engine.erase("a"))
+    assert (await ask(engine, NONE, prompt)).finish.cached_tokens == 0

@@ -3,6 +3,8 @@ import stat
 import pytest
 
 from cagserver.engines.protocol import Prefix, Warmth
+from cagserver.errors import CagError
+from engines.conversations import read_only_disk
 from engines.embedded.toy_models import TOKEN_BYTES, Steps, ask, assert_greedy, random_tokens
 
 TOKENS = tuple(random_tokens(300, 0))
@@ -27,7 +29,7 @@ def run(start, model, folder):
         assert_greedy(model, prefix, [1, 2], (await ask(engine, prefix, [1, 2])).tokens)
         if release:
             engine.release(prefix)
-            engine.release(Prefix(prefix.owner))
+            await engine.erase(prefix.owner)
         await engine.close()
         return warmth
 
@@ -57,8 +59,24 @@ async def test_other_weights_owners_and_a_fresh_warm_reuse_nothing(run, folder):
     assert len(list(folder.iterdir())) == 2
 
 
-async def test_releasing_an_owner_erases_its_snapshot(run, folder):
-    await run(PREFIX, release=True)
+async def test_erasing_spares_resident_prefixes_and_other_owners(run, start, folder):
+    await run(Prefix("b", TOKENS))
+    others = set(folder.iterdir())
+    engine = start(snapshot_folder=folder, weights_id="w")
+    await engine.warm(PREFIX)
+    await engine.erase("a")
+    assert len(list(folder.iterdir())) == 2
+    engine.release(PREFIX)
+    await engine.erase("a")
+    assert set(folder.iterdir()) == others
+
+
+async def test_an_erasure_that_fails_says_so_and_can_be_repeated(run, start, folder):
+    await run(PREFIX)
+    engine = start(snapshot_folder=folder, weights_id="w")
+    with read_only_disk(), pytest.raises(CagError, match="could not be erased"):
+        await engine.erase("a")
+    await engine.erase("a")
     assert not list(folder.iterdir())
 
 

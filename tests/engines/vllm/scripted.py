@@ -16,6 +16,8 @@ from pathlib import Path
 from aiohttp import web
 from tokenizers import Tokenizer
 
+from cagserver.engines.vllm.offload import block_names
+
 BLOCK = 16
 
 
@@ -65,6 +67,7 @@ class ScriptedVllm:
         self.caching = self.healthy = self.honours_ids = True
         self.report = lambda body, cached: {"cached_tokens": cached}
         self.has_run = False
+        self.offload_folder = None
         self.rewrite = lambda events: events
         self.proceed = asyncio.Event()
         self.proceed.set()
@@ -141,6 +144,10 @@ class ScriptedVllm:
             ids = ids if self.honours_ids else self.tokenizer.encode(self.tokenizer.decode(ids)).ids
             return web.json_response({"choices": [{"prompt_token_ids": ids}]})
         self.bodies.append(body)
+        if self.offload_folder:
+            stored = ids[: body["kv_transfer_params"]["max_offload_tokens"]]
+            for name in block_names(body["cache_salt"], stored, BLOCK):
+                (self.offload_folder / f"{name}.bin").touch()
         await self.answering.wait()
         rank = int(request.headers["X-data-parallel-rank"])
         *blocks, cached = self.caches[rank].take(body["cache_salt"], ids, body["max_tokens"])
@@ -193,6 +200,7 @@ def start_offloading(transfer, ranks, mode):
     config = Path(tier["root_dir"], "model", "config.json")
     config.parent.mkdir(exist_ok=True)
     config.write_text(json.dumps({"tokens_per_hash": BLOCK}))
+    return config.parent
 
 
 async def main(arguments):
@@ -217,7 +225,7 @@ async def main(arguments):
         server.batches_agree = plugin.get("batches_agree", True)
     if "engine_id" in (transfer := json.loads(flags.get("--kv-transfer-config", "{}"))):
         mode = 0o666 if (script / "open-staging").exists() else 0o600
-        start_offloading(transfer, int(flags.get("-dp", 1)), mode)
+        server.offload_folder = start_offloading(transfer, int(flags.get("-dp", 1)), mode)
     await server.listen(flags["--uds"])
     await asyncio.Event().wait()
 

@@ -120,7 +120,7 @@ def store(root, names, hashed_tokens, limit_bytes=GIB):
 def test_the_disk_limit_drops_a_prefixs_tail_first(tmp_path):
     names = list(block_names("salt", tuple(range(64)), 16))
     offload = store(tmp_path, names, 16, limit_bytes=25)
-    offload.sweep([("salt", tuple(range(64))), ("salt", tuple(range(16)))])
+    offload.sweep([("a", "salt", tuple(range(64))), ("a", "salt", tuple(range(16)))], ())
     assert {file.stem for file in tmp_path.rglob("*.bin")} == set(names[:2])
 
 
@@ -151,7 +151,7 @@ def test_the_sweep_keeps_blocks_however_the_shipped_release_hashes(shipped, tmp_
     request.all_token_ids = request._all_token_ids = ids
     hashes = scope[hasher.name](64, digest, lookahead)(request)
     names = [each.hex() for each in hashes[3::4]]  # of blocks that span four hashes
-    store(tmp_path, names, 64).sweep([("salt", tuple(ids))])
+    store(tmp_path, names, 64).sweep([("a", "salt", tuple(ids))], ())
     assert {file.stem for file in tmp_path.rglob("*.bin")} == set(names) != set()
 
 

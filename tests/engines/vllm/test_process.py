@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import aclosing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,12 +16,10 @@ import pytest
 from pydantic import ValidationError
 
 from cagserver.api.openai.chat import ChatRequest
-from cagserver.engines.protocol import Prefix
+from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.engines.vllm.guardian import GRACE_SECONDS
-from cagserver.engines.vllm.offload import block_names
 from cagserver.errors import CagError, Unavailable
-from engines.conversations import answer, until
-from engines.vllm import scripted
+from engines.conversations import answer, read_only_disk, until
 
 PREFIX = Prefix("owner", tuple(range(100)))
 
@@ -194,23 +193,49 @@ async def test_only_resident_prefixes_stay_on_disk(box):
     assert folder.stat().st_mode & 0o777 == 0o700
 
     def stored():
-        return {file.stem for file in folder.glob("*.*")}
+        return {file.stem for file in folder.rglob("*") if file.suffix in (".bin", ".tmp")}
 
-    names = {}
-    for prefix in (PREFIX, Prefix("other", PREFIX.token_ids)):
-        await engine.warm(prefix)
-        salt = engine._salt(prefix.owner)
-        names[prefix.owner] = set(block_names(salt, prefix.token_ids, scripted.BLOCK))
-        for name in names[prefix.owner]:
-            (folder / f"{name}.bin").touch()
+    await engine.warm(Prefix("other", PREFIX.token_ids))
+    others = stored()
+    await engine.warm(PREFIX)
+    await answer(engine, PREFIX, [1] * 100)
+    assert len(stored()) == 2 * len(others) > 0
     engine.release(PREFIX)
-    await until(lambda: stored() == names["other"])
+    await until(lambda: stored() == others)
     (folder / "half-written.bin_0.tmp").touch()
     await engine.close()
-    assert stored() == names["other"]
+    assert stored() == others
 
     await (await box.start(offload_folder=box.folder / "kv")).close()
-    assert stored() == names["other"]
+    assert stored() == others
     (box.model / "model.safetensors").write_text("other weights")
     await box.start(offload_folder=box.folder / "kv")
     assert not folder.exists()
+
+
+async def test_erasing_at_the_start_spares_owners_that_are_still_loading(box):
+    def stored():
+        return set(box.folder.rglob("*.bin"))
+
+    engine = await box.start(offload_folder=box.folder / "kv")
+    await engine.warm(Prefix("slow", PREFIX.token_ids))
+    slow = stored()
+    await engine.warm(Prefix("removed", PREFIX.token_ids))
+    await engine.close()
+
+    engine = await box.start(offload_folder=box.folder / "kv")
+    with read_only_disk(), pytest.raises(CagError, match="could not be erased"):
+        await engine.erase("removed")
+    await engine.erase("removed")
+    assert stored() == slow
+
+    await engine.warm(PREFIX)
+    await engine.erase(PREFIX.owner)
+    assert len(stored()) == 2 * len(slow) > 0
+    async with aclosing(engine.generate(PREFIX, [1], Sampling(5))) as running:
+        await anext(running)
+        engine.release(PREFIX)
+        await engine.erase(PREFIX.owner)
+        assert stored() == slow
+    await engine.close()
+    assert stored() == slow

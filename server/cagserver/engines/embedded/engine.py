@@ -153,7 +153,15 @@ class EmbeddedEngine:
                 self.loop.call(lambda: self.loop.prefixes.unwatch(inbox.post))
 
     def release(self, prefix: Prefix) -> None:
-        self.loop.call(lambda: self.loop.scheduler.release(prefix))
+        self.loop.call(lambda: self.loop.prefixes.release(prefix))
+
+    async def erase(self, owner: str) -> None:
+        with self._mail.inbox() as inbox:
+            self.loop.call(lambda: inbox.post(self.loop.scheduler.erase(owner)))
+            event = await inbox.events.get()
+        if isinstance(event, CagError):
+            raise event
+        await asyncio.shield(asyncio.wrap_future(event))
 
     async def generate(
         self, prefix: Prefix, suffix: list[int], sampling: Sampling

@@ -9,6 +9,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -61,7 +62,10 @@ class VllmEngine:
         self._users: Counter[str] = Counter()
         self._renewals: dict[str, str] = {}
         self._queued = 0
+        self._warmed_owners: set[str] = set()
         self._sweep_at = math.inf
+        # One thread, so that a sweep never writes back what a later one has erased.
+        self._disk = ThreadPoolExecutor(1, "cag-offload")
         self._share_out_room()
         self._tasks = [
             asyncio.create_task(supervisor.run(self._reconnected)),
@@ -137,6 +141,7 @@ class VllmEngine:
         if is_new:
             self._add(prefix)
         self._released.discard(prefix.key)
+        self._warmed_owners.add(prefix.owner)
         if fresh:
             self._renew(prefix.owner)
         report = progress or (lambda done, total: None)
@@ -174,6 +179,10 @@ class VllmEngine:
         self._share_out_room()
         self._sweep_soon()
 
+    async def erase(self, owner: str) -> None:
+        """vLLM has no way to drop one owner's blocks from its memory, so this is only the disk."""
+        await self._sweep({owner})
+
     async def generate(
         self, prefix: Prefix, suffix: list[int], sampling: Sampling
     ) -> AsyncGenerator[str | Finish, None]:
@@ -188,7 +197,7 @@ class VllmEngine:
                 finished = await stack.enter_async_context(admission)
             finally:
                 self._queued -= 1
-            resident = prefix.key in self._prefixes
+            resident = prefix.key in self._prefixes and prefix.key not in self._released
             events = self._complete(self._ranks.index(rank), prefix, suffix, sampling, resident)
             async for event in await stack.enter_async_context(contextlib.aclosing(events)):
                 if isinstance(event, Finish):
@@ -203,8 +212,8 @@ class VllmEngine:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._supervisor.close()
-        if self._prefixes:
-            await self._sweep()
+        if self._warmed_owners:
+            await self._sweep_warmed()
 
     def _refuse_if_unservable(self, rank: Rank, prefix: Prefix, suffix_tokens: int) -> None:
         if self.fault:
@@ -314,7 +323,7 @@ class VllmEngine:
                 await rank.patrol(self._options.probe_seconds)
 
     def _sweep_soon(self) -> None:
-        """Not at once: at start-up, the prefixes that come next still have blocks to restore."""
+        """Not at once: a prefix's successor may still have its blocks to restore."""
         self._sweep_at = time.monotonic() + 3 * self._options.probe_seconds
 
     async def _sweep_when_settled(self) -> None:
@@ -322,16 +331,30 @@ class VllmEngine:
             await asyncio.sleep(self._options.probe_seconds)
             warming = any(each.cold_cause for each in self._ranks[0].residents.values())
             if time.monotonic() > self._sweep_at and not warming:
-                await self._sweep()
+                await self._sweep_warmed()
 
-    async def _sweep(self) -> None:
+    async def _sweep_warmed(self) -> None:
+        """An owner that has not been warmed since the start may still be loading."""
         self._sweep_at = time.monotonic() + 60 * self._options.probe_seconds
-        if (process := self._supervisor.process) and process.offload:
-            kept = [(self._salt(each.owner), each.token_ids) for each in self._prefixes.values()]
-            try:
-                await asyncio.to_thread(process.offload.sweep, kept)
-            except OSError as error:
-                log.warning("Could not delete unused KV from disk: %s", error)
+        try:
+            await self._sweep(set(self._warmed_owners))
+        except CagError as error:
+            log.warning("%s %s", error, error.__cause__)
+
+    async def _sweep(self, owners: set[str]) -> None:
+        if not ((process := self._supervisor.process) and (offload := process.offload)):
+            return
+        kept = [
+            (prefix.owner, self._salt(prefix.owner), prefix.token_ids)
+            for key, prefix in self._prefixes.items()
+            if key not in self._released
+        ]
+        try:
+            await asyncio.wrap_future(self._disk.submit(offload.sweep, kept, owners))
+        except OSError as error:
+            raise CagError(
+                "KV on disk could not be erased. Make the state folder readable and writable."
+            ) from error
 
 
 def _held_tokens(prefixes: Iterable[Prefix], block: int) -> int:

@@ -2,24 +2,31 @@
 
 import contextlib
 import hashlib
-import itertools
 import json
+import os
 import shutil
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
 import cbor2
+from pydantic import TypeAdapter
 
 from cagserver.engines.vllm.staging import Staging
 
 _FORMAT = "v1"
 _MOST_LOOKAHEAD = 8
+_MANIFEST = TypeAdapter(dict[str, list[str]])
+
+Salted = tuple[str, str, Sequence[int]]
+"""A prefix's owner, salt and tokens."""
 
 
 class Offload:
     def __init__(self, root: Path, maker: str, limit_bytes: int) -> None:
         """`maker` names all that shapes the KV besides the tokens."""
         self._folder = root.absolute() / f"kv-{_FORMAT}-{_digest(maker).hex()[:16]}"
+        self._manifest = self._folder / "owners"
         self._limit_bytes = limit_bytes
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.staging = Staging(root)
@@ -58,23 +65,41 @@ class Offload:
             *("--prefix-caching-hash-algo", "sha256_cbor"),
         ]
 
-    def sweep(self, prefixes: Iterable[tuple[str, Sequence[int]]]) -> None:
-        """Delete every block but those of these salted prefixes, and their tails past the limit.
+    def sweep(self, prefixes: Iterable[Salted], owners: Collection[str]) -> None:
+        """Keep the blocks of these prefixes, and those that earlier sweeps kept for others than
+        `owners`. Delete the rest, and the prefixes' tails past the limit.
 
-        Should vLLM come to name blocks otherwise, all are deleted: that costs only a prefill.
+        A block's name does not say whose it is, so a manifest does. A block that it lacks, as
+        when vLLM has come to name them otherwise, is deleted: that costs only a prefill.
         """
         files: dict[str, list[Path]] = {}
-        for file in self._folder.rglob("*.bin"):
+        for file in _blocks_in(self._folder):
             files.setdefault(file.stem, []).append(file)
+        wanted = [
+            (_label(owner), _stored_names(salt, token_ids, hashed_tokens, files))
+            for (owner, salt, token_ids), hashed_tokens in product(prefixes, self._hash_sizes())
+        ]
+        swept = set(map(_label, owners))
+        wanted += [entry for entry in self._read_manifest().items() if entry[0] not in swept]
         room = self._limit_bytes
-        for (salt, token_ids), hashed_tokens in itertools.product(prefixes, self._hash_sizes()):
-            for name in _stored_names(salt, token_ids, hashed_tokens, files):
+        manifest: dict[str, list[str]] = {}
+        for label, names in wanted:
+            for name in names:
                 room -= sum(file.stat().st_size for file in files.get(name, ()))
-                if room >= 0:
-                    files.pop(name, None)
+                if room >= 0 and name in files:
+                    del files[name]
+                    manifest.setdefault(label, []).append(name)
         for unwanted in files.values():
             for file in unwanted:
                 file.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # a full disk must not stand in the way of erasing
+            self._manifest.write_text(json.dumps(manifest))
+
+    def _read_manifest(self) -> dict[str, list[str]]:
+        try:
+            return _MANIFEST.validate_json(self._manifest.read_bytes())
+        except (OSError, ValueError):
+            return {}
 
     def _hash_sizes(self) -> set[int]:
         """The tokens in one hash, as vLLM notes beside its blocks. Its metrics do not say."""
@@ -116,6 +141,22 @@ def _stored_names(
         if found := [name for name in names if name in stored]:
             return found
     return []
+
+
+def _blocks_in(folder: Path) -> Iterator[Path]:
+    """Not `rglob`, to which a folder that cannot be read is empty."""
+
+    def fail(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise error
+
+    for parent, _, names in os.walk(folder, onerror=fail):
+        yield from (Path(parent, name) for name in names if name.endswith(".bin"))
+
+
+def _label(owner: str) -> str:
+    """An owner's name is a secret, from which its salt is made."""
+    return _digest(owner).hex()
 
 
 def _digest(value: object) -> bytes:

@@ -123,9 +123,13 @@ class Prefixes:
             if resident.state is not State.READY:
                 self.fail(resident, Unavailable("The documents changed while warming. Try again."))
         # One that leaves to make room for its successor still has most of that one's KV on disk.
-        has_successor = any(each.prefix.owner == prefix.owner for each in self._current())
-        if has_successor or not prefix.token_ids:
-            self._erase_stale_snapshots(prefix.owner)
+        if any(each.prefix.owner == prefix.owner for each in self._current()):
+            self.erase_snapshots(prefix.owner)
+
+    def erase_snapshots(self, owner: str) -> Future[None]:
+        """All of the owner's but those of its resident prefixes."""
+        current = [resident.prefix for resident in self._current()]
+        return self._disk.submit(_keep_only, self._snapshots, owner, current)
 
     def find(self, prefix: Prefix, suffix: list[int]) -> tuple[Resident | None, int]:
         """The resident that serves a prompt best, and how many of its tokens do."""
@@ -221,18 +225,13 @@ class Prefixes:
         resident.index = NgramIndex(resident.prefix.token_ids)
         for old in self._same(resident.prefix):
             old.retired = old is not resident
-        self._erase_stale_snapshots(resident.prefix.owner)
+        self.erase_snapshots(resident.prefix.owner)
         if self._snapshots:
             resident.storing = self._disk.submit(_store, self._snapshots, resident)
             resident.storing.add_done_callback(lambda _: self._wake())
         for watcher in resident.watchers:
             watcher(Warmth(resident.reused))
         resident.watchers = []
-
-    def _erase_stale_snapshots(self, owner: str) -> None:
-        if self._snapshots:
-            current = [resident.prefix for resident in self._current()]
-            self._disk.submit(self._snapshots.keep_only, owner, current)
 
     def _abandon(self, resident: Resident) -> None:
         resident.state, resident.retired, resident.watchers = State.ABANDONED, True, []
@@ -251,6 +250,11 @@ class Prefixes:
             if resident.state is State.READY and resident.prefix.owner == prefix.owner
         ]
         return max(matches, key=lambda match: match[1], default=(None, 0))
+
+
+def _keep_only(snapshots: Snapshots | None, owner: str, prefixes: list[Prefix]) -> None:
+    if snapshots:
+        snapshots.keep_only(owner, prefixes)
 
 
 def _store(snapshots: Snapshots, resident: Resident) -> None:

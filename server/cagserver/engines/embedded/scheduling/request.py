@@ -36,6 +36,8 @@ class Request:
     answer: list[int] = field(default_factory=list)
     guesses: list[Guess] = field(default_factory=list)
     cached_tokens: int | None = None
+    is_kept: bool = True
+    """Whether its KV may stay for the conversation's next turn."""
 
     @property
     def pending(self) -> int:

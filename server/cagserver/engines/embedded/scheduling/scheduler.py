@@ -5,6 +5,7 @@ run out, the youngest request gives its slots back and is computed again later.
 """
 
 from collections import defaultdict, deque
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 from cagserver.engines.embedded.decoding.drafts import Drafter, worthwhile_chance
@@ -13,7 +14,6 @@ from cagserver.engines.embedded.scheduling.prefixes import Prefixes, Resident, S
 from cagserver.engines.embedded.scheduling.request import Request
 from cagserver.engines.embedded.scheduling.turns import TurnCache
 from cagserver.engines.embedded.step import Span
-from cagserver.engines.protocol import Prefix
 from cagserver.errors import CagError, ContextTooLong, Overloaded
 
 Work = tuple[Request | Resident, Span]
@@ -60,7 +60,7 @@ class Scheduler:
         """Remove a request that has finished or was cancelled, and keep its KV."""
         if request in self.running:
             self.running.remove(request)
-            self._trim(request, request.computed)
+            self._trim(request, request.computed if request.is_kept else 0)
             prompt_length = len(request.tokens) - len(request.answer)
             self._turns.keep(request.scope, request.tokens, prompt_length, request.slots)
             request.slots = []
@@ -72,11 +72,14 @@ class Scheduler:
         self.end(request)
         request.emit(error)
 
-    def release(self, prefix: Prefix) -> None:
-        self._prefixes.release(prefix)
-        self._drafters.pop(prefix.owner, None)
-        if not prefix.token_ids:  # otherwise, the turns that follow the resident go when it does
-            self._turns.drop(lambda turn: turn.scope[0] == prefix.owner)
+    def erase(self, owner: str) -> Future[None]:
+        """Memory is given up at once. The future is the disk's."""
+        self._drafters.pop(owner, None)
+        self._turns.drop(lambda turn: turn.scope[0] == owner)
+        for request in (*self.running, *self.waiting):
+            if request.prefix.owner == owner:
+                request.is_kept = False
+        return self._prefixes.erase_snapshots(owner)
 
     def schedule(self) -> list[Work]:
         """The next step. It is empty only if nothing can be done until a new command comes."""

@@ -16,10 +16,12 @@ from torch import Tensor
 
 from cagserver.engines.embedded.kv import copy_tokens, shared_length
 from cagserver.engines.protocol import Prefix
+from cagserver.errors import CagError
 
 _VERSION = "3"
 _SUFFIX = ".safetensors"
 _HEADER_BYTES = 4096
+_CANNOT_ERASE = "KV on disk could not be erased. Make the state folder readable and writable."
 _log = logging.getLogger(__name__)
 
 
@@ -61,8 +63,18 @@ class Snapshots:
 
     def keep_only(self, owner: str, prefixes: Collection[Prefix]) -> None:
         """Erase the owner's other snapshots, whichever weights they were made with."""
-        for path in set(self._of_owner(owner)) - set(map(self._path, prefixes)):
-            _erase(path)
+        kept = set(map(self._path, prefixes))
+        try:
+            # Not `glob`, to which a folder that cannot be read is empty.
+            files = list(self._folder.iterdir())
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError as error:
+            raise CagError(_CANNOT_ERASE) from error
+        stale = [path for path in files if path.name.startswith(_digest(owner))]
+        erased = [_erase(path) for path in stale if path not in kept]
+        if not all(erased):
+            raise CagError(_CANNOT_ERASE)
 
     def erase_unfinished(self) -> None:
         """Remove what a process that was killed while writing left behind."""
@@ -138,8 +150,10 @@ def _checksum(*tensors: Tensor) -> str:
     return f"{value:08x}"
 
 
-def _erase(path: Path) -> None:
+def _erase(path: Path) -> bool:
     try:
         path.unlink(missing_ok=True)
     except OSError as error:
         _log.warning("Cannot erase a KV snapshot, which holds documents' contents: %s", error)
+        return False
+    return True
