@@ -3,6 +3,7 @@ import os
 import pytest
 
 from support.model import load_template
+from support.postgres import Postgres
 from support.servers import InProcess, Process, Redis, write_files
 
 
@@ -65,3 +66,11 @@ def redis(tmp_path):
     server = Redis(tmp_path)
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Each test takes a `new_database()`, and leaves the server running."""
+    server = Postgres()
+    yield server
+    server.remove()

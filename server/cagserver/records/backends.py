@@ -1,0 +1,161 @@
+"""All that differs between SQLite and PostgreSQL."""
+
+import contextlib
+import os
+import re
+import socket
+import sqlite3
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from cagserver.errors import CagError
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection, Engine
+
+FILE_NAME = "records.sqlite"
+_LOCK_SECONDS = 2
+"""Below a transaction's deadline, so that the message can say that a lock was the cause."""
+_MIGRATION_LOCK = int.from_bytes(b"cag_migr")
+_CONNECTION_DEFAULTS: dict[str, Any] = {
+    "connect_timeout": 3,
+    "fallback_application_name": "cagserver",
+    "client_encoding": "utf8",
+    "keepalives_idle": 10,
+    "tcp_user_timeout": 10_000,
+}
+
+
+class Backend(Protocol):
+    name: str
+    """For messages, so it holds no secret."""
+
+    def create_engine(self) -> "Engine": ...
+
+    def begin(self, connection: "Connection") -> None:
+        """The first thing in every transaction."""
+
+    def check_integrity(self, connection: "Connection") -> None: ...
+
+    def lock_schema(self, connection: "Connection") -> None:
+        """Keep other servers from migrating until this transaction ends."""
+
+    def interrupt(self) -> None:
+        """From another thread, make a call that hangs fail."""
+
+    def redact(self, message: str) -> str: ...
+
+
+class SqliteBackend:
+    """Keeps the rollback journal: one file holds all, and deleted text lingers in no log."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE_NAME
+        self.name = str(self._path)
+
+    def create_engine(self) -> "Engine":
+        from sqlalchemy import NullPool, create_engine
+
+        # A connection that was kept would go on writing to a file that has been deleted.
+        return create_engine("sqlite://", creator=self._connect, poolclass=NullPool)
+
+    def begin(self, connection: "Connection") -> None:
+        connection.exec_driver_sql("PRAGMA secure_delete = ON")
+        # Left to itself, the driver would commit each step of a migration.
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def check_integrity(self, connection: "Connection") -> None:
+        """Writing to a damaged file would spoil what could still be saved from it."""
+        if connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar() != "ok":
+            raise sqlite3.DatabaseError("the file is damaged. Restore it from a backup")
+
+    def lock_schema(self, connection: "Connection") -> None:
+        """`begin` has locked the whole file."""
+
+    def interrupt(self) -> None:
+        """A wait for a lock ends by itself, and nothing ends a wait for the disk."""
+
+    def redact(self, message: str) -> str:
+        return message
+
+    def _connect(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            self._path.touch(mode=0o600, exist_ok=False)
+        return sqlite3.connect(self._path, timeout=_LOCK_SECONDS, isolation_level=None)
+
+
+class PostgresBackend:
+    def __init__(self, url: str) -> None:
+        self._options = _CONNECTION_DEFAULTS | _parse_url(url)
+        self._socket: socket.socket | None = None
+        """Our own descriptor of the one connection: the driver's may be closed and reused."""
+        place = ":".join(str(self._options[k]) for k in ("host", "port") if k in self._options)
+        self.name = f"postgresql://{place}/{self._options.get('dbname', '')}"
+
+    def create_engine(self) -> "Engine":
+        from sqlalchemy import create_engine
+
+        return create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            pool_size=1,
+            pool_pre_ping=True,
+            # A server that has waited for another's migration must then see it.
+            isolation_level="READ COMMITTED",
+        )
+
+    def begin(self, connection: "Connection") -> None:
+        connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'")
+
+    def check_integrity(self, connection: "Connection") -> None:
+        """PostgreSQL looks after its own files."""
+
+    def lock_schema(self, connection: "Connection") -> None:
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+
+    def interrupt(self) -> None:
+        held, self._socket = self._socket, None
+        if held:
+            with contextlib.suppress(OSError), held:
+                held.shutdown(socket.SHUT_RDWR)
+
+    def redact(self, message: str) -> str:
+        password = self._options.get("password")
+        return message.replace(str(password), "***") if password else message
+
+    def _connect(self) -> Any:
+        import psycopg
+
+        self.interrupt()
+        # Prepared statements do not survive a pooler such as PgBouncer.
+        connection = psycopg.connect(**self._options, prepare_threshold=None)
+        self._socket = socket.socket(fileno=os.dup(connection.fileno()))
+        return connection
+
+
+def _parse_url(url: str) -> dict[str, Any]:
+    """No message quotes the URL: in a malformed one, any part may be the password."""
+    malformed = CagError(
+        "database_url must look like postgresql://user:password@host:5432/database. "
+        "In a password, write @ as %40, / as %2F and % as %25."
+    )
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise malformed
+    try:
+        from psycopg import Error
+        from psycopg.conninfo import conninfo_to_dict
+    except ImportError:
+        raise CagError(
+            "database_url needs the PostgreSQL driver. Run pip install 'psycopg[binary]', "
+            "or install cagserver with its extra `postgres`."
+        ) from None
+    try:
+        options = conninfo_to_dict(url)
+    except (Error, UnicodeError):
+        raise malformed from None
+    # A bare @ or / in a password pushes the rest of it into these.
+    host, port, database = (str(options.get(key, "")) for key in ("host", "port", "dbname"))
+    if "@" in host + database or not re.fullmatch(r"[\d,]*", port):
+        raise malformed
+    return options

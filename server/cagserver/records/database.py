@@ -1,0 +1,82 @@
+"""The records database as the event loop sees it: transactions with a deadline."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from cagserver.errors import Unavailable, first_line
+from cagserver.records.backends import Backend, PostgresBackend, SqliteBackend
+from cagserver.records.thread import DatabaseThread
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from cagserver.records.transactions import Transactions
+
+T = TypeVar("T")
+
+DEADLINE_SECONDS = 4.0
+_CLOSE_SECONDS = 1.0
+
+
+class Records:
+    """Opens and migrates on first use, and again after a failure."""
+
+    def __init__(self, url: str | None, folder: Path) -> None:
+        self._backend: Backend = PostgresBackend(url) if url else SqliteBackend(folder)
+        self._thread = DatabaseThread()
+        self._transactions: Transactions | None = None
+        self._closed = False
+
+    async def transact(self, work: "Callable[[Connection], T]") -> T:
+        """Run `work` in one transaction, off the event loop and in the order of the calls.
+
+        Every failure is `Unavailable`. After one, the work may or may not have been committed.
+        """
+        try:
+            # Outside the deadline: a busy machine is slow to import, and that is no outage.
+            transactions = self._transactions or await self._submit(self._load)
+            return await self._in_time(transactions, work)
+        except Exception as error:
+            # SQLAlchemy's own message quotes the statement and its values.
+            cause = getattr(error, "orig", None) or error
+            text = first_line(self._backend.redact(str(cause))).rstrip(".") or type(cause).__name__
+            raise Unavailable(
+                f"Cannot use the records database {self._backend.name}: {text}."
+            ) from None
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        if self._transactions:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._thread.run(self._transactions.close), _CLOSE_SECONDS)
+        self._backend.interrupt()
+        self._thread.stop()
+
+    async def _in_time(self, transactions: "Transactions", work: "Callable[[Connection], T]") -> T:
+        try:
+            return await asyncio.wait_for(
+                self._submit(lambda: transactions.run(work)), DEADLINE_SECONDS
+            )
+        except TimeoutError:
+            if transactions.is_migrating:  # which may rightly take long, and so goes on
+                raise TimeoutError("it is still being migrated") from None
+            # What has only just had its turn is not what hangs.
+            if self._thread.busy_seconds() > DEADLINE_SECONDS / 2:
+                self._backend.interrupt()
+            raise TimeoutError(f"it did not answer within {DEADLINE_SECONDS:g} s") from None
+
+    def _submit(self, job: Callable[[], T]) -> "asyncio.Future[T]":
+        if self._closed:
+            raise RuntimeError("the server is stopping")
+        return self._thread.run(job)
+
+    def _load(self) -> "Transactions":
+        from cagserver.records.transactions import Transactions
+
+        self._transactions = self._transactions or Transactions(self._backend)
+        return self._transactions

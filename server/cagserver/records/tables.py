@@ -1,0 +1,58 @@
+"""The tables as they are now. Every change here needs a new file in `migrations/versions/`."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Connection,
+    Dialect,
+    Insert,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+
+VERSION_TABLE = "records_version"
+"""Not Alembic's usual name, which another program in the same database may use."""
+
+
+class AnyText(TypeDecorator[str]):
+    """Text kept as bytes. SQL's text cannot hold a NUL, or a file name that is not UTF-8."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> bytes | None:
+        return None if value is None else value.encode(errors="surrogatepass")
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else str(value, errors="surrogatepass")
+
+
+metadata = MetaData()
+
+pending_erasures = Table(
+    "pending_erasures",
+    metadata,
+    # SQLite numbers the rows only of a key that is spelt INTEGER.
+    Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("server", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("tenant", Text, nullable=False),
+    Column("place", Text, nullable=False),
+    Column("detail", AnyText, nullable=False),
+    UniqueConstraint("server", "id", name="pending_erasures_server_id"),
+)
+
+
+def insert_missing(connection: Connection, table: Table) -> Insert:
+    """An INSERT that passes over the rows that are already there."""
+    if connection.dialect.name == "sqlite":
+        return sqlite.insert(table).on_conflict_do_nothing()
+    return postgresql.insert(table).on_conflict_do_nothing()
