@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -37,7 +38,12 @@ TOO_COMPLEX = {
     ),
     "nested references": (chain(3000, lambda reference: record({"a": reference})), "$ref"),
     "patterns": ({"patternProperties": {f"^a{n}_": TEXT for n in range(1500)}}, "patternProp"),
-    "constant": ({"enum": [{"description": "x" * 100_000}]}, "characters"),
+    "constant": ({"enum": [{"description": "x" * 100_000}]}, "characters in one"),
+    "constants": ({"enum": [f"{n}{'x' * 9000}" for n in range(60)]}, "characters in its"),
+    "optional": ({"properties": {f"f{n}": TEXT for n in range(1001)}}, "optional"),
+    "fields": (record({f"f{n}": TEXT for n in range(5001)}), "5,000 properties"),
+    "choices": ({"enum": list(range(10_001))}, "enum values"),
+    "doubling": (chain(25, lambda it: {"allOf": [it, {"anyOf": [it, it]}]}), "grammar"),
 }
 ORDINARY = {
     "fields": record({f"field_{n}": TEXT | {"description": "Why? " * 20} for n in range(2000)}),
@@ -57,6 +63,13 @@ async def schemas():
     await made.close()
 
 
+def hang_up_on(server, response_format):
+    body = {"messages": user("Hi"), "response_format": response_format}
+    headers = {"Authorization": "Bearer key-a"}
+    with pytest.raises(httpx2.TimeoutException):
+        server.http.post("/v1/chat/completions", json=body, headers=headers, timeout=2)
+
+
 def test_no_engine_sees_a_schema_that_is_too_complex(serve):
     server = serve()
     for name, (schema, reason) in TOO_COMPLEX.items():
@@ -74,8 +87,8 @@ async def test_large_and_unusual_schemas_pass(schemas, name):
 
 
 async def test_a_slow_schema_is_refused_and_not_compiled_again(schemas, monkeypatch):
-    monkeypatch.setattr(checker, "CPU_SECONDS", 0.05)
-    slow = json.dumps({"properties": {f"field_{n}": TEXT for n in range(20_000)}})
+    monkeypatch.setattr(checker, "CPU_SECONDS", 0.001)
+    slow = json.dumps(ORDINARY["fields"])
     for _ in range(2):
         with pytest.raises(BadRequest, match="s to compile"):
             await schemas.check(slow)
@@ -97,21 +110,39 @@ def test_one_tenants_slow_schemas_hold_up_nothing_else(serve, tmp_path, monkeypa
     server, started = serve(), tmp_path / "started"
     endless = f"open({str(started)!r}, 'w'); import time; time.sleep(600)"
 
-    def ask_and_hang_up(number):
-        body = {"messages": user("Hi"), "response_format": form({"const": number})}
-        headers = {"Authorization": "Bearer key-a"}
-        with pytest.raises(httpx2.TimeoutException):
-            server.http.post("/v1/chat/completions", json=body, headers=headers, timeout=1)
-
     with monkeypatch.context() as slow, ThreadPoolExecutor(40) as pool:
         slow.setattr(checker, "COMMAND", [sys.executable, "-c", endless])
-        list(pool.map(ask_and_hang_up, range(40)))
+        list(pool.map(lambda number: hang_up_on(server, form({"const": number})), range(40)))
         eventually(started.exists)
     assert server.cache("Hi", key="key-b", response_format=form(TEXT)) == "miss"
     for key in ("key-a", "key-b"):
         assert server.cache("Hi", key=key) == "miss"
         headers = {"Authorization": f"Bearer {key}"}
         assert server.http.post("/v1/search", json={"query": "hotel"}, headers=headers).is_success
+
+
+def test_vllm_compiles_one_costly_schema_of_a_tenants_at_a_time(serve, tmp_path):
+    write_tenants(tmp_path, {"a": {}, "b": {}})
+    server, compiled = serve(), threading.Event()
+    engine = server.engine
+    engine.name, engine.script = "vllm", lambda call: [compiled, "1"]
+
+    def costly(number):
+        return form(TEXT | {"maxLength": 60_000 + number})
+
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda number: hang_up_on(server, costly(number)), range(8)))
+        eventually(lambda: engine.calls and not server.service.activity.in_progress["a"])
+        assert (len(engine.calls), engine.running) == (1, 1)
+        engine.script = lambda call: ["1"]
+        assert server.cache("Hi", key="key-a", response_format=form(TEXT)) == "miss"
+        for question in ("One?", "Two?"):
+            assert server.cache(question, key="key-b", response_format=costly(0)) == "miss"
+        assert [call.sampling.max_tokens for call in engine.calls] == [1, 1024, 1, 1024, 1024]
+    finally:
+        compiled.set()
+    assert server.cache("Hi", key="key-a", response_format=costly(9)) == "miss"
 
 
 def test_json_that_breaks_off_is_an_error_and_is_not_stored(serve):

@@ -12,6 +12,7 @@ from cagserver.activity import Activity
 from cagserver.answer.compose import Prompt, Room, compose, source_of
 from cagserver.answer.generation import generate
 from cagserver.answer.schemas.checker import SchemaChecker
+from cagserver.answer.schemas.precompiler import Precompiler
 from cagserver.answer.watchdog import Watchdog
 from cagserver.app.stack import Stack
 from cagserver.auth.tenants import Tenant
@@ -70,6 +71,7 @@ class Answering:
         self._one_in_the_background = asyncio.Lock()
         self._assembling = asyncio.Lock()
         self._schema_checkers: WeakKeyDictionary[Tenant, SchemaChecker] = WeakKeyDictionary()
+        self._precompilers: WeakKeyDictionary[Tenant, Precompiler] = WeakKeyDictionary()
         self._chores = Chores()
 
     async def answer(
@@ -151,7 +153,7 @@ class Answering:
         with self._traffic.live() if request.live else nullcontext():
             prompt = await self._compose(request)
             yield Start(cache, prompt.mode, edition.corpus.version)
-            await self._check_schema(request)
+            await self._prepare_schema(tenant, prompt)
             output = generate(stack.engine, stack.template, prompt, request.quotes)
             async with tenant.gate.turn(), aclosing(output):
                 began = time.monotonic()
@@ -202,6 +204,8 @@ class Answering:
         await self._chores.close()
         for checker in list(self._schema_checkers.values()):
             await checker.close()
+        for precompiler in list(self._precompilers.values()):
+            await precompiler.close()
 
     def _admit(
         self,
@@ -239,9 +243,12 @@ class Answering:
             threads.submit(compose, request.edition, request.question, template, room)
         )
 
-    async def _check_schema(self, request: _Request) -> None:
-        if (schema := request.question.sampling.json_schema) is not None:
-            await self._schema_checkers.setdefault(request.tenant, SchemaChecker()).check(schema)
+    async def _prepare_schema(self, tenant: Tenant, prompt: Prompt) -> None:
+        if (schema := prompt.sampling.json_schema) is None:
+            return
+        await self._schema_checkers.setdefault(tenant, SchemaChecker()).check(schema)
+        if (engine := self._stack.engine).name == "vllm":
+            await self._precompilers.setdefault(tenant, Precompiler(engine)).prepare(schema, prompt)
 
     async def _count_miss(self, request: _Request, rejected: bool) -> None:
         key = request.lookup.key

@@ -3,10 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-MOST_LINKS = 6000
-"""xgrammar recurses along references, and overflows its stack at a few times this depth."""
-MOST_PATTERN_PROPERTIES = 200
-LONGEST_LITERAL = 10_000
 _LITERALS = ("const", "enum", "pattern")
 
 
@@ -14,13 +10,18 @@ def excess(schema: Any) -> str | None:
     """The limit that a schema is over, if any."""
     size = _Size()
     size.add(schema)
-    if len(size.targets) + size.around_references > MOST_LINKS:
-        return f"its $ref targets and the levels around each $ref are over {MOST_LINKS:,}"
-    if size.pattern_properties > MOST_PATTERN_PROPERTIES:
-        return f"it has over {MOST_PATTERN_PROPERTIES} patternProperties"
-    if size.longest_literal > LONGEST_LITERAL:
-        return f"a name, constant or pattern in it is over {LONGEST_LITERAL:,} characters"
-    return None
+    # xgrammar recurses along references, and overflows its stack at a few times this depth.
+    links = len(size.targets) + size.around_references
+    limits = [
+        (links, 6000, "$ref targets and levels around a $ref"),
+        (size.optional_properties, 1000, "optional properties in one object"),
+        (size.properties, 5000, "properties"),
+        (size.pattern_properties, 200, "patternProperties"),
+        (size.enum_values, 10_000, "enum values"),
+        (max(size.literals, default=0), 10_000, "characters in one name, constant or pattern"),
+        (sum(size.literals), 500_000, "characters in its names, constants and patterns"),
+    ]
+    return next((f"it has over {most:,} {what}" for has, most, what in limits if has > most), None)
 
 
 @dataclass
@@ -28,22 +29,35 @@ class _Size:
     targets: set[str] = field(default_factory=set)
     around_references: int = 0
     """The objects and arrays with a reference below them: a chain can only lead through these."""
+    properties: int = 0
+    optional_properties: int = 0
     pattern_properties: int = 0
-    longest_literal: int = 0
+    enum_values: int = 0
+    literals: list[int] = field(default_factory=list)
 
     def add(self, value: Any, is_literal: bool = False) -> bool:
         """Returns whether `value` is or holds a reference."""
-        if isinstance(value, str) and is_literal:
-            self.longest_literal = max(self.longest_literal, len(value))
         is_reference, below = False, []
-        if isinstance(value, list):
+        if isinstance(value, str) and is_literal:
+            self.literals.append(len(value))
+        elif isinstance(value, list):
             below = [self.add(item, is_literal) for item in value]
         elif isinstance(value, dict):
-            self.longest_literal = max([self.longest_literal, *map(len, value)])
+            self._count_keywords(value)
+            self.literals += map(len, value)
             below = [self.add(item, is_literal or key in _LITERALS) for key, item in value.items()]
-            if isinstance(patterns := value.get("patternProperties"), dict):
-                self.pattern_properties += len(patterns)
             if is_reference := isinstance(value.get("$ref"), str):
                 self.targets.add(value["$ref"])
         self.around_references += any(below)
         return is_reference or any(below)
+
+    def _count_keywords(self, schema: dict[str, Any]) -> None:
+        def given(keyword: str, kind: type) -> Any:
+            return value if isinstance(value := schema.get(keyword), kind) else kind()
+
+        names = given("properties", dict).keys()
+        optional = names - {name for name in given("required", list) if isinstance(name, str)}
+        self.properties += len(names)
+        self.optional_properties = max(self.optional_properties, len(optional))
+        self.pattern_properties += len(given("patternProperties", dict))
+        self.enum_values += len(given("enum", list))

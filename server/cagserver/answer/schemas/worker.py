@@ -5,6 +5,7 @@ that takes too much time, stack or memory ends the process with a signal instead
 """
 
 import json
+import re
 import resource
 import select
 import signal
@@ -17,7 +18,9 @@ from typing import Any
 from llguidance import LLMatcher, LLTokenizer
 
 from cagserver.answer.schemas.bounds import excess
+from cagserver.errors import first_line
 
+_OVER_A_LIMIT = re.compile(r"too (large|big|many)", re.IGNORECASE)
 _IDLE_SECONDS = 60
 _MEMORY_BYTES = 1 << 30
 _STACK_BYTES = 2 << 20
@@ -28,19 +31,21 @@ def _try_out(schema: bytes, tokenizer: LLTokenizer) -> str | None:
     """Only the cost is judged. Each engine says for itself which keywords it supports."""
     if reason := excess(json.loads(schema)):
         return reason
-    if not _compiles(json.loads(schema), tokenizer):
-        # vLLM takes more keywords and patterns, and so would go on to what lies behind them.
-        _compiles(json.loads(schema, object_hook=_without_pattern), tokenizer, lenient=True)
-    return None
+    if _compile(json.loads(schema), tokenizer) is None:
+        return None
+    # vLLM takes more keywords and patterns, and so would go on to what lies behind them.
+    error = _compile(json.loads(schema, object_hook=_without_pattern), tokenizer, lenient=True)
+    return "its grammar is too large" if error and _OVER_A_LIMIT.search(error) else None
 
 
-def _compiles(schema: Any, tokenizer: LLTokenizer, **options: Any) -> bool:
+def _compile(schema: Any, tokenizer: LLTokenizer, **options: Any) -> str | None:
+    """Returns the first line of the error, if any."""
     overrides: Any = options
     try:
         grammar = LLMatcher.grammar_from_json_schema(json.dumps(schema), overrides=overrides)
-    except ValueError:
-        return False
-    return not LLMatcher(tokenizer, grammar, log_level=0).is_error()
+    except ValueError as error:
+        return first_line(error)
+    return first_line(LLMatcher(tokenizer, grammar, log_level=0).get_error()) or None
 
 
 def _without_pattern(schema: dict[str, Any]) -> dict[str, Any]:
