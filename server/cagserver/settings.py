@@ -214,7 +214,7 @@ class Settings(BaseSettings, TenantOptions):
     redis_url: Secret | None = _setting(None, "Keep answers in Redis or Valkey, not SQLite.")
     cache_max_entries: int = _setting(100_000, "Answers kept for each tenant.", ge=1)
     database_url: Secret | None = _setting(
-        None, "Keep records in this PostgreSQL. Unset: `records.sqlite` in the state folder."
+        None, "Keep [records](records.md) in this PostgreSQL. Unset: SQLite in the state folder."
     )
 
     tenants: Annotated[dict[TenantName, TenantSettings], BeforeValidator(_as_tables)] = _setting(

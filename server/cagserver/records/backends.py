@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import socket
 import sqlite3
 from pathlib import Path
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection, Engine
 
 FILE_NAME = "records.sqlite"
+_DAMAGED = "the file is damaged. Restore it from a backup, or move it away to start afresh"
 _LOCK_SECONDS = 2
 """Below a transaction's deadline, so that the message can say that a lock was the cause."""
 _MIGRATION_LOCK = int.from_bytes(b"cag_migr")
@@ -43,7 +43,8 @@ class Backend(Protocol):
     def interrupt(self) -> None:
         """From another thread, make a call that hangs fail."""
 
-    def redact(self, message: str) -> str: ...
+    def explain(self, error: BaseException) -> str:
+        """The cause, without any secret."""
 
 
 class SqliteBackend:
@@ -67,7 +68,7 @@ class SqliteBackend:
     def check_integrity(self, connection: "Connection") -> None:
         """Writing to a damaged file would spoil what could still be saved from it."""
         if connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar() != "ok":
-            raise sqlite3.DatabaseError("the file is damaged. Restore it from a backup")
+            raise sqlite3.DatabaseError(_DAMAGED)
 
     def lock_schema(self, connection: "Connection") -> None:
         """`begin` has locked the whole file."""
@@ -75,8 +76,13 @@ class SqliteBackend:
     def interrupt(self) -> None:
         """A wait for a lock ends by itself, and nothing ends a wait for the disk."""
 
-    def redact(self, message: str) -> str:
-        return message
+    def explain(self, error: BaseException) -> str:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        # SQLite quotes a damaged schema in its message, which then may not decode.
+        is_garbled = isinstance(error, UnicodeDecodeError)
+        if is_garbled or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return _DAMAGED
+        return str(error)
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -120,9 +126,9 @@ class PostgresBackend:
             with contextlib.suppress(OSError), held:
                 held.shutdown(socket.SHUT_RDWR)
 
-    def redact(self, message: str) -> str:
+    def explain(self, error: BaseException) -> str:
         password = self._options.get("password")
-        return message.replace(str(password), "***") if password else message
+        return str(error).replace(password, "***") if password else str(error)
 
     def _connect(self) -> Any:
         import psycopg
@@ -156,6 +162,7 @@ def _parse_url(url: str) -> dict[str, Any]:
         raise malformed from None
     # A bare @ or / in a password pushes the rest of it into these.
     host, port, database = (str(options.get(key, "")) for key in ("host", "port", "dbname"))
-    if "@" in host + database or not re.fullmatch(r"[\d,]*", port):
+    are_ports = all(each.isdecimal() and int(each) < 65_536 for each in port.split(",") if each)
+    if "@" in host + database or not are_ports:
         raise malformed
     return options

@@ -42,7 +42,7 @@ class Records:
         except Exception as error:
             # SQLAlchemy's own message quotes the statement and its values.
             cause = getattr(error, "orig", None) or error
-            text = first_line(self._backend.redact(str(cause))).rstrip(".") or type(cause).__name__
+            text = first_line(self._backend.explain(cause)).rstrip(".") or type(cause).__name__
             raise Unavailable(
                 f"Cannot use the records database {self._backend.name}: {text}."
             ) from None
