@@ -15,7 +15,7 @@ from cagserver.engines.embedded import kv
 from cagserver.engines.embedded.attention import kernels, selfcheck
 from cagserver.engines.embedded.attention.kernels import PLAIN
 from cagserver.engines.embedded.attention.layout import bucket
-from cagserver.engines.embedded.decoding.sampling import Choice, Sampler, adjust
+from cagserver.engines.embedded.decoding.sampling import SampledRow, Sampler, adjust
 from cagserver.engines.embedded.network.fused import FusedNetwork
 from cagserver.engines.embedded.runner import KernelRunner
 from cagserver.engines.protocol import Prefix, Sampling
@@ -312,7 +312,7 @@ def test_a_step_and_its_sampling_read_nothing_back_from_the_device():
     assert runner.capture and runner.replays
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch, "Generator", lambda device, on_host=torch.Generator: on_host())
-        adjust(logits, [Choice(row, Sampler(how), [3, 3]) for row in (0, 2)])
+        adjust(logits, [SampledRow(row, Sampler(how), [3, 3]) for row in (0, 2)])
 
 
 def test_gpu_check_runs_at_toy_size_without_the_servers_packages(tmp_path, monkeypatch):

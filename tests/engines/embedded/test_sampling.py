@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 import torch
 
-from cagserver.engines.embedded.decoding.sampling import Choice, Sampler, adjust, best_tokens
+from cagserver.engines.embedded.decoding.sampling import SampledRow, Sampler, adjust, best_tokens
 from cagserver.engines.protocol import Prefix, Sampling
 from engines.embedded.toy_models import Steps, ask, plain_logits, random_tokens
 
@@ -13,7 +13,7 @@ NONE = Prefix("a")
 
 def draw(logits, answer=(), **options):
     logits = logits.clone()[None]
-    adjust(logits, [Choice(0, Sampler(Sampling(1, **options)), list(answer))])
+    adjust(logits, [SampledRow(0, Sampler(Sampling(1, **options)), list(answer))])
     return best_tokens(logits)[0]
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cagserver.engines.embedded.attention.kernels import Kernels
 from cagserver.engines.embedded.kv import KvShape
-from cagserver.engines.embedded.step import Network, Step
+from cagserver.engines.embedded.step import ForwardBatch, Network
 from cagserver.kernels.grouping import Grouping
 from cagserver.kernels.plan import FIRST, Attend, PagedKv, Pass, Runs
 
@@ -111,7 +111,7 @@ class PagedStep:
         (self._replay or self._forward)()
 
     def _forward(self) -> None:
-        self._network(Step(*self._inputs, self, self._rowwise))
+        self._network(ForwardBatch(*self._inputs, self, self._rowwise))
 
     def store(self, layer: int, kv: Tensor) -> None:
         self._batch.store(layer, kv)

@@ -18,12 +18,12 @@ from cagserver.engines.embedded.budget import kv_budget_bytes
 from cagserver.engines.embedded.decoding.grammar import GrammarCompiler
 from cagserver.engines.embedded.decoding.sampling import Sampler
 from cagserver.engines.embedded.decoding.text import TextStream
+from cagserver.engines.embedded.events import EventBridge
 from cagserver.engines.embedded.kv import KvShape
 from cagserver.engines.embedded.loop import StepLoop
-from cagserver.engines.embedded.mail import Mail
 from cagserver.engines.embedded.network.loading import build_network, read_model
 from cagserver.engines.embedded.scheduling.request import Request
-from cagserver.engines.embedded.scheduling.scheduler import Limits
+from cagserver.engines.embedded.scheduling.scheduler import SchedulerConfig
 from cagserver.engines.embedded.scheduling.snapshots import Snapshots
 from cagserver.engines.embedded.step import WholeNetwork
 from cagserver.engines.protocol import (
@@ -87,11 +87,11 @@ class EmbeddedEngine:
         self._control_tokens = self._end_tokens | {at for at in added if added[at].special}
         self._vocabulary = network.vocabulary
         self._grammars = GrammarCompiler(tokenizer, network.vocabulary, end_tokens)
-        self._mail = Mail()
+        self._bridge = EventBridge()
         limits = _limits(shape.device, max_queue, drafts)
         with _fitting(shape.device):
             self.loop = StepLoop(
-                network, self.kernels, self.capacity, limits, snapshots, self._mail
+                network, self.kernels, self.capacity, limits, snapshots, self._bridge
             )
 
     @classmethod
@@ -140,25 +140,25 @@ class EmbeddedEngine:
             return Warmth(0)
         self._check_length(len(prefix.token_ids))
         self._check_tokens(prefix.token_ids)
-        with self._mail.inbox() as inbox:
-            self.loop.call(lambda: self.loop.prefixes.warm(prefix, fresh, inbox.post))
+        with self._bridge.channel() as channel:
+            self.loop.call(lambda: self.loop.prefixes.warm(prefix, fresh, channel.post))
             try:
-                while not isinstance(event := await inbox.events.get(), Warmth):
+                while not isinstance(event := await channel.events.get(), Warmth):
                     if isinstance(event, CagError):
                         raise event
                     if progress:
                         progress(event, len(prefix.token_ids))
                 return event
             finally:
-                self.loop.call(lambda: self.loop.prefixes.unwatch(inbox.post))
+                self.loop.call(lambda: self.loop.prefixes.unwatch(channel.post))
 
     def release(self, prefix: Prefix) -> None:
         self.loop.call(lambda: self.loop.prefixes.release(prefix))
 
     async def erase(self, owner: str) -> None:
-        with self._mail.inbox() as inbox:
-            self.loop.call(lambda: inbox.post(self.loop.scheduler.erase(owner)))
-            event = await inbox.events.get()
+        with self._bridge.channel() as channel:
+            self.loop.call(lambda: channel.post(self.loop.scheduler.erase(owner)))
+            event = await channel.events.get()
         if isinstance(event, CagError):
             raise event
         await asyncio.shield(asyncio.wrap_future(event))
@@ -172,7 +172,7 @@ class EmbeddedEngine:
             grammar = await self._grammars.compile(prefix.owner, sampling.json_schema)
         sampler = Sampler(sampling, grammar)
         text = TextStream(self._tokenizer, sampling.stop, sampling.spells_special_tokens)
-        with self._mail.inbox() as inbox:
+        with self._bridge.channel() as channel:
             request = Request(
                 prefix,
                 suffix,
@@ -181,11 +181,11 @@ class EmbeddedEngine:
                 text,
                 self._end_tokens,
                 self._control_tokens,
-                inbox.post,
+                channel.post,
             )
             self.loop.call(lambda: self.loop.scheduler.submit(request))
             try:
-                while isinstance(event := await inbox.events.get(), str):
+                while isinstance(event := await channel.events.get(), str):
                     yield event
             finally:
                 self.loop.call(lambda: self.loop.scheduler.end(request))
@@ -246,8 +246,8 @@ def _capacity(shape: KvShape, kv_bytes: int | None, weight_bytes: int) -> int:
     return capacity
 
 
-def _limits(device: torch.device, queue: int, drafts: bool) -> Limits:
-    limits = partial(Limits, queue=queue, drafts=drafts)
+def _limits(device: torch.device, queue: int, drafts: bool) -> SchedulerConfig:
+    limits = partial(SchedulerConfig, queue=queue, drafts=drafts)
     if device.type == "cpu":
         return limits(64, prompt_rows=256, enough_rows=24, warming_rows=128, fixed_rows=16)
     return limits(256, prompt_rows=2048, enough_rows=2048, warming_rows=512, fixed_rows=96)

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from cagserver.engines.embedded.attention.kernels import Kernels
 from cagserver.engines.embedded.cores import Cores
-from cagserver.engines.embedded.decoding.sampling import Choice, adjust, best_tokens
+from cagserver.engines.embedded.decoding.sampling import SampledRow, adjust, best_tokens
+from cagserver.engines.embedded.events import EventBridge
 from cagserver.engines.embedded.kv import SlotPool
-from cagserver.engines.embedded.mail import Mail
 from cagserver.engines.embedded.runner import new_runner
-from cagserver.engines.embedded.scheduling.prefixes import Prefixes, Resident
+from cagserver.engines.embedded.scheduling.prefixes import CachedPrefix, Prefixes
 from cagserver.engines.embedded.scheduling.request import Request
-from cagserver.engines.embedded.scheduling.scheduler import Limits, Scheduler, Work
+from cagserver.engines.embedded.scheduling.scheduler import Scheduler, SchedulerConfig, Work
 from cagserver.engines.embedded.scheduling.snapshots import Snapshots
 from cagserver.engines.embedded.step import Network, Span, WholeNetwork
 from cagserver.errors import CagError, Unavailable
@@ -33,9 +33,9 @@ class StepLoop:
         network: Network | WholeNetwork,
         kernels: Kernels,
         capacity: int,
-        limits: Limits,
+        limits: SchedulerConfig,
         snapshots: Snapshots | None,
-        mail: Mail,
+        bridge: EventBridge,
     ) -> None:
         self.network = network
         self.pool = SlotPool(network.shape, capacity)
@@ -45,7 +45,7 @@ class StepLoop:
         self.scheduler = Scheduler(self.pool, self.prefixes, limits)
         self.fault: str | None = None
         self.runner = new_runner(network, self.pool, kernels)
-        self._mail = mail
+        self._bridge = bridge
         self._commands: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="cag-engine", daemon=True)
         self._thread.start()
@@ -70,7 +70,7 @@ class StepLoop:
             _log.exception("The engine failed")
             self.fault = f"The engine failed ({type(error).__name__}). Start the server again."
         finally:
-            self._mail.close(self.fault or "The engine has stopped.")
+            self._bridge.close(self.fault or "The engine has stopped.")
             self.prefixes.close()
 
     def _serve(self) -> None:
@@ -86,12 +86,12 @@ class StepLoop:
         """The work ends with this call, so that it keeps no block from being freed by the next."""
         work = self.scheduler.schedule()
         # Outcomes that scheduling has settled need not wait for the step.
-        self._mail.deliver()
+        self._bridge.flush()
         if work:
             if cores:
                 cores.adapt()
             self._compute(work)
-            self._mail.deliver()
+            self._bridge.flush()
         return bool(work)
 
     def _obey(self, *, wait: bool) -> bool:
@@ -123,7 +123,9 @@ class StepLoop:
             if isinstance(request, Request) and not request.sampler.plain:
                 drafts = span.drafts
                 for at in range(span.wanted):
-                    choices.append(Choice(row + at, request.sampler, request.answer + drafts[:at]))
+                    choices.append(
+                        SampledRow(row + at, request.sampler, request.answer + drafts[:at])
+                    )
             row += span.wanted
         adjust(logits, choices)
         chosen = best_tokens(logits)
@@ -134,7 +136,7 @@ class StepLoop:
     def _record(self, work: list[Work], chosen: list[int]) -> None:
         row = 0
         for job, span in work:
-            if isinstance(job, Resident):
+            if isinstance(job, CachedPrefix):
                 self.prefixes.record(job, len(span.tokens))
                 continue
             try:
@@ -143,7 +145,7 @@ class StepLoop:
                 self._fail(job, error)
             row += span.wanted
 
-    def _fail(self, job: Request | Resident, error: Exception) -> None:
+    def _fail(self, job: Request | CachedPrefix, error: Exception) -> None:
         if isinstance(error, torch.OutOfMemoryError):
             error = Unavailable("The device ran out of memory. Lower the KV budget.")
         elif not isinstance(error, CagError):
@@ -151,7 +153,7 @@ class StepLoop:
             error = CagError(f"The model failed ({type(error).__name__}). See the server's log.")
         # A traceback would keep the step's tensors alive.
         error = error.with_traceback(None)
-        if isinstance(job, Resident):
+        if isinstance(job, CachedPrefix):
             self.prefixes.fail(job, error)
         else:
             self.scheduler.fail(job, error)

@@ -13,7 +13,7 @@ from cagserver.engines.embedded.attention.kernels import Kernels
 from cagserver.engines.embedded.attention.layout import Layout, Segment
 from cagserver.engines.embedded.attention.segments import SegmentAttention, SegmentedAttention
 from cagserver.engines.embedded.kv import SlotPool
-from cagserver.engines.embedded.step import Network, Span, Step, WholeNetwork
+from cagserver.engines.embedded.step import ForwardBatch, Network, Span, WholeNetwork
 from cagserver.errors import first_line
 from cagserver.kernels.gpu.graphs import Work
 
@@ -118,4 +118,6 @@ class KernelRunner:
         tokens, positions = numbers[:rows], numbers[rows : 2 * rows]
         attentions = SegmentAttention.each(self._pool, segments, blocks, numbers)
         attention = SegmentedAttention(self._kernels.attend, attentions, wanted)
-        return self._network(Step(tokens, positions, wanted, attention, self._kernels.rowwise))
+        return self._network(
+            ForwardBatch(tokens, positions, wanted, attention, self._kernels.rowwise)
+        )

@@ -54,7 +54,7 @@ class StepAttention(Protocol):
 
 
 @dataclass(frozen=True)
-class Step:
+class ForwardBatch:
     tokens: Tensor
     positions: Tensor
     wanted: Tensor
@@ -69,7 +69,7 @@ class Network(Protocol):
     capturable: bool
     """Whether the operations that it runs depend on nothing but the step's sizes."""
 
-    def __call__(self, step: Step) -> Tensor:
+    def __call__(self, step: ForwardBatch) -> Tensor:
         """Store every row's KV, and return logits: [wanted rows, vocabulary]."""
 
 

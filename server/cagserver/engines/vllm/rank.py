@@ -30,7 +30,7 @@ _MOST_DOUBLINGS = 6
 
 
 @dataclass(eq=False)
-class Resident:
+class TrackedPrefix:
     prefix: Prefix
     cacheable: int
     """Its tokens that fill whole blocks."""
@@ -63,7 +63,7 @@ class Resident:
 
 class Rank:
     def __init__(self, block: int, probe: pieces.Probe, why_cold: Callable[[], str]) -> None:
-        self.residents: dict[str, Resident] = {}
+        self.residents: dict[str, TrackedPrefix] = {}
         self.room = 0
         """Tokens of KV beside the residents."""
         self.load = 0
@@ -80,7 +80,7 @@ class Rank:
 
     def add(self, prefix: Prefix) -> None:
         cacheable = len(prefix.token_ids) // self._block * self._block
-        self.residents[prefix.key] = Resident(prefix, cacheable)
+        self.residents[prefix.key] = TrackedPrefix(prefix, cacheable)
 
     def remove(self, key: str) -> None:
         resident = self.residents.pop(key)
@@ -160,7 +160,7 @@ class Rank:
                     resident.errors += 1
                     log.warning("Could not measure a corpus's warmth. %s", error)
 
-    async def _reserve(self, cost: int, user: Resident | None) -> None:
+    async def _reserve(self, cost: int, user: TrackedPrefix | None) -> None:
         async with self._turnstile:
             # A request whose answer could outgrow the room runs alone: few answers do.
             while self._reserved and self._reserved + cost > self.room * _BUSY_SHARE:
@@ -177,25 +177,25 @@ class Rank:
                 self._release(cost, user)
                 raise
 
-    def _release(self, cost: int, user: Resident | None) -> None:
+    def _release(self, cost: int, user: TrackedPrefix | None) -> None:
         self._reserved -= cost
         if user:
             user.requests -= 1
         self._freed.set()
 
-    def _at_risk(self, resident: Resident) -> bool:
+    def _at_risk(self, resident: TrackedPrefix) -> bool:
         newer = self._written - resident.written_at_last_use + self._reserved
         idle_and_warm = not (resident.requests or resident.unsure or resident.failures)
         return newer > self.room and idle_and_warm and resident.cacheable > 0
 
-    def _start_check(self, resident: Resident) -> asyncio.Task[int]:
+    def _start_check(self, resident: TrackedPrefix) -> asyncio.Task[int]:
         if resident.check is None or resident.check.done():
             resident.check = asyncio.create_task(self._check(resident))
             # Whoever waits for it hears of a failure, but nobody may be waiting.
             resident.check.add_done_callback(lambda task: task.cancelled() or task.exception())
         return resident.check
 
-    async def _check(self, resident: Resident) -> int:
+    async def _check(self, resident: TrackedPrefix) -> int:
         if not resident.cacheable:
             resident.cold_cause = None
             self._note_use(resident, 0)
@@ -220,14 +220,14 @@ class Rank:
             log.warning("A corpus does not stay warm. %s", resident.cold_reason)
         return found
 
-    def _observe(self, resident: Resident, cached: int) -> None:
+    def _observe(self, resident: TrackedPrefix, cached: int) -> None:
         if self._is_warm(resident, cached) or resident.failures:
             self._note_use(resident, cached)
         else:
             self._note_cold_start(resident, "evicted")
             self._start_check(resident)
 
-    def _note_use(self, resident: Resident, cached: int) -> None:
+    def _note_use(self, resident: TrackedPrefix, cached: int) -> None:
         resident.measured_at, resident.errors = time.monotonic(), 0
         resident.written_at_last_use = self._written
         if self._is_warm(resident, cached):
@@ -236,11 +236,11 @@ class Rank:
             resident.warm_share = cached / resident.cacheable
             resident.cold_reason = self._why_cold()
 
-    def _note_cold_start(self, resident: Resident, cause: str) -> None:
+    def _note_cold_start(self, resident: TrackedPrefix, cause: str) -> None:
         resident.cold_starts[cause] += 1
         if cause == "evicted":
             log.warning("vLLM had dropped a corpus from its cache, and has prefilled it again.")
 
-    def _is_warm(self, resident: Resident, cached: int) -> bool:
+    def _is_warm(self, resident: TrackedPrefix, cached: int) -> bool:
         # With a draft model, vLLM computes the last cached block again.
         return cached >= max(resident.cacheable - self._block, min(resident.cacheable, 1))

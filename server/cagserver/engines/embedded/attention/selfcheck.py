@@ -14,7 +14,7 @@ from torch import Tensor
 from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels
 from cagserver.engines.embedded.kv import KvShape, SlotPool
 from cagserver.engines.embedded.runner import KernelRunner
-from cagserver.engines.embedded.step import Network, Span, Step
+from cagserver.engines.embedded.step import ForwardBatch, Network, Span
 from cagserver.errors import first_line
 from cagserver.kernels.agreement import require_close
 from cagserver.kernels.gpu.graphs import run_again
@@ -124,7 +124,7 @@ class _AttentionAlone:
         drawn = torch.randn(size, generator=torch.Generator().manual_seed(0))
         self._table = drawn.to(shape.dtype).to(device, dtype)
 
-    def __call__(self, step: Step) -> Tensor:
+    def __call__(self, step: ForwardBatch) -> Tensor:
         rows = self._table[(step.tokens + step.positions) % len(self._table)]
         step.attention.store(0, rows[:, self._query_heads :])
         # Large scores give a few keys most of the weight, so that each of them matters.

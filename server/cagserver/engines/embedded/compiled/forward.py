@@ -6,7 +6,7 @@ from functools import cache
 from typing import Generic, NamedTuple
 
 from cagserver.engines.embedded.compiled.sizes import ModelSizes
-from cagserver.engines.embedded.compiled.weights import Linear, Weights, linears
+from cagserver.engines.embedded.compiled.weights import CompiledWeights, Linear, linears
 from cagserver.kernels.cpu.attention import write_attention
 from cagserver.kernels.cpu.language import FLOAT, INT, WORD, Code, Index, Pointer, Value, Variable
 from cagserver.kernels.cpu.passes import N, PassReader
@@ -48,7 +48,7 @@ class Buffers(NamedTuple, Generic[N]):
 
 @cache
 def compile_forward(sizes: ModelSizes) -> Kernel:
-    """Its argument is `Weights`, `Buffers`, and `Attending` for all rows and the wanted ones."""
+    """Its argument is `CompiledWeights`, `Buffers`, and `Attending` for all rows and the wanted ones."""
     code = Code(ENTRY)
     _Forward(code, sizes).write()
     code.end()
@@ -59,8 +59,8 @@ class _Forward:
     def __init__(self, code: Code, sizes: ModelSizes) -> None:
         self._code, self._sizes, self._team = code, sizes, Team(code)
         table = code.argument
-        self._weights = Weights(*table.read(len(Weights._fields)))
-        table += len(Weights._fields)
+        self._weights = CompiledWeights(*table.read(len(CompiledWeights._fields)))
+        table += len(CompiledWeights._fields)
         self._buffers = buffers = Buffers(*table.read(len(Buffers._fields)))
         self._passes = table + len(Buffers._fields)
         self._all = Attending(*self._passes.read(len(Attending._fields)))

@@ -13,7 +13,7 @@ from cagserver.engines.embedded.kv import KvShape
 T = TypeVar("T")
 
 
-class Weights(NamedTuple, Generic[T]):
+class CompiledWeights(NamedTuple, Generic[T]):
     """A linear layer is words, [layers, panels, 1 + depth, panel columns]. The 1 is its bias."""
 
     qkv: T
@@ -48,7 +48,7 @@ def linears(sizes: ModelSizes) -> dict[str, Linear]:
     }
 
 
-def take_weights(model: Any, sizes: ModelSizes, shape: KvShape) -> Weights[Tensor]:
+def take_weights(model: Any, sizes: ModelSizes, shape: KvShape) -> CompiledWeights[Tensor]:
     """Takes the model apart as it goes, so that its layers are never all held twice."""
     words = replace(shape, dtype=torch.int32)
     packed = {
@@ -71,7 +71,7 @@ def take_weights(model: Any, sizes: ModelSizes, shape: KvShape) -> Weights[Tenso
         if sizes.head_norms:
             head_norms += [attention.q_norm.weight, attention.k_norm.weight]
     _fill(packed["head"][0], _columns(model.lm_head))
-    return Weights(
+    return CompiledWeights(
         **packed,
         norms=torch.stack([*norms, model.model.norm.weight]).float(),
         head_norms=torch.stack(head_norms).float() if head_norms else torch.empty(0),

@@ -47,14 +47,14 @@ class Sampler:
         return int.from_bytes(digest)
 
 
-class Choice(NamedTuple):
+class SampledRow(NamedTuple):
     row: int
     sampler: Sampler
     answer: list[int]
     """What the chosen token will follow."""
 
 
-def adjust(logits: Tensor, choices: list[Choice]) -> None:
+def adjust(logits: Tensor, choices: list[SampledRow]) -> None:
     """Change float32 `logits` so that each row's largest is its token, with no wait for a GPU."""
     offsets = {
         row * logits.shape[1] + token: offset
@@ -83,7 +83,7 @@ def best_tokens(logits: Tensor) -> list[int]:
     return tokens.where(values.isfinite(), -1).tolist()
 
 
-def _randomise(logits: Tensor, choices: list[Choice]) -> None:
+def _randomise(logits: Tensor, choices: list[SampledRow]) -> None:
     rows = _sent([choice.row for choice in choices], logits)
     settings = [choice.sampler.sampling for choice in choices]
     temperatures = _sent([sampling.temperature for sampling in settings], logits)

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from cagserver.engines.embedded.kv import KvShape
 from cagserver.engines.embedded.network.linear import PackedLinear
-from cagserver.engines.embedded.step import Step
+from cagserver.engines.embedded.step import ForwardBatch
 from cagserver.kernels.rowwise import Norm, Rowwise
 
 _ARCHITECTURES = {
@@ -45,7 +45,7 @@ class FusedNetwork:
         self._norms.append(Norm(body.norm.weight, body.norm.variance_epsilon))
         self._head = PackedLinear(model.lm_head)
 
-    def __call__(self, step: Step) -> Tensor:
+    def __call__(self, step: ForwardBatch) -> Tensor:
         hidden = functional.embedding(step.tokens, self._embeddings)  # [rows, width]
         cos, sin = (part[0, :, None] for part in self._rotary(hidden, step.positions[None]))
         sin[..., : self.shape.head_size // 2].neg_()

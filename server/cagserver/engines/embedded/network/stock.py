@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from cagserver.engines.embedded.kv import KvShape
-from cagserver.engines.embedded.step import Step
+from cagserver.engines.embedded.step import ForwardBatch
 from cagserver.errors import CagError
 
 _IMPLEMENTATION = "cagserver"
@@ -62,13 +62,13 @@ class StockNetwork:
         probe = _Probe()
         rows = torch.arange(_PROBE_TOKENS, device=model.device)
         tokens = rows * 7919 % config.vocab_size
-        self.vocabulary = self(Step(tokens, rows, rows[-1:], probe)).shape[1]
+        self.vocabulary = self(ForwardBatch(tokens, rows, rows[-1:], probe)).shape[1]
         if probe.layers != list(range(config.num_hidden_layers)) or len(probe.shapes) != 1:
             refuse(config, "layers of different kinds")
         heads, group, head_size = probe.shapes.pop()
         self.shape = KvShape(len(probe.layers), heads, group, head_size, model.dtype, model.device)
 
-    def __call__(self, step: Step) -> Tensor:
+    def __call__(self, step: ForwardBatch) -> Tensor:
         logits: Tensor = self._model(
             input_ids=step.tokens[None],
             position_ids=step.positions[None],

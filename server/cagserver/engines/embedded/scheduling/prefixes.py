@@ -20,7 +20,7 @@ Watcher = Callable[[int | Warmth | CagError], None]
 """Told how many tokens are done, and in the end the outcome."""
 
 
-class State(Enum):
+class PrefixState(Enum):
     WAITING = auto()
     RESTORING = auto()
     FILLING = auto()
@@ -29,11 +29,11 @@ class State(Enum):
 
 
 @dataclass(eq=False)
-class Resident:
+class CachedPrefix:
     prefix: Prefix
     fresh: bool
     watchers: list[Watcher]
-    state: State = State.WAITING
+    state: PrefixState = PrefixState.WAITING
     block: Tensor | None = None
     index: NgramIndex | None = None
     filled: int = 0
@@ -65,7 +65,7 @@ class Prefixes:
         self._wake = wake
         # One thread, so that an erasure never overtakes the write before it.
         self._disk = ThreadPoolExecutor(1, "cag-snapshots")
-        self.residents: list[Resident] = []
+        self.residents: list[CachedPrefix] = []
         if snapshots:
             self._disk.submit(snapshots.erase_unfinished)
 
@@ -78,32 +78,34 @@ class Prefixes:
     def changing(self) -> bool:
         """Whether a prefix is on its way in or out, so that memory may soon be free again."""
         replacing = len({r.prefix.owner for r in self.residents}) < len(self.residents)
-        return replacing or any(r.retired or r.state is not State.READY for r in self.residents)
+        return replacing or any(
+            r.retired or r.state is not PrefixState.READY for r in self.residents
+        )
 
     def health(self, prefix: Prefix) -> PrefixHealth:
         if not (same := self._same(prefix)):
             return PrefixHealth(0.0, "it is not resident")
         resident = same[0]
-        reason = None if resident.state is State.READY else "it is being prefilled"
+        reason = None if resident.state is PrefixState.READY else "it is being prefilled"
         return PrefixHealth(resident.filled / resident.length, reason, dict(resident.cold_starts))
 
     def warm(self, prefix: Prefix, fresh: bool, watcher: Watcher) -> None:
         same = self._same(prefix)
         for resident in same:
-            if resident.state is State.READY and not fresh:
+            if resident.state is PrefixState.READY and not fresh:
                 watcher(Warmth(resident.length))
                 return
-            if resident.state is not State.READY and (resident.fresh or not fresh):
+            if resident.state is not PrefixState.READY and (resident.fresh or not fresh):
                 resident.watchers.append(watcher)
                 return
-        new = Resident(prefix, fresh, [watcher])
+        new = CachedPrefix(prefix, fresh, [watcher])
         others = sum(resident.size for resident in self._current() if resident not in same)
         if others + new.size > self._room:
             watcher(_out_of_room(new.length, self._room - others))
             return
         for old in same:
             new.cold_starts = old.cold_starts.copy()
-            if old.state is not State.READY:
+            if old.state is not PrefixState.READY:
                 new.watchers += old.watchers
                 self._abandon(old)
             elif others + 2 * new.size > self._room:
@@ -120,7 +122,7 @@ class Prefixes:
     def release(self, prefix: Prefix) -> None:
         for resident in self._same(prefix):
             resident.retired = True
-            if resident.state is not State.READY:
+            if resident.state is not PrefixState.READY:
                 self.fail(resident, Unavailable("The documents changed while warming. Try again."))
         # One that leaves to make room for its successor still has most of that one's KV on disk.
         if any(each.prefix.owner == prefix.owner for each in self._current()):
@@ -131,7 +133,7 @@ class Prefixes:
         current = [resident.prefix for resident in self._current()]
         return self._disk.submit(_keep_only, self._snapshots, owner, current)
 
-    def find(self, prefix: Prefix, suffix: list[int]) -> tuple[Resident | None, int]:
+    def find(self, prefix: Prefix, suffix: list[int]) -> tuple[CachedPrefix | None, int]:
         """The resident that serves a prompt best, and how many of its tokens do."""
         if same := self._same(prefix):
             resident, length = same[0], same[0].length
@@ -145,7 +147,7 @@ class Prefixes:
         length = min(length, len(prefix.token_ids) + len(suffix) - 1)
         return (resident, length) if length else (None, 0)
 
-    def sweep(self, used: set[Resident]) -> list[Resident]:
+    def sweep(self, used: set[CachedPrefix]) -> list[CachedPrefix]:
         """Drop, and return, the retired residents that nothing uses."""
         gone = [
             resident
@@ -163,14 +165,18 @@ class Prefixes:
     def advance(self, make_room: Callable[[int], None]) -> None:
         """Move prefixes on, as far as that takes no forward pass."""
         for resident in self._current():
-            if resident.state is State.WAITING and self.held + resident.size <= self._room:
+            if resident.state is PrefixState.WAITING and self.held + resident.size <= self._room:
                 make_room(self.held + resident.size)
                 self._begin(resident)
-            elif resident.state is State.RESTORING and (job := resident.restoring) and job.done():
+            elif (
+                resident.state is PrefixState.RESTORING
+                and (job := resident.restoring)
+                and job.done()
+            ):
                 self._start_filling(resident, job.result())
 
-    def next_chunk(self, most: int) -> tuple[Resident, Span] | None:
-        filling = [resident for resident in self.residents if resident.state is State.FILLING]
+    def next_chunk(self, most: int) -> tuple[CachedPrefix, Span] | None:
+        filling = [resident for resident in self.residents if resident.state is PrefixState.FILLING]
         if not filling:
             return None
         # A small edit need not wait for another owner's whole corpus.
@@ -180,14 +186,14 @@ class Prefixes:
             resident.prefix.owner, tokens, resident.block, resident.filled, None, 0
         )
 
-    def record(self, resident: Resident, count: int) -> None:
+    def record(self, resident: CachedPrefix, count: int) -> None:
         resident.filled += count
         for watcher in resident.watchers:
             watcher(resident.filled)
         if resident.filled == resident.length:
             self._complete(resident)
 
-    def fail(self, resident: Resident, error: CagError) -> None:
+    def fail(self, resident: CachedPrefix, error: CagError) -> None:
         for watcher in resident.watchers:
             watcher(error)
         self._abandon(resident)
@@ -196,7 +202,7 @@ class Prefixes:
         self._disk.shutdown()
         self.residents.clear()
 
-    def _begin(self, resident: Resident) -> None:
+    def _begin(self, resident: CachedPrefix) -> None:
         try:
             block = resident.block = self._shape.new_block(resident.length)
         except (RuntimeError, OSError):
@@ -206,22 +212,22 @@ class Prefixes:
         if source and source.block is not None:
             copy_tokens(source.block, block, length)
         elif self._snapshots and not resident.fresh:
-            resident.state = State.RESTORING
+            resident.state = PrefixState.RESTORING
             resident.restoring = self._disk.submit(self._snapshots.restore, resident.prefix, block)
             resident.restoring.add_done_callback(lambda _: self._wake())
             return
         self._start_filling(resident, length)
 
-    def _start_filling(self, resident: Resident, reused: int) -> None:
-        resident.state, resident.reused = State.FILLING, reused
+    def _start_filling(self, resident: CachedPrefix, reused: int) -> None:
+        resident.state, resident.reused = PrefixState.FILLING, reused
         if reused < resident.length:
             cause = "forced" if resident.fresh else "edit" if reused else "start"
             resident.cold_starts = resident.cold_starts + Counter([cause])
         self.record(resident, reused)
 
-    def _complete(self, resident: Resident) -> None:
+    def _complete(self, resident: CachedPrefix) -> None:
         assert resident.block is not None
-        resident.state = State.READY
+        resident.state = PrefixState.READY
         resident.index = NgramIndex(resident.prefix.token_ids)
         for old in self._same(resident.prefix):
             old.retired = old is not resident
@@ -233,21 +239,21 @@ class Prefixes:
             watcher(Warmth(resident.reused))
         resident.watchers = []
 
-    def _abandon(self, resident: Resident) -> None:
-        resident.state, resident.retired, resident.watchers = State.ABANDONED, True, []
+    def _abandon(self, resident: CachedPrefix) -> None:
+        resident.state, resident.retired, resident.watchers = PrefixState.ABANDONED, True, []
 
-    def _current(self) -> list[Resident]:
+    def _current(self) -> list[CachedPrefix]:
         return [resident for resident in tuple(self.residents) if not resident.retired]
 
-    def _same(self, prefix: Prefix) -> list[Resident]:
+    def _same(self, prefix: Prefix) -> list[CachedPrefix]:
         """At most two: one that is ready, then the one that is to replace it."""
         return [resident for resident in self._current() if resident.prefix.key == prefix.key]
 
-    def _closest(self, prefix: Prefix) -> tuple[Resident | None, int]:
+    def _closest(self, prefix: Prefix) -> tuple[CachedPrefix | None, int]:
         matches = [
             (resident, shared_length(resident.prefix.token_ids, prefix.token_ids))
             for resident in reversed(self.residents)
-            if resident.state is State.READY and resident.prefix.owner == prefix.owner
+            if resident.state is PrefixState.READY and resident.prefix.owner == prefix.owner
         ]
         return max(matches, key=lambda match: match[1], default=(None, 0))
 
@@ -257,7 +263,7 @@ def _keep_only(snapshots: Snapshots | None, owner: str, prefixes: list[Prefix]) 
         snapshots.keep_only(owner, prefixes)
 
 
-def _store(snapshots: Snapshots, resident: Resident) -> None:
+def _store(snapshots: Snapshots, resident: CachedPrefix) -> None:
     # The block is fetched only now, so that writes queued on a slow disk keep no old one alive.
     if (block := resident.block) is not None and not resident.retired:
         snapshots.store(resident.prefix, block, replace=resident.fresh)

@@ -7,7 +7,7 @@ from typing import Literal
 from cagserver.engines.embedded.decoding.drafts import Guess
 from cagserver.engines.embedded.decoding.sampling import Sampler
 from cagserver.engines.embedded.decoding.text import TextStream
-from cagserver.engines.embedded.scheduling.prefixes import Resident
+from cagserver.engines.embedded.scheduling.prefixes import CachedPrefix
 from cagserver.engines.embedded.step import Span
 from cagserver.engines.protocol import Finish, Prefix
 from cagserver.errors import CagError
@@ -26,7 +26,7 @@ class Request:
     control_tokens: Collection[int]
     emit: Callable[[Event], None]
 
-    resident: Resident | None = None
+    resident: CachedPrefix | None = None
     resident_length: int = 0
     tokens: list[int] = field(default_factory=list)
     """All that follows the resident's tokens: the rest of the prompt, then the answer."""
@@ -44,10 +44,10 @@ class Request:
         return len(self.tokens) - self.computed
 
     @property
-    def scope(self) -> tuple[str, Resident | None, int]:
+    def scope(self) -> tuple[str, CachedPrefix | None, int]:
         return self.prefix.owner, self.resident, self.resident_length
 
-    def bind(self, resident: Resident | None, length: int) -> None:
+    def bind(self, resident: CachedPrefix | None, length: int) -> None:
         self.resident, self.resident_length = resident, length
         self.tokens = [*self.prefix.token_ids[length:], *self.suffix]
 

@@ -10,20 +10,20 @@ from dataclasses import dataclass
 
 from cagserver.engines.embedded.decoding.drafts import Drafter, worthwhile_chance
 from cagserver.engines.embedded.kv import SlotPool
-from cagserver.engines.embedded.scheduling.prefixes import Prefixes, Resident, State
+from cagserver.engines.embedded.scheduling.prefixes import CachedPrefix, Prefixes, PrefixState
 from cagserver.engines.embedded.scheduling.request import Request
 from cagserver.engines.embedded.scheduling.turns import TurnCache
 from cagserver.engines.embedded.step import Span
 from cagserver.errors import CagError, ContextTooLong, Overloaded
 
-Work = tuple[Request | Resident, Span]
+Work = tuple[Request | CachedPrefix, Span]
 
 _GROWTH_ROOM = 32
 """Slots that must be free for each running request before another is let in."""
 
 
 @dataclass(frozen=True)
-class Limits:
+class SchedulerConfig:
     running: int
     queue: int
     prompt_rows: int
@@ -38,7 +38,7 @@ class Limits:
 
 
 class Scheduler:
-    def __init__(self, pool: SlotPool, prefixes: Prefixes, limits: Limits) -> None:
+    def __init__(self, pool: SlotPool, prefixes: Prefixes, limits: SchedulerConfig) -> None:
         self._pool = pool
         self._capacity = pool.size
         self._prefixes = prefixes
@@ -112,13 +112,15 @@ class Scheduler:
 
     def _tend_prefixes(self) -> None:
         requests = (*self.running, *self.waiting)
-        used = {r.resident for r in requests if r.resident and r.resident.state is State.READY}
+        used = {
+            r.resident for r in requests if r.resident and r.resident.state is PrefixState.READY
+        }
         if gone := self._prefixes.sweep(used):
             self._turns.drop(lambda turn: turn.scope[1] in gone)
         self._prefixes.advance(self._leave_to_prefixes)
         self._leave_to_prefixes(self._prefixes.held)
         for request in self.waiting:
-            if request.resident and request.resident.state is State.ABANDONED:
+            if request.resident and request.resident.state is PrefixState.ABANDONED:
                 request.bind(*self._prefixes.find(request.prefix, request.suffix))
 
     def _leave_to_prefixes(self, tokens: int) -> None:
@@ -156,7 +158,9 @@ class Scheduler:
             self.running.append(request)
 
     def _startable(self) -> list[Request]:
-        return [r for r in self.waiting if r.resident is None or r.resident.state is State.READY]
+        return [
+            r for r in self.waiting if r.resident is None or r.resident.state is PrefixState.READY
+        ]
 
     def _refuse_what_cannot_fit(self) -> bool:
         """With nothing running, a request that was not let in is larger than the whole pool."""

@@ -10,56 +10,56 @@ from typing import Any
 from cagserver.errors import Unavailable
 
 
-class Inbox:
-    def __init__(self, letters: list[tuple["Inbox", Any]]) -> None:
+class Channel:
+    def __init__(self, pending: list[tuple["Channel", Any]]) -> None:
         self.loop = asyncio.get_running_loop()
         self.events: asyncio.Queue[Any] = asyncio.Queue()
-        self._letters = letters
+        self._pending = pending
 
     def post(self, event: object) -> None:
-        """From the step loop's thread. It arrives with the next delivery."""
-        self._letters.append((self, event))
+        """From the step loop's thread. It arrives with the next flush."""
+        self._pending.append((self, event))
 
 
-class Mail:
+class EventBridge:
     """Wakes the event loop once a step, however many requests the step served."""
 
     def __init__(self) -> None:
-        self._letters: list[tuple[Inbox, Any]] = []
-        self._open: set[Inbox] = set()
+        self._pending: list[tuple[Channel, Any]] = []
+        self._open: set[Channel] = set()
         self._fault: str | None = None
         self._lock = threading.Lock()
 
     @contextmanager
-    def inbox(self) -> Iterator[Inbox]:
-        inbox = Inbox(self._letters)
+    def channel(self) -> Iterator[Channel]:
+        channel = Channel(self._pending)
         with self._lock:
             if self._fault:
                 raise Unavailable(self._fault)
-            self._open.add(inbox)
+            self._open.add(channel)
         try:
-            yield inbox
+            yield channel
         finally:
-            self._open.discard(inbox)
+            self._open.discard(channel)
 
-    def deliver(self) -> None:
+    def flush(self) -> None:
         by_loop = defaultdict(list)
-        for inbox, event in self._letters:
-            by_loop[inbox.loop].append((inbox, event))
-        self._letters.clear()
-        for loop, letters in by_loop.items():
+        for channel, event in self._pending:
+            by_loop[channel.loop].append((channel, event))
+        self._pending.clear()
+        for loop, pending in by_loop.items():
             with suppress(RuntimeError):  # the loop has closed, so nobody waits
-                loop.call_soon_threadsafe(_hand_over, letters)
+                loop.call_soon_threadsafe(_enqueue, pending)
 
     def close(self, fault: str) -> None:
         """Fail all who wait, and all who come later."""
         with self._lock:
             self._fault = fault
-        for inbox in self._open.copy():
-            inbox.post(Unavailable(fault))
-        self.deliver()
+        for channel in self._open.copy():
+            channel.post(Unavailable(fault))
+        self.flush()
 
 
-def _hand_over(letters: list[tuple[Inbox, Any]]) -> None:
-    for inbox, event in letters:
-        inbox.events.put_nowait(event)
+def _enqueue(pending: list[tuple[Channel, Any]]) -> None:
+    for channel, event in pending:
+        channel.events.put_nowait(event)
