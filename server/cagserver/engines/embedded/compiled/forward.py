@@ -48,7 +48,7 @@ class Buffers(NamedTuple, Generic[N]):
 
 @cache
 def compile_forward(sizes: ModelSizes) -> Kernel:
-    """Its argument is `CompiledWeights`, `Buffers`, and `Attending` for all rows and the wanted ones."""
+    """It takes `CompiledWeights`, `Buffers`, and `Attending` for all rows and the wanted ones."""
     code = Code(ENTRY)
     _Forward(code, sizes).write()
     code.end()
