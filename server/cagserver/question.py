@@ -1,7 +1,8 @@
 """What a client asks, whichever route it came by."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cagserver.engines.protocol import Sampling
 from cagserver.prompt import Message
@@ -25,9 +26,10 @@ class Question:
     """All of a request that can shape its answer. All of it joins the cache key."""
 
     text: str
+    """The last thing that the user wrote. Empty if the messages hold no question."""
     before: tuple[Message, ...] = ()
     after: tuple[Message, ...] = ()
-    """Messages that follow the last user message, such as a late system message."""
+    """Messages that follow the question, such as tool calls and their results."""
     sampling: Sampling = _GREEDY
     """A `max_tokens` of 0 leaves the limit to the tenant's settings."""
     mode: Mode | None = None
@@ -36,6 +38,8 @@ class Question:
     """A digest of `user`, the headers that the operator named and the fields we do not act on."""
     chosen: tuple[str, ...] = ()
     """Those of `DEFAULTED` that are decided, as when the client sent them."""
+    speaker: str = ""
+    """The name that came with `text`."""
 
     def with_defaults(self, model_thinks: bool) -> "Question":
         """Requests that come to the same sampling are equal afterwards, and share their answers."""
@@ -44,15 +48,34 @@ class Question:
         if is_open and model_thinks and not self.wants_json:
             top_p = sampling.top_p if "top_p" in self.chosen else _THINKING_TOP_P
             sampling = replace(sampling, temperature=_THINKING_TEMPERATURE, top_p=top_p)
-        return replace(self, sampling=sampling, chosen=DEFAULTED)
+        # Every cache hit passes here, and `replace` is slower.
+        fields: dict[str, Any] = vars(self) | {"sampling": sampling, "chosen": DEFAULTED}
+        return Question(**fields)
 
     @property
     def wants_json(self) -> bool:
         return self.sampling.json_schema is not None
 
     def messages(self, text: str | None = None) -> list[Message]:
-        return [*self.before, Message("user", self.text if text is None else text), *self.after]
+        """The whole conversation, with `text` in place of the question if it is given."""
+        text = self.text if text is None else text
+        is_absent = not text and (self.before or self.after)
+        asking = [] if is_absent else [Message("user", text, self.speaker)]
+        return [*self.before, *asking, *self.after]
 
     @property
     def earlier(self) -> list[str]:
-        return [message.text for message in self.before if message.role != "system"]
+        return [each.content for each in self.before if each.content and each.role != "system"]
+
+
+def split_at_question(
+    messages: Sequence[Message],
+) -> tuple[tuple[Message, ...], Message, tuple[Message, ...]]:
+    """The last thing that the user wrote, between what came before it and what came after."""
+    for place in reversed(range(len(messages))):
+        if messages[place].role == "user" and messages[place].content.strip():
+            return tuple(messages[:place]), messages[place], tuple(messages[place + 1 :])
+    # Some programs send their whole prompt as a system message.
+    if messages[-1].role == "system" and messages[-1].content:
+        return tuple(messages[:-1]), messages[-1], ()
+    return tuple(messages), Message("user", ""), ()

@@ -43,8 +43,11 @@ class Key(NamedTuple):
     @classmethod
     def of(cls, tenant: str, corpus: str, serving: str, question: Question) -> "Key":
         # Taken from the fields themselves, so that one added later cannot be forgotten.
-        request = [value for name, value in vars(question).items() if name != "text"]
-        return cls(tenant, corpus, serving, digest(request), question_digest(question.text))
+        fields = vars(question).copy()
+        text = fields.pop("text")
+        for name in ("before", "after"):  # a named tuple is slow to spell out
+            fields[name] = [*map(tuple, fields[name])]
+        return cls(tenant, corpus, serving, digest(*fields.values()), question_digest(text))
 
     @property
     def scope(self) -> str:

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 
 from cagserver.cache.key import Key
-from cagserver.cache.stores.protocol import Record, Store
+from cagserver.cache.stores.protocol import Ranked, Record, Store
 from cagserver.question import Question
 
+_FORMAT = "v2:"
+"""Begins each record's key. Those without it are left to expire: their messages have no types, so
+what they hold as the question may be a tool's result, or begin with a speaker's name."""
 _LONGEST_KEPT = 16_000
 """Characters in a request. Longer ones are not asked twice."""
 
@@ -41,15 +44,14 @@ class Popularity:
         if (tally := self._pending.get(key)) is None:
             # A follow-up would keep the question before it, beyond that one's purge or expiry.
             follows_up = any(message.role == "user" for message in question.before)
-            texts = [question.sampling.json_schema or "", *(m.text for m in question.messages())]
-            if follows_up or sum(map(len, texts)) > _LONGEST_KEPT:
+            if follows_up or not question.text or _characters(question) > _LONGEST_KEPT:
                 return
             tally = _Tally(Asked(question, key.scope), time.monotonic(), time.time() + ttl)
             self._pending[key] = tally
         tally.count += 1
 
     async def was_asked_of_another_corpus(self, key: Key) -> bool:
-        stored = await self._store.get(key.tenant, "asked", key.asked)
+        stored = await self._store.get(key.tenant, "asked", _FORMAT + key.asked)
         return stored is not None and _ASKED.validate_json(stored).scope != key.scope
 
     async def flush(self) -> None:
@@ -61,7 +63,7 @@ class Popularity:
                 Record(
                     key.tenant,
                     "asked",
-                    key.asked,
+                    _FORMAT + key.asked,
                     _ASKED.dump_json(tally.asked),
                     tally.expires,
                     tally.first,
@@ -79,7 +81,7 @@ class Popularity:
     async def top_requests(self, tenant: str, limit: int) -> list[tuple[Question, int]]:
         """Whole requests, with their settings, as they are to be answered again."""
         await self.flush()
-        rows = await self._store.ranked(tenant, "asked", limit)
+        rows = await self._most_asked(tenant, limit)
         return [(_ASKED.validate_json(row.value).question, int(row.rank)) for row in rows]
 
     async def top_questions(self, tenant: str, limit: int) -> list[tuple[str, int]]:
@@ -87,7 +89,7 @@ class Popularity:
         await self.flush()
         counts: Counter[str] = Counter()
         spelling: dict[str, bytes] = {}
-        for row in await self._store.ranked(tenant, "asked", max(2000, limit)):
+        for row in await self._most_asked(tenant, max(2000, limit)):
             question = row.key.rpartition(":")[2]
             counts[question] += int(row.rank)
             spelling.setdefault(question, row.value)
@@ -95,3 +97,19 @@ class Popularity:
             (_ASKED.validate_json(spelling[question]).question.text, count)
             for question, count in counts.most_common(limit)
         ]
+
+    async def _most_asked(self, tenant: str, limit: int) -> list[Ranked]:
+        wanted = limit
+        while True:
+            rows = await self._store.ranked(tenant, "asked", wanted)
+            ours = [row for row in rows if row.key.startswith(_FORMAT)]
+            if len(ours) >= limit or len(rows) < wanted:
+                return ours[:limit]
+            wanted *= 4  # records of another format hold some of the places
+
+
+def _characters(question: Question) -> int:
+    return len(question.sampling.json_schema or "") + sum(
+        len(message.text) + len(message.call_id) + sum(len(call.id) for call in message.calls)
+        for message in question.messages()
+    )

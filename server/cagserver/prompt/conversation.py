@@ -5,23 +5,52 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+
+
 class Message(NamedTuple):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    """What its speaker wrote, or the tool's result, and no word of ours."""
+    speaker: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    """The tools that the assistant calls after its content."""
+    call_id: str = ""
+    """The call that a tool's result answers."""
+
+    @property
+    def text(self) -> str:
+        """All that the model reads of it, so this is what limits and `cache_never` go by."""
+        text = f"Tool result: {self.content}" if self.role == "tool" else self.content
+        if self.calls:
+            calls = "\n".join(f"Tool call: {call.name}({call.arguments})" for call in self.calls)
+            text = f"{text}\n{calls}" if text else calls
+        return f"{self.speaker}: {text}" if self.speaker else text
+
+
+class Turn(NamedTuple):
+    """One or more messages, as the chat template gets them."""
+
     role: Literal["system", "user", "assistant"]
     text: str
 
 
-def alternate(messages: Sequence[Message]) -> list[Message]:
-    """Turns that begin and end with the user's.
+def alternate(messages: Sequence[Message]) -> list[Turn]:
+    """Turns that begin and end with the user's. Here messages lose their types, and no sooner.
 
     A client's system message joins the user's turn beside it. It must come after the documents
     to leave the prefix warm, and several templates refuse a second or a late system message.
+    So does a tool's result, for which many templates have no role.
     """
     turns = [
-        Message("assistant" if by_assistant else "user", "\n\n".join(m.text for m in run))
+        Turn("assistant" if by_assistant else "user", "\n\n".join(m.text for m in run))
         for by_assistant, run in groupby(messages, lambda message: message.role == "assistant")
     ]
     if turns[0].role == "assistant":
-        turns.insert(0, Message("user", "Hello."))
+        turns.insert(0, Turn("user", "Hello."))
     if turns[-1].role == "assistant":
-        turns.append(Message("user", "Continue."))
+        turns.append(Turn("user", "Continue."))
     return turns

@@ -15,7 +15,7 @@ from jinja2 import TemplateError
 from tokenizers import AddedToken, Tokenizer
 
 from cagserver.errors import BadRequest, CagError, first_line
-from cagserver.prompt.conversation import Message, alternate
+from cagserver.prompt.conversation import Message, Turn, alternate
 from cagserver.prompt.framing import CLOSING
 from cagserver.prompt.output import OutputFormat
 
@@ -143,7 +143,7 @@ class ChatTemplate:
     ) -> list[int]:
         """`direct` ends the prompt where the answer begins, past any reasoning."""
         protect = self._tokenizer.protect
-        turns = [Message(role, protect(text)) for role, text in alternate(messages)]
+        turns = [Turn(role, protect(text)) for role, text in alternate(messages)]
         ending = self.output.skip_reasoning if direct else ""
         return self._tokenizer.encode(self.render(protect(system), turns) + ending)
 
@@ -169,16 +169,16 @@ class ChatTemplate:
         least = (max(0, count - 8) for count in counts)  # a cut word may take a few more
         return any(total > limit for total in accumulate(least))
 
-    def render(self, system: str, turns: Sequence[Message]) -> str:
+    def render(self, system: str, turns: Sequence[Turn]) -> str:
         if self._has_system_role:
-            return self._apply([Message("system", system), *turns])
-        return self._apply([Message("user", f"{system}\n\n{turns[0].text}"), *turns[1:]])
+            return self._apply([Turn("system", system), *turns])
+        return self._apply([Turn("user", f"{system}\n\n{turns[0].text}"), *turns[1:]])
 
     def _output_format(self, tokenizer: Tokenizer) -> OutputFormat:
-        prompts = [self.render(_STAND_IN, _ONE_TURN)]
+        prompts = [self.render(_STAND_IN, alternate(_ONE_TURN))]
         # A template's own system message, which ours replaces, may tell the model how to think.
         with suppress(TemplateError):
-            prompts.append(self._apply(_ONE_TURN))
+            prompts.append(self._apply(alternate(_ONE_TURN)))
         added = {t.content: t.special for t in tokenizer.get_added_tokens_decoder().values()}
         return OutputFormat.detect(self._source, prompts, added)
 
@@ -193,15 +193,15 @@ class ChatTemplate:
     def _system_message_leads(self) -> bool:
         """Some templates refuse a system message; others drop it or move it to the last turn."""
         try:
-            system = Message("system", _STAND_IN)
-            texts = [self._apply([system, *turns]) for turns in (_ONE_TURN, _THREE_TURNS)]
+            system = Turn("system", _STAND_IN)
+            texts = [self._apply([system, *alternate(each)]) for each in (_ONE_TURN, _THREE_TURNS)]
         except TemplateError:
             return False
         return _STAND_IN in commonprefix(texts)
 
-    def _apply(self, messages: Sequence[Message]) -> str:
+    def _apply(self, turns: Sequence[Turn]) -> str:
         rendered: str = self._renderer.apply_chat_template(
-            [{"role": role, "content": text} for role, text in messages],
+            [{"role": role, "content": text} for role, text in turns],
             tokenize=False,
             add_generation_prompt=True,
             chat_template=self._source,

@@ -1,6 +1,5 @@
 """`POST /v1/chat/completions`: OpenAI's request and its two renderings."""
 
-import json
 import random
 import time
 from typing import Annotated, Any, Literal, NotRequired
@@ -25,6 +24,7 @@ from cagserver.api.openai.request import (
     Open,
     Role,
     TokenLimit,
+    as_text,
     json_schema_of,
     message_of,
     unsupported,
@@ -32,7 +32,7 @@ from cagserver.api.openai.request import (
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import CagError
 from cagserver.events import Answer, Delta
-from cagserver.prompt import Message
+from cagserver.prompt import Message, ToolCall
 
 router = APIRouter()
 
@@ -46,12 +46,24 @@ class ChatMessage(Open):
     name: str = ""
     tool_calls: tuple[Any, ...] = ()
     function_call: Any = None
+    tool_call_id: Any = ""
 
     def message(self) -> Message:
-        role, text = message_of(self.role, self.content, "messages")
-        if calls := self.tool_calls or self.function_call:
-            text = f"{text}\nTool calls: {json.dumps(calls, ensure_ascii=False)}".lstrip()
-        return Message(role, f"{self.name}: {text}" if self.name else text)
+        message = message_of(self.role, self.content, "messages", self.name, self.tool_call_id)
+        if (self.tool_calls or self.function_call) and self.role == "assistant":
+            calls = self.tool_calls or [{"function": self.function_call}]
+            return message._replace(calls=tuple(map(_tool_call, calls)))
+        return message
+
+
+def _tool_call(given: object) -> ToolCall:
+    """A call in a form that we do not know still reaches the model, whole."""
+    match given:
+        case {"function": {"name": str(name), "arguments": arguments}} | {
+            "custom": {"name": str(name), "input": arguments}
+        } if isinstance(given, dict):
+            return ToolCall(as_text(given.get("id") or ""), name, as_text(arguments))
+    return ToolCall("", "", as_text(given))
 
 
 class NamedSchema(Open):

@@ -14,7 +14,7 @@ from cagserver.cache.key import digest
 from cagserver.engines.protocol import Sampling
 from cagserver.errors import BadRequest
 from cagserver.prompt import Message
-from cagserver.question import DEFAULTED, CacheControl, Question
+from cagserver.question import DEFAULTED, CacheControl, Question, split_at_question
 from cagserver.settings import Mode
 
 MOST_MESSAGES = 2048
@@ -71,20 +71,20 @@ class Asking(Open):
         messages = self.conversation()
         if not any(message.text.strip() for message in messages):
             raise BadRequest("The messages hold no text. Send a question.", param="messages")
-        asked = [number for number, message in enumerate(messages) if message.role == "user"]
-        last = asked[-1] if asked else len(messages) - 1
+        before, asked, after = split_at_question(messages)
         context = {k: v for k, v in (self.model_extra or {}).items() if k not in _NO_BEARING}
         named = {name.lower(): got for name in keyed_headers if (got := headers.getlist(name))}
         tools = self.tools if self.tool_choice != "none" else ()
         return Question(
-            messages[last].text,
-            tuple(messages[:last]),
-            tuple(messages[last + 1 :]),
+            asked.content,
+            before,
+            after,
             self.sampling(),
             self.cag.mode,
             self.cag.focus_tokens,
             _context_digest(context, named, tools),
             tuple(name for name in DEFAULTED if name in self.model_fields_set),
+            asked.speaker,
         )
 
     def base_sampling(self, max_tokens: int | None, **more: Any) -> Sampling:
@@ -108,11 +108,18 @@ def unsupported(what: str, param: str) -> BadRequest:
     return error
 
 
-def message_of(role: Role, content: Content, param: str) -> Message:
+def message_of(
+    role: Role, content: Content, param: str, speaker: str = "", call_id: object = ""
+) -> Message:
     text = content if isinstance(content, str) else "\n".join(_text(p, param) for p in content)
     if role in ("tool", "function"):
-        return Message("user", f"Tool result: {text}")
-    return Message("system" if role in ("system", "developer") else role, text)
+        return Message("tool", text, speaker, call_id=as_text(call_id))
+    return Message("system" if role in ("system", "developer") else role, text, speaker)
+
+
+def as_text(value: object) -> str:
+    """Clients send ids as numbers too, and a call's arguments as an object."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def json_schema_of(kind: str, schema: dict[str, Any] | None) -> str | None:

@@ -24,6 +24,7 @@ from cagserver.api.openai.request import (
     Open,
     Role,
     TokenLimit,
+    as_text,
     json_schema_of,
     message_of,
     unsupported,
@@ -31,7 +32,7 @@ from cagserver.api.openai.request import (
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import BadRequest, CagError
 from cagserver.events import Answer, Delta
-from cagserver.prompt import Message
+from cagserver.prompt import Message, ToolCall
 
 router = APIRouter()
 
@@ -47,12 +48,14 @@ class InputItem(Open):
     output: Content = ""
     name: str = ""
     arguments: str = ""
+    call_id: Any = ""
 
     def message(self) -> Message:
         if self.type == "function_call":
-            return Message("assistant", f"Tool call: {self.name}({self.arguments})")
+            call = ToolCall(as_text(self.call_id), self.name, self.arguments)
+            return Message("assistant", "", calls=(call,))
         if self.type == "function_call_output":
-            return message_of("tool", self.output, "input")
+            return message_of("tool", self.output, "input", call_id=self.call_id)
         if self.type != "message":
             raise unsupported(f"An item of type {self.type[:40]!r}", "input")
         return message_of(self.role, self.content, "input")
@@ -84,8 +87,14 @@ class ResponsesRequest(Asking):
                     param=name,
                 )
         items = [InputItem(content=self.input)] if isinstance(self.input, str) else self.input
-        leading = [Message("system", self.instructions)] if self.instructions else []
-        return leading + [item.message() for item in items if item.type != "reasoning"]
+        messages = [Message("system", self.instructions)] if self.instructions else []
+        for message in (item.message() for item in items if item.type != "reasoning"):
+            # Here each call is an item. In a chat they are part of the assistant's message.
+            if message.calls and messages and messages[-1].role == "assistant":
+                messages[-1] = messages[-1]._replace(calls=messages[-1].calls + message.calls)
+            else:
+                messages.append(message)
+        return messages
 
     def sampling(self) -> Sampling:
         schema = json_schema_of(self.text.format.type, self.text.format.body)
