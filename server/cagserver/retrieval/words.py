@@ -1,13 +1,12 @@
 """Text to comparable words, in any script, without knowing its language."""
 
-import runpy
 import unicodedata
 from collections.abc import Iterator, Sequence
-from functools import cache
-from importlib.metadata import distribution
 
 import regex
 from Stemmer import Stemmer
+
+from cagserver.retrieval.stop_words import STOP_WORDS
 
 # Scripts in which spaces do not mark words, or (Hangul) leave particles attached to them.
 _SYLLABIC = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}ー"
@@ -31,11 +30,6 @@ _STEMMER_OF_SCRIPT = {
     "TAMIL": "tamil",
 }
 _FRAGMENT = 4
-# Words of asking, which the stop lists lack.
-_ASKING = {
-    "EN_PLUS": "please tell explain elaborate could would many much whose else thanks thank",
-    "GERMAN": "bitte danke wer wen wem wann warum wieso wofür womit wozu viele wurde wurden",
-}
 
 
 def words(text: str) -> list[str]:
@@ -77,7 +71,7 @@ def fragments(word: str) -> list[str]:
 def function_words(text: str, among: Sequence[str]) -> frozenset[str]:
     """Those of the text's words that only carry grammar, in the language that explains most."""
     present = frozenset(among)
-    grammar = max((present & language for language in _stop_lists()), key=len)
+    grammar = max((present & language for language in STOP_WORDS), key=len)
     acronyms = () if text.isupper() else regex.findall(r"\b\p{Lu}{2,}\b", text)
     return grammar - {acronym.casefold() for acronym in acronyms}
 
@@ -106,15 +100,3 @@ class Stems(dict[str, str]):
 
 def _unaccented(word: str) -> str:
     return word if word.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFD", word))
-
-
-@cache
-def _stop_lists() -> list[frozenset[str]]:
-    # Only this file is run. Importing bm25s starts JAX if it is there, which takes a GPU's memory.
-    stopwords = runpy.run_path(str(distribution("bm25s").locate_file("bm25s/stopwords.py")))
-    languages = "EN_PLUS GERMAN FRENCH SPANISH PORTUGUESE ITALIAN DUTCH SWEDISH DANISH NORWEGIAN"
-    return [
-        frozenset(word.casefold() for word in stopwords[f"STOPWORDS_{language}"])
-        | frozenset(_ASKING.get(language, "").split())
-        for language in [*languages.split(), "RUSSIAN", "TURKISH", "CHINESE", "KOREAN"]
-    ]
