@@ -20,7 +20,7 @@ class Chores:
         task.add_done_callback(self._ended)
         return task
 
-    def repeat(self, work: Callable[[], Awaitable[object]], seconds: float) -> None:
+    def repeat(self, work: Callable[[], Awaitable[object]], seconds: float) -> asyncio.Task[None]:
         async def forever() -> None:
             while True:
                 try:
@@ -29,7 +29,7 @@ class Chores:
                     log.warning("%s", explained(error))
                 await asyncio.sleep(seconds)
 
-        self.start(forever())
+        return self.start(forever())
 
     async def close(self) -> None:
         for task in self._tasks:

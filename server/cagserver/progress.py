@@ -8,7 +8,7 @@ from dataclasses import dataclass
 log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
     label: str
     done: int = 0
@@ -21,13 +21,18 @@ class Step:
 
 class Progress:
     def __init__(self) -> None:
-        self.current: Step | None = None
+        self._steps: list[Step] = []
+
+    @property
+    def current(self) -> Step | None:
+        """Of several tenants' steps, the one that has run longest."""
+        return self._steps[0] if self._steps else None
 
     @contextmanager
     def step(self, label: str) -> Iterator[Step]:
         log.info("%s", label)
-        self.current = step = Step(label)
+        self._steps.append(step := Step(label))
         try:
             yield step
         finally:
-            self.current = None
+            self._steps.remove(step)

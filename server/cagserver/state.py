@@ -4,14 +4,14 @@ import contextlib
 import json
 import logging
 import shutil
-from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from cagserver.errors import CagError
+from cagserver.errors import CagError, Unavailable
 from cagserver.keys import is_sendable, new_key
 
 FORMAT = 1
@@ -30,6 +30,14 @@ def write_private(path: Path, content: bytes) -> None:
             Path(file.name).replace(path)
         finally:
             Path(file.name).unlink(missing_ok=True)
+
+
+def _erase(folder: Path) -> None:
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(folder)
+    except OSError as error:
+        raise Unavailable(f"Cannot delete {folder}: {error.strerror}.") from None
 
 
 class State:
@@ -81,11 +89,16 @@ class State:
             )
         return key
 
-    def note_tenancy(self, has_tenants: bool) -> None:
+    def note_tenancy(self) -> None:
         """A lost `cag.toml` must not turn the tenants' folders into one corpus, open to all."""
-        if has_tenants:
-            self._tenants_marker.touch(mode=0o600)
-        elif self._tenants_marker.exists():
+        try:
+            if not self._tenants_marker.exists():
+                write_private(self._tenants_marker, b"")
+        except OSError as error:
+            raise Unavailable(f"Cannot write to {self.folder}: {error.strerror}.") from None
+
+    def refuse_if_it_served_tenants(self) -> None:
+        if self._tenants_marker.exists():
             raise CagError(
                 "This state folder has served tenants, but none is configured. Restore cag.toml "
                 f"or pass --config; to serve without tenants, delete {self._tenants_marker}."
@@ -94,11 +107,27 @@ class State:
     def tenant_folder(self, tenant: str) -> Path:
         return self.folder / "tenants" / tenant
 
-    def forget_tenants_but(self, kept: Collection[str]) -> None:
-        for folder in self.folder.glob("tenants/*/"):
-            # Only what we made: the operator may have chosen a folder that holds other things.
-            if folder.name not in kept and (folder / "order.json").exists():
-                shutil.rmtree(folder, ignore_errors=True)
+    def conversions_folder(self, tenant: str) -> Path:
+        return self.tenant_folder(tenant) / "conversions"
+
+    def stored_tenants(self) -> list[str]:
+        """Only what we made: the operator may have chosen a folder that holds other things."""
+        ours = (self.folder.glob(f"tenants/*/{name}") for name in ("order.json", "vectors.sqlite"))
+        conversions = (entry.parent for entry in self.folder.glob("tenants/*/conversions/*.entry"))
+        return sorted({path.parent.name for path in chain(*ours, conversions)})
+
+    def erase_conversions(self, tenant: str) -> None:
+        _erase(self.conversions_folder(tenant))
+
+    def erase_tenant(self, tenant: str) -> None:
+        if tenant in self.stored_tenants():
+            _erase(self.tenant_folder(tenant))
+
+    def recall_order(self, tenant: str) -> list[str]:
+        return list(self.recall(f"tenants/{tenant}/order") or ())
+
+    def remember_order(self, tenant: str, digests: list[str]) -> None:
+        self.remember(f"tenants/{tenant}/order", digests)
 
     def recall(self, name: str) -> Any:
         """A note from an earlier run, or None. Notes only save work, so a lost one is no error."""

@@ -189,7 +189,7 @@ def test_a_cold_engine_is_reported_and_still_answers(serve):
     engine = ScriptedEngine()
     engine.cold_reason = "It reports no cached tokens."
     server = serve(engine=engine)
-    server.run(server.service.running().reloader.mend())
+    server.mend()
     assert server.http.get("/readyz").status_code == 503
     assert "no cached tokens" in server.status()["warnings"][0]
     assert (server.cache("Hi"), len(engine.warmed)) == ("miss", 1)

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from cagserver.app import operations
 from cagserver.app.check import check
 from cagserver.app.choice import Choice
 from cagserver.app.kv_dtype import choose_kv_dtype
@@ -122,7 +123,7 @@ class Box:
 async def box(settings_with, tmp_path, monkeypatch):
     made = Box(settings_with, tmp_path / "kb")
     monkeypatch.setattr("cagserver.app.choice.first_card", lambda environment: AMPERE)
-    monkeypatch.setattr("cagserver.app.stack.VllmEngine.start", made.launch)
+    monkeypatch.setattr("cagserver.app.startup.VllmEngine.start", made.launch)
     monkeypatch.setattr("gc.freeze", lambda: None)
     yield made
     await made.service.close()
@@ -160,6 +161,6 @@ async def test_an_fp8_that_was_demanded_fails_aloud(box):
 async def test_status_notices_a_corpus_that_outgrows_16_bits(box):
     assert (await box.start()).warnings == []
     box.write(3000)
-    await box.service.running().reloader.reload()
+    await operations.reload(box.service, None)
     (warning,) = describe(box.service).warnings
     assert "A restart would keep it resident" in warning

@@ -4,7 +4,7 @@ from cagserver.app.check import check
 from cagserver.app.choice import Choice
 from cagserver.app.kv_dtype import KvDtype
 from cagserver.app.sizing import estimate_kv
-from cagserver.app.stack import Stack
+from cagserver.app.startup import start_runtime
 from cagserver.engines.vllm.launch import Card
 from cagserver.errors import CagError
 from cagserver.models.files import GIB
@@ -129,4 +129,4 @@ async def test_the_embedded_engine_refuses_before_the_weights_are_fetched(
     choice = Choice.make(settings)
     monkeypatch.setattr("cagserver.models.files.fetch", lambda *_, **__: pytest.fail("fetched"))
     with pytest.raises(CagError, match=r"modelopt quantisation.*--engine vllm"):
-        await Stack.start(choice, KvDtype(), settings, State(tmp_path), Progress())
+        await start_runtime(choice, KvDtype(), settings, State(tmp_path), Progress())

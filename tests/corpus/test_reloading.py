@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cagserver.corpus import reloading, watching
+from cagserver.corpus import loader, retries, watcher
 from cagserver.documents import folders
 from cagserver.errors import Unavailable
 from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
@@ -178,8 +178,8 @@ def test_a_dropped_mount_has_a_grace_period(start, kb, monkeypatch, vanishes):
         kb.mkdir()
     assert "s more" in eventually(lambda: server.status()["warnings"])[0]
     assert ask(server)[2] == ["$180", "25 days"]
-    monkeypatch.setattr(reloading, "GRACE_SECONDS", 0)
-    server.run(server.service.running().reloader.mend())
+    monkeypatch.setattr(loader, "GRACE_SECONDS", 0)
+    server.mend()
     refused = server.ask("?")
     assert (refused.status_code, str(kb) in refused.text) == (503, False)
     assert str(kb) in server.status()["warnings"][0]
@@ -204,14 +204,14 @@ def test_the_watcher_follows_a_folder_that_is_deployed_by_a_link(start, tmp_path
 
 
 def test_changes_must_rest_before_they_are_read():
-    debounce = watching.Debounce(settle=2)
+    debounce = watcher.Debounce(settle=2)
     seen = [(0, "served"), (1, "a"), (2, "b"), (3.5, "c"), (5, "c"), (5.5, "c")]
     due = [debounce.observe(now, snapshot, "served") for now, snapshot in seen]
     assert due == [None] * 5 + [folders.Rested("c")]
 
 
 def test_a_file_that_never_rests_does_not_hold_back_a_deletion(start, kb, monkeypatch):
-    monkeypatch.setattr(watching, "_OVERDUE_SECONDS", 0.5)
+    monkeypatch.setattr(watcher, "_OVERDUE_SECONDS", 0.5)
     server = start(watch=True, settle_seconds=1.5)
     (kb / "travel.md").unlink()
     numbers = itertools.count()
@@ -266,14 +266,14 @@ def test_a_failed_embedder_is_reported_and_tried_again(start, monkeypatch):
         return np.ones((len(texts), 1), np.float32)
 
     monkeypatch.setattr(Embedder, "encode", encode)
-    monkeypatch.setattr(reloading, "_RETRY_SECONDS", (0,))
+    monkeypatch.setattr(retries, "_PAUSE_SECONDS", (0,))
     server = start(embedder=DEFAULT_EMBEDDER)
     assert "hub cannot be reached" in eventually(lambda: server.status()["warnings"])[0]
     assert ask(server)[2] == ["$180", "25 days"]
     faults.clear()
 
     def has_vectors():
-        server.run(server.service.running().reloader.mend())
+        server.mend()
         return server.status()["tenants"][0]["retrieval"] != "bm25"
 
     eventually(has_vectors)
@@ -286,11 +286,11 @@ def test_too_many_files_keep_the_last_good_corpus_but_for_its_deletions(start, k
     assert "max_files" in eventually(lambda: server.status()["warnings"])[0]
     assert ask(server)[2] == ["$180", "25 days"]
     (kb / "travel.md").unlink()
-    server.run(server.service.running().reloader.mend())
+    server.mend()
     assert ask(server)[2] == ["25 days"]
 
 
-@pytest.mark.parametrize("place", ["cagserver.corpus.reloading.measure", "support.scripted._until"])
+@pytest.mark.parametrize("place", ["cagserver.corpus.loader.measure", "support.scripted._until"])
 def test_an_unforeseen_failure_is_reported_and_tried_again(start, kb, monkeypatch, place):
     server = start(mode="full")
     (kb / "leave.md").write_text("Vacation is now 30 days.")
@@ -298,23 +298,23 @@ def test_an_unforeseen_failure_is_reported_and_tried_again(start, kb, monkeypatc
         broken.setattr(place, lambda *args: 1 / 0)
         assert server.admin("reload", {}).status_code == 409
     assert server.status()["warnings"]
-    server.run(server.service.running().reloader.mend())
+    server.mend()
     assert (ask(server)[1:], server.status()["warnings"]) == (("full", ["$180", "30 days"]), [])
 
 
-@pytest.mark.parametrize("place", ["cagserver.corpus.reloading.measure", "support.scripted._until"])
+@pytest.mark.parametrize("place", ["cagserver.corpus.loader.measure", "support.scripted._until"])
 def test_a_lasting_failure_is_tried_ever_more_rarely(start, kb, monkeypatch, place):
     server, attempts = start(), []
     (kb / "leave.md").write_text("Vacation is now 30 days.")
     clock = SimpleNamespace(monotonic=lambda: now)
     now = began = round(time.monotonic())
-    monkeypatch.setattr(reloading, "time", clock)
+    monkeypatch.setattr(retries, "time", clock)
 
     def mend_for(seconds):
         nonlocal now
         for _ in range(seconds // 10):
             now += 10
-            server.run(server.service.running().reloader.mend())
+            server.mend()
 
     with monkeypatch.context() as broken:
         broken.setattr(place, lambda *args: attempts.append(now - began) or 1 / 0)
@@ -329,10 +329,10 @@ def test_a_tenant_whose_first_prefill_fails_is_tried_again(start, tmp_path, monk
     write_tenants(tmp_path, {"a": {"mode": "full"}, "b": {"mode": "retrieval"}})
     with monkeypatch.context() as broken:
         broken.setattr("support.scripted._until", lambda *args: 1 / 0)
-        broken.setattr(reloading, "_RETRY_SECONDS", (0,))
+        broken.setattr(retries, "_PAUSE_SECONDS", (0,))
         server = start()
         assert server.ask("?", key="key-a").status_code == 503
-    server.run(server.service.running().reloader.mend())
+    server.mend()
     assert server.ask("?", key="key-a").headers["x-cag-mode"] == "full"
 
 

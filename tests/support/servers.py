@@ -19,8 +19,7 @@ import uvloop
 
 from cagserver.api.http.server import HttpServer, listen
 from cagserver.app.service import Service
-from cagserver.app.stack import Stack
-from cagserver.corpus.residency import Residency
+from cagserver.corpus.runtime import Runtime
 from cagserver.keys import key_hash
 from cagserver.models.embedding import Embedder
 from cagserver.settings import load_settings
@@ -134,15 +133,14 @@ class InProcess(Server):
         port = listen(self.service)
         super().__init__(folder, port.getsockname()[1], self.service.state.folder)
         embedder = None if flags["embedder"] == "off" else Embedder(flags["embedder"])
-        residency = Residency(self.engine)
-        stack = Stack(TINY_MODEL, fingerprint, load_template(), self.engine, residency, embedder)
+        runtime = Runtime(TINY_MODEL, fingerprint, load_template(), self.engine, embedder)
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._server = HttpServer(self.service)
         self._serving = asyncio.run_coroutine_threadsafe(self._server.serve([port]), self._loop)
         try:
-            self.run(self.service.serve_with(stack))
+            self.run(self.service.serve_with(runtime))
         except BaseException:
             self.stop()
             raise
@@ -153,6 +151,11 @@ class InProcess(Server):
 
     def run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(120)
+
+    def mend(self):
+        """What each loader does every few seconds, now."""
+        for loader in self.service.running().loaders:
+            self.run(loader.mend())
 
     def stop(self):
         if self._loop.is_closed():

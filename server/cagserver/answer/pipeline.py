@@ -14,7 +14,6 @@ from cagserver.answer.generation import generate
 from cagserver.answer.schemas.checker import SchemaChecker
 from cagserver.answer.schemas.precompiler import Precompiler
 from cagserver.answer.watchdog import Watchdog
-from cagserver.app.stack import Stack
 from cagserver.auth.tenants import Tenant
 from cagserver.cache.caches import Caches, Lookup
 from cagserver.cache.exact import Entry
@@ -30,6 +29,9 @@ from cagserver.cache.policy import (
 )
 from cagserver.chores import Chores
 from cagserver.corpus.edition import Edition
+from cagserver.corpus.loader import Loader
+from cagserver.corpus.loaders import Loaders
+from cagserver.corpus.runtime import Runtime
 from cagserver.engines.protocol import Finish
 from cagserver.errors import BadRequest, Unavailable
 from cagserver.events import Answer, CacheResult, Delta, End, Event, Start
@@ -44,6 +46,7 @@ _MOST_REFRESHES = 100
 
 class _Request(NamedTuple):
     tenant: Tenant
+    loader: Loader
     edition: Edition
     question: Question
     use: Use
@@ -60,9 +63,16 @@ class _Request(NamedTuple):
 
 class Answering:
     def __init__(
-        self, stack: Stack, caches: Caches, activity: Activity, traffic: Traffic, watchdog: Watchdog
+        self,
+        runtime: Runtime,
+        loaders: Loaders,
+        caches: Caches,
+        activity: Activity,
+        traffic: Traffic,
+        watchdog: Watchdog,
     ) -> None:
-        self._stack = stack
+        self._runtime = runtime
+        self._loaders = loaders
         self._caches = caches
         self._activity = activity
         self._traffic = traffic
@@ -88,7 +98,7 @@ class Answering:
         lookup, key = request.lookup, request.lookup.key
         reads = request.use is Use.READ_AND_STORE
 
-        with self._stack.residency.holding(request.edition.prefix):
+        with self._runtime.residency.holding(request.edition.prefix):
             entry = await caches.exact.get(key) if reads else None
             if entry and lookup.usable(entry):
                 self._refresh_if_due(request, entry)
@@ -112,7 +122,7 @@ class Answering:
         caches, lookup = self._caches, request.lookup
         reads = request.use is Use.READ_AND_STORE
 
-        with self._stack.residency.holding(request.edition.prefix):
+        with self._runtime.residency.holding(request.edition.prefix):
             serves_similar = reads and request.live and lookup.options.semantic == "on"
             if serves_similar and (similar := await caches.similar(lookup)):
                 for event in _stored("semantic", similar):
@@ -147,17 +157,17 @@ class Answering:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _generate(self, request: _Request, cache: CacheResult = "miss") -> Events:
-        stack, tenant, edition = self._stack, request.tenant, request.edition
+        runtime, tenant, edition = self._runtime, request.tenant, request.edition
         deltas: list[Delta] = []
         finish = None
         with self._traffic.live() if request.live else nullcontext():
             prompt = await self._compose(request)
             yield Start(cache, prompt.mode, edition.corpus.version)
             await self._prepare_schema(tenant, prompt)
-            output = generate(stack.engine, stack.template, prompt, request.quotes)
+            output = generate(runtime.engine, runtime.template, prompt, request.quotes)
             async with tenant.gate.turn(), aclosing(output):
                 began = time.monotonic()
-                with self._watchdog.watching(tenant):
+                with self._watchdog.watching(request.loader):
                     async for event in output:
                         if isinstance(event, Finish):
                             finish = event
@@ -173,7 +183,7 @@ class Answering:
         # Side by side, such threads would only fight each other, and the engine, for the GIL.
         async with self._assembling:
             answer = await asyncio.to_thread(_assemble, request, prompt, deltas, finish, seconds)
-        if not self._watchdog.trusts(tenant, answer.reasoning + answer.text):
+        if not self._watchdog.trusts(request.loader, answer.reasoning + answer.text):
             self._activity.add(tenant.name, "untrusted_answers")
         elif request.use is not Use.BYPASS and is_worth_storing(request.question, answer):
             entry = Entry(request.question.text, answer, time.time())
@@ -215,12 +225,13 @@ class Answering:
         use: Use,
         planned: float | None,
     ) -> _Request:
-        edition, live = tenant.serving(), planned is None
+        loader = self._loaders.of(tenant)
+        edition, live = loader.serving(), planned is None
         # Policy follows the settings at once, even if the reload that brought them has failed.
         options, version = tenant.settings, edition.corpus.version
-        serving = serving_digest(self._stack.identity, edition.options, edition.placement.mode)
+        serving = serving_digest(self._runtime.identity, edition.options, edition.placement.mode)
         # Popular questions are kept as they were asked, since a later start may run another model.
-        asked, question = question, question.with_defaults(self._stack.template.output.thinks)
+        asked, question = question, question.with_defaults(self._runtime.template.output.thinks)
         key = Key.of(tenant.name, version, serving, question)
         if live and use is not Use.BYPASS:
             self._caches.popularity.note(key, asked, options.cache_ttl)
@@ -231,13 +242,13 @@ class Answering:
             options,
             began=planned or time.monotonic(),
             usable=lambda e: is_fresh(e.answer, e.age(), options.cache_ttl, control.max_age, final),
-            glossary=lambda: tenant.serving().manuscript.glossary,
-            still_served=lambda: bool(tenant.edition and tenant.edition.corpus.version == version),
+            glossary=lambda: loader.serving().manuscript.glossary,
+            still_served=lambda: bool(loader.edition and loader.edition.corpus.version == version),
         )
-        return _Request(tenant, edition, question, use, lookup, live)
+        return _Request(tenant, loader, edition, question, use, lookup, live)
 
     async def _compose(self, request: _Request) -> Prompt:
-        template, room = self._stack.template, Room.of(request.edition, self._stack.residency)
+        template, room = self._runtime.template, Room.of(request.edition, self._runtime.residency)
         threads = request.tenant.gate.threads
         return await asyncio.wrap_future(
             threads.submit(compose, request.edition, request.question, template, room)
@@ -247,7 +258,7 @@ class Answering:
         if (schema := prompt.sampling.json_schema) is None:
             return
         await self._schema_checkers.setdefault(tenant, SchemaChecker()).check(schema)
-        if (engine := self._stack.engine).name == "vllm":
+        if (engine := self._runtime.engine).name == "vllm":
             await self._precompilers.setdefault(tenant, Precompiler(engine)).prepare(schema, prompt)
 
     async def _count_miss(self, request: _Request, rejected: bool) -> None:

@@ -8,12 +8,12 @@ import asyncio
 import logging
 import string
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from cagserver.auth.tenants import Tenant
+from cagserver.corpus.loader import Loader
 from cagserver.corpus.residency import Residency
 from cagserver.engines.protocol import Engine, Sampling
 from cagserver.errors import CagError
@@ -30,8 +30,6 @@ _BETWEEN_PREFILLS_SECONDS = (60, 300, 900, 3600)
 _REMEMBERED_SECONDS = 7200
 """After so long without a failed probe, the warning goes and the pauses start over."""
 _SHORTEST_RUN = 8
-
-Prefill = Callable[[Tenant], Awaitable[None]]
 
 
 def _is_stuck_on(text: str, first_token: str) -> bool:
@@ -73,29 +71,29 @@ class Watchdog:
         self._template = template
         self._residency = residency
         self.clock = clock
-        self._cases: WeakKeyDictionary[Tenant, _Case] = WeakKeyDictionary()
+        self._cases: WeakKeyDictionary[Loader, _Case] = WeakKeyDictionary()
 
-    def trusts(self, tenant: Tenant, output: str) -> bool:
+    def trusts(self, loader: Loader, output: str) -> bool:
         """Whether an answer, with its reasoning, may be stored. If it looks wrong, we probe."""
         if self._is_nonsense(output):
-            self._cases.setdefault(tenant, _Case()).suspected = True
+            self._cases.setdefault(loader, _Case()).suspected = True
             return False
-        return not self._cases.get(tenant, _Case()).symptom
+        return not self._cases.get(loader, _Case()).symptom
 
     @contextmanager
-    def watching(self, tenant: Tenant) -> Iterator[None]:
+    def watching(self, loader: Loader) -> Iterator[None]:
         try:
             yield
         except CagError as error:
             if _is_the_models_fault(error):
-                self._cases.setdefault(tenant, _Case()).suspected = True
+                self._cases.setdefault(loader, _Case()).suspected = True
             raise
 
-    def persists(self, tenant: Tenant) -> bool:
-        return self._cases.get(tenant, _Case()).persists
+    def persists(self, loader: Loader) -> bool:
+        return self._cases.get(loader, _Case()).persists
 
-    def warning(self, tenant: Tenant) -> str | None:
-        case = self._cases.get(tenant, _Case())
+    def warning(self, loader: Loader) -> str | None:
+        case = self._cases.get(loader, _Case())
         if case.persists:
             return (
                 f"The model keeps failing a test question. {case.symptom} Restart the engine. "
@@ -108,42 +106,42 @@ class Watchdog:
             return f"The model failed a test question {minutes:.0f} min ago, and has recovered."
         return None
 
-    async def check(self, prefill: Prefill) -> None:
-        for tenant, case in list(self._cases.items()):
-            if tenant.edition is None:
-                del self._cases[tenant]
+    async def check(self) -> None:
+        for loader, case in list(self._cases.items()):
+            if loader.edition is None:
+                del self._cases[loader]
             elif self.clock() < case.next_probe or self._engine.fault:
                 continue
             elif case.suspected or case.symptom:
-                await self._examine(tenant, case, prefill)
+                await self._examine(loader, case)
             elif not case.failed_at or self.clock() > case.failed_at + _REMEMBERED_SECONDS:
-                del self._cases[tenant]
+                del self._cases[loader]
 
-    async def _examine(self, tenant: Tenant, case: _Case, prefill: Prefill) -> None:
-        if not await self._confirms(tenant, case):
+    async def _examine(self, loader: Loader, case: _Case) -> None:
+        if not await self._confirms(loader, case):
             return
-        if tenant.serving().prefix.token_ids and self.clock() >= case.next_prefill:
+        if loader.serving().prefix.token_ids and self.clock() >= case.next_prefill:
             log.warning(
                 "The model fails a test question for %s. %s Prefilling the corpus afresh.",
-                tenant.name,
+                loader.tenant.name,
                 case.symptom,
             )
             pause = _BETWEEN_PREFILLS_SECONDS[: case.prefills + 1][-1]
             case.prefills += 1
             try:
-                await prefill(tenant)
+                await loader.prefill_afresh()
             finally:
                 case.next_prefill = self.clock() + pause
-            if not await self._confirms(tenant, case):
+            if not await self._confirms(loader, case):
                 return
         if not case.persists:
             case.persists = True
-            log.error("%s: %s", tenant.name, self.warning(tenant))
+            log.error("%s: %s", loader.tenant.name, self.warning(loader))
 
-    async def _confirms(self, tenant: Tenant, case: _Case) -> bool:
+    async def _confirms(self, loader: Loader, case: _Case) -> bool:
         case.suspected = False
         try:
-            symptom = await self._probe(tenant)
+            symptom = await self._probe(loader)
         except (CagError, TimeoutError):  # it is busy or down, which says nothing of its answers
             case.suspected = True
             return False
@@ -153,13 +151,13 @@ class Watchdog:
             case.failed_at = self.clock()
         elif case.symptom:
             case.persists = False
-            log.info("The model answers properly again for %s.", tenant.name)
+            log.info("The model answers properly again for %s.", loader.tenant.name)
         case.symptom = symptom
         return symptom is not None
 
-    async def _probe(self, tenant: Tenant) -> str | None:
+    async def _probe(self, loader: Loader) -> str | None:
         """What is wrong with the reply to our own question, if anything."""
-        edition, template = tenant.serving(), self._template
+        edition, template = loader.serving(), self._template
         if edition.prefix.token_ids:
             suffix = template.suffix(_PROBE)
         else:

@@ -1,6 +1,5 @@
 """The operator's routes. All need the admin key, since a proxy makes every caller look local."""
 
-import time
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -10,26 +9,26 @@ from pydantic import Field
 from pydantic_core import to_jsonable_python
 from starlette.datastructures import Headers
 
-from cagserver.api.http.access import admin_of
 from cagserver.api.http.bodies import Body, read_body, takes
 from cagserver.api.http.errors import error_body
+from cagserver.api.http.middleware import service_of
 from cagserver.api.openai.chat import ChatRequest
+from cagserver.app import operations
+from cagserver.app.operations import ShadowSummary, TopQuestion
 from cagserver.app.service import Service
 from cagserver.app.status import Status, describe
-from cagserver.cache.semantic.shadow import WouldBeHit
-from cagserver.corpus.reloading import ReloadReport
-from cagserver.errors import BadRequest, CagError
+from cagserver.corpus.reports import ReloadReport
+from cagserver.errors import CagError
 from cagserver.events import CacheResult
-from cagserver.question import CacheControl
 
 router = APIRouter(prefix="/admin")
 
 
-async def _admin(request: Request) -> Service:
-    return admin_of(request)
+async def _service(request: Request) -> Service:
+    return service_of(request)
 
 
-Admin = Annotated[Service, Depends(_admin)]
+Admin = Annotated[Service, Depends(_service)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 
@@ -63,22 +62,6 @@ class Warmed:
     cache: CacheResult
 
 
-@dataclass(frozen=True)
-class TopQuestion:
-    tenant: str
-    question: str
-    count: int
-
-
-@dataclass(frozen=True)
-class ShadowSummary:
-    tenant: str
-    would_be_hits: int
-    tokens: int
-    seconds: float
-    latest: list[WouldBeHit]
-
-
 @router.get("/status")
 async def status(service: Admin) -> Status:
     """Warmth, the KV plan, the counts, and all that is wrong."""
@@ -89,7 +72,7 @@ async def status(service: Admin) -> Status:
 async def reload(request: Request, service: Admin) -> ReloadReport | JSONResponse:
     """Read the settings and the folders again. A failure is a 409 that also holds the report."""
     body = await read_body(request, ReloadRequest)
-    report = await service.running().reloader.reload(body.tenant, fresh=body.fresh)
+    report = await operations.reload(service, body.tenant, fresh=body.fresh)
     if not report.errors:
         return report
     failure = ReloadFailed(" ".join(report.errors))
@@ -100,38 +83,20 @@ async def reload(request: Request, service: Admin) -> ReloadReport | JSONRespons
 async def purge(request: Request, service: Admin) -> Purged:
     """Erase cached answers and all traces of their questions."""
     body = await read_body(request, PurgeRequest)
-    running, answers = service.running(), 0
-    for tenant in service.tenants.named(body.tenant):
-        was_rewarming = running.rewarmer.stop(tenant)
-        answers += await running.caches.purge(tenant.name, body.question)
-        await running.stack.engine.erase(tenant.kv_owner)
-        if was_rewarming and body.question:
-            running.rewarmer.start(tenant)
-    return Purged(answers)
+    return Purged(await operations.purge(service, body.tenant, body.question))
 
 
 @router.post("/warm", openapi_extra=takes(WarmRequest))
 async def warm(request: Request, service: Admin) -> Warmed:
     """Answer one request into the cache, behind live traffic."""
     body = await read_body(request, WarmRequest)
-    tenant, *others = service.tenants.named(body.tenant)
-    if others:
-        raise BadRequest("There are several tenants. Name one.", param="tenant")
-    question = body.request.question(Headers(), ())
-    answering = service.running().answering
-    return Warmed(await answering.answer_ahead(tenant, question, CacheControl(), time.monotonic()))
+    return Warmed(await operations.warm(service, body.tenant, body.request.question(Headers(), ())))
 
 
 @router.get("/top")
 async def top(service: Admin, tenant: str | None = None, limit: Limit = 20) -> list[TopQuestion]:
     """The most asked questions."""
-    popularity = service.running().caches.popularity
-    found = [
-        TopQuestion(each.name, question, count)
-        for each in service.tenants.named(tenant)
-        for question, count in await popularity.top_questions(each.name, limit)
-    ]
-    return sorted(found, key=lambda each: -each.count)[:limit]
+    return await operations.top(service, tenant, limit)
 
 
 @router.get("/shadow")
@@ -139,9 +104,4 @@ async def shadow(
     service: Admin, tenant: str | None = None, limit: Limit = 20
 ) -> list[ShadowSummary]:
     """What the semantic cache would have served. The sums cover the latest 10,000."""
-    summaries = []
-    for each in service.tenants.named(tenant):
-        hits = await service.running().caches.shadow.latest(each.name, 10_000)
-        tokens, seconds = sum(hit.tokens for hit in hits), sum(hit.seconds for hit in hits)
-        summaries.append(ShadowSummary(each.name, len(hits), tokens, seconds, hits[:limit]))
-    return summaries
+    return await operations.shadow(service, tenant, limit)

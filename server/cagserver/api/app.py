@@ -12,12 +12,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cagserver import __version__
 from cagserver.api import admin, documents, monitoring, page
+from cagserver.api.http.access import is_open
 from cagserver.api.http.bodies import SCHEMAS, Body
-from cagserver.api.http.errors import ErrorBody, error_response
+from cagserver.api.http.errors import ErrorBody, error_response, no_such_route
 from cagserver.api.http.middleware import Doorman
 from cagserver.api.openai import chat, responses
 from cagserver.app.service import Service
-from cagserver.errors import BadRequest, NotFound
+from cagserver.errors import BadRequest
 
 _BODIES: list[type[Body]] = [
     chat.ChatRequest,
@@ -27,7 +28,6 @@ _BODIES: list[type[Body]] = [
     admin.PurgeRequest,
     admin.WarmRequest,
 ]
-_KEYLESS = ("/healthz", "/readyz")
 _EXPOSED = ["X-Cag-Cache", "X-Cag-Mode", "X-Cag-Corpus", "X-Request-Id", "Age", "Retry-After"]
 
 
@@ -44,7 +44,7 @@ class _App(FastAPI):
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path, operations in schema["paths"].items():
             for operation in operations.values():
-                operation["security"] = [] if path in _KEYLESS else [{"key": []}]
+                operation["security"] = [] if is_open(path) else [{"key": []}]
         return schema
 
 
@@ -100,10 +100,7 @@ async def _leave_to_the_doorman(request: Request, error: Exception) -> Response:
 
 
 async def _no_such_route(request: Request, refusal: HTTPException) -> Response:
-    error = NotFound(
-        f"{request.method} {request.scope['path'][:200]} is not served here. "
-        "Chat is at POST /v1/chat/completions, and /openapi.json lists every route."
-    )
+    error = no_such_route(request.scope)
     error.status = refusal.status_code
     response = error_response(error)
     response.headers.update(refusal.headers or {})

@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import logging
+import secrets
+import socket
 import sys
 import time
 from collections.abc import Callable
@@ -15,8 +17,8 @@ from cagserver.answer.pipeline import Answering
 from cagserver.answer.rewarming import Rewarmer
 from cagserver.answer.watchdog import Watchdog
 from cagserver.app.choice import Choice
-from cagserver.app.kv_dtype import choose_kv_dtype
-from cagserver.app.stack import Stack
+from cagserver.app.kv_dtype import KvDtype, choose_kv_dtype
+from cagserver.app.startup import start_runtime
 from cagserver.auth.tenants import Tenant, Tenants
 from cagserver.cache.caches import Caches
 from cagserver.cache.semantic import DEFAULT_QUESTION_EMBEDDER, Matcher
@@ -24,15 +26,20 @@ from cagserver.cache.stores.protocol import Store
 from cagserver.cache.stores.redis import RedisStore
 from cagserver.cache.stores.sqlite import SqliteStore
 from cagserver.chores import Chores
+from cagserver.corpus.context import LoadContext
 from cagserver.corpus.edition import measure
-from cagserver.corpus.planning import plan
-from cagserver.corpus.publishing import Publisher
-from cagserver.corpus.reloading import Reloader
-from cagserver.corpus.watching import Watcher
+from cagserver.corpus.eraser import Eraser
+from cagserver.corpus.loaders import Loaders
+from cagserver.corpus.planning import KvPlan, plan
+from cagserver.corpus.runtime import Runtime
+from cagserver.corpus.watcher import SettingsWatcher
 from cagserver.documents.corpus import Corpus
 from cagserver.errors import CagError, Unavailable
 from cagserver.models.embedding import Embedder
 from cagserver.progress import Progress
+from cagserver.records.database import Records
+from cagserver.records.erasures import PendingErasures
+from cagserver.retrieval import Index
 from cagserver.settings import ModeChoice, Settings
 from cagserver.state import State
 from cagserver.traffic import Traffic
@@ -42,11 +49,12 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Running:
-    stack: Stack
+    runtime: Runtime
     caches: Caches
+    eraser: Eraser
+    loaders: Loaders
     answering: Answering
     rewarmer: Rewarmer
-    reloader: Reloader
     watchdog: Watchdog
 
 
@@ -65,10 +73,16 @@ class Service:
         self.progress = Progress()
         self.started_at = time.time()
         self.parts: Running | None = None
+        self.kv_dtype = KvDtype()
+        self.state_fault: str | None = None
+        self._note_tenancy()
+        url = settings.database_url.get_secret_value() if settings.database_url else None
+        self._records = Records(url, self.state.folder)
         self._traffic = Traffic()
         self._chores = Chores()
         self._closing = AsyncExitStack()
         self._closing.callback(self.state.release)
+        self._closing.push_async_callback(self._records.close)
 
     @property
     def settings(self) -> Settings:
@@ -95,46 +109,98 @@ class Service:
             wishes = partial(_wishes, corpora, choice)
             kv_dtype = await asyncio.to_thread(choose_kv_dtype, choice, self.settings, wishes)
         del corpora, wishes
-        stack = await Stack.start(choice, kv_dtype, self.settings, self.state, self.progress)
+        runtime, self.kv_dtype = await start_runtime(
+            choice, kv_dtype, self.settings, self.state, self.progress
+        )
         # What is loaded by now stays for good. Each full collection would walk it all again, and
         # hold every request and the engine for a quarter of a second.
         gc.collect()
         gc.freeze()
-        await self.serve_with(stack, store)
+        await self.serve_with(runtime, store)
 
-    async def serve_with(self, stack: Stack, store: Store | None = None) -> None:
-        settings, closing = self.settings, self._closing
-        closing.push_async_callback(stack.engine.close)
-        shares_embedder = stack.embedder and stack.embedder.name == DEFAULT_QUESTION_EMBEDDER
-        embedder = stack.embedder if shares_embedder else None
-        matcher = Matcher(embedder or Embedder(DEFAULT_QUESTION_EMBEDDER, settings.embedder_device))
-        caches = Caches(store or self._store(), matcher, settings.cache_max_entries, self._traffic)
-        watchdog = Watchdog(stack.engine, stack.template, stack.residency)
-        answering = Answering(stack, caches, self.activity, self._traffic, watchdog)
-        rewarmer = Rewarmer(caches.popularity, answering)
-        publisher = Publisher(stack, self.state, self._traffic, self.progress, rewarmer.start)
-        for part in (caches, answering, publisher, rewarmer, self._chores):
-            closing.push_async_callback(part.close)
-        closing.callback(self._traffic.close)
-
-        await caches.open()
-        reloader = Reloader(self.tenants, stack, publisher, caches, self.activity, self.progress)
-        watcher = Watcher(self.tenants, reloader)
+    async def serve_with(self, runtime: Runtime, store: Store | None = None) -> None:
+        parts = self._assemble(runtime, store or self._store())
+        await parts.caches.open()
         if any(tenant.settings.semantic == "on" for tenant in self.tenants):
             with self.progress.step("Loading the semantic cache's models"):
-                await caches.semantic.load_models()
-        report = await reloader.reload()
-        if not any(tenant.edition for tenant in self.tenants):
-            raise CagError(report.errors[-1])
-        self.parts = Running(stack, caches, answering, rewarmer, reloader, watchdog)
-        self._chores.repeat(reloader.mend, 10)
-        self._chores.repeat(lambda: watchdog.check(reloader.prefill_afresh), 0.5)
+                await parts.caches.semantic.load_models()
+        reports = await parts.loaders.start(self.tenants)
+        if not any(loader.edition for loader in parts.loaders):
+            raise CagError(next(report.error for report in reports if report.error))
+        # Not before a start has succeeded: one with the wrong settings must erase nobody.
+        for name in self.state.stored_tenants():
+            if self.tenants.get(name) is None:
+                await parts.eraser.departed(name, self.tenants.kv_owner(name))
+        self.parts, settings = parts, self.settings
+        self._chores.repeat(self._mend, 2)
+        self._chores.repeat(parts.watchdog.check, 0.5)
         if settings.watch:
-            self._chores.repeat(watcher.poll, 0.01)
+            watcher = SettingsWatcher(settings.config, settings.settle_seconds, self.apply_settings)
+            self._chores.repeat(watcher.poll, 0)
+
+    def apply_settings(self) -> bool:
+        """Read them again. False if the last good ones still apply."""
+        applied = self.tenants.reconfigure()
+        self._note_tenancy()
+        self.running().loaders.follow_settings(list(self.tenants))
+        return applied
 
     async def close(self) -> None:
         self.parts = None
         await self._closing.aclose()
+
+    def _assemble(self, runtime: Runtime, store: Store) -> Running:
+        settings, engine, traffic = self.settings, runtime.engine, self._traffic
+
+        def served(name: str) -> Index | None:
+            tenant = self.tenants.get(name)
+            edition = loaders.of(tenant).edition if tenant else None
+            return edition.index if edition else None
+
+        def rewarm(name: str) -> None:
+            if tenant := self.tenants.get(name):
+                rewarmer.start(tenant)
+
+        embedder = runtime.embedder
+        if embedder is None or embedder.name != DEFAULT_QUESTION_EMBEDDER:
+            embedder = Embedder(DEFAULT_QUESTION_EMBEDDER, settings.embedder_device)
+        caches = Caches(store, Matcher(embedder), settings.cache_max_entries, traffic)
+        pending = PendingErasures(self._records, self._server_id())
+        eraser = Eraser(
+            pending, engine, caches, self.state, served, lambda name: bool(self.tenants.get(name))
+        )
+        reporting = self.progress, self.activity
+        context = LoadContext(
+            runtime, KvPlan(engine), eraser, self.state, traffic, *reporting, rewarm
+        )
+        loaders = Loaders(context, settings.settle_seconds if settings.watch else None)
+        watchdog = Watchdog(engine, runtime.template, runtime.residency)
+        answering = Answering(runtime, loaders, caches, self.activity, traffic, watchdog)
+        rewarmer = Rewarmer(caches.popularity, answering)
+        for part in (engine, caches, eraser, answering, loaders, rewarmer, self._chores):
+            self._closing.push_async_callback(part.close)
+        self._closing.callback(traffic.close)
+        return Running(runtime, caches, eraser, loaders, answering, rewarmer, watchdog)
+
+    async def _mend(self) -> None:
+        self._note_tenancy()
+        await self.running().eraser.retry()
+
+    def _note_tenancy(self) -> None:
+        try:
+            if self.settings.tenants:
+                self.state.note_tenancy()
+            self.state_fault = None
+        except Unavailable as error:
+            self.state_fault = str(error)
+
+    def _server_id(self) -> str:
+        """Among those that share a database. Each has files and KV of its own to erase."""
+        if self.settings.database_url is None:
+            return ""
+        if not self.state.recall("server-id"):
+            self.state.remember("server-id", secrets.token_hex(16))
+        return str(self.state.recall("server-id") or socket.gethostname())
 
     def _store(self) -> Store:
         settings = self.settings
@@ -147,7 +213,7 @@ class Service:
         """One tenant's missing folder does not keep the others from being served."""
         corpora, errors = {}, []
         for tenant in self.tenants:
-            folders = self.tenants.folders(tenant)
+            folders = tenant.folders
             try:
                 corpus, _ = folders.read()
                 folders.require_documents(corpus)

@@ -7,11 +7,10 @@ from typing import Literal, get_args
 
 from cagserver import __version__
 from cagserver.activity import Served
-from cagserver.app.service import Service
-from cagserver.app.stack import Stack
+from cagserver.app.service import Running, Service
 from cagserver.auth.tenants import Tenant
 from cagserver.corpus.edition import Edition
-from cagserver.corpus.reloading import GRACE_SECONDS
+from cagserver.corpus.loader import GRACE_SECONDS, Loader
 from cagserver.events import CacheResult
 from cagserver.progress import Step
 from cagserver.settings import Mode, SemanticChoice
@@ -83,13 +82,13 @@ def why_not_ready(service: Service) -> str | None:
     """Names no tenant, as anybody may ask."""
     if service.parts is None:
         return "starting"
-    engine = service.parts.stack.engine
-    editions = [tenant.edition for tenant in service.tenants if tenant.edition]
+    engine = service.parts.runtime.engine
+    editions = [loader.edition for loader in service.parts.loaders if loader.edition]
     if engine.fault:
         return "the engine is down"
     if not editions:
         return "there are no documents"
-    if any(map(service.parts.watchdog.persists, service.tenants)):
+    if any(map(service.parts.watchdog.persists, service.parts.loaders)):
         return "the model fails a test question"
     if any(e.prefix.token_ids and engine.health(e.prefix).cold_reason for e in editions):
         return "a corpus is cold"
@@ -101,15 +100,15 @@ def describe(service: Service) -> Status:
     for (name, cache, _), count in service.activity.requests.items():
         served.setdefault(name, Counter())[cache] += count
     tenants = [_tenant(service, t, served.get(t.name, Counter())) for t in service.tenants]
-    faults = [service.tenants.trouble]
+    faults = [service.tenants.trouble, service.state_fault]
     attention = engine = store = None
     if parts := service.parts:
-        runs, kept = parts.stack.engine, parts.caches.store
+        runs, kept = parts.runtime.engine, parts.caches.store
         resident = sum(tenant.tokens for tenant in tenants if tenant.mode == "full")
-        attention, kv_dtype = runs.attention, parts.stack.kv_dtype
+        attention, kv_dtype = runs.attention, service.kv_dtype
         engine = EngineStatus(
             runs.name,
-            parts.stack.model,
+            parts.runtime.model,
             runs.window,
             runs.capacity,
             resident,
@@ -119,10 +118,10 @@ def describe(service: Service) -> Status:
             kv_dtype.name,
             kv_dtype.reason,
         )
-        _advise_on_kv(tenants, service, parts.stack)
+        _advise_on_kv(tenants, service, parts)
         store = StoreStatus(kept.name, kept.fault, kept.errors)
         faults += [runs.fault, kept.fault and f"The answer cache is failing. {kept.fault}"]
-        faults += [parts.caches.semantic.fault, kv_dtype.failure]
+        faults += [parts.caches.semantic.fault, kv_dtype.failure, *parts.eraser.faults]
         if attention.is_fallback:
             faults.append(f"Attention fell back to stock, which is slower. {attention.detail}")
     warnings = [fault for fault in faults if fault]
@@ -151,43 +150,49 @@ def _tenant(service: Service, tenant: Tenant, served: Counter[str]) -> TenantSta
         {result: served[result] for result in get_args(CacheResult)},
         dict(counts),
     )
-    if tenant.trouble:
-        status.warnings.append(tenant.trouble + _fate(tenant))
-    if tenant.embedding_trouble:
-        status.warnings.append(f"Search goes by words alone for now. {tenant.embedding_trouble}")
+    if service.parts:
+        _add_loader(status, service.parts.loaders.of(tenant), service.parts)
     if counts["stamped_misses"]:
         status.warnings.append(
             f"{counts['stamped_misses']} repeated questions missed the cache because their system "
             "messages differ only in digits. If a client stamps the time there, turn that off."
         )
-    if tenant.edition and service.parts:
-        if warning := service.parts.watchdog.warning(tenant):
-            status.warnings.append(warning)
-        _add_edition(status, tenant.edition)
-        if tenant.edition.prefix.token_ids:
-            health = service.parts.stack.engine.health(tenant.edition.prefix)
-            status.warm, status.warm_share = health.cold_reason is None, health.warm_share
-            status.cold_starts = health.cold_starts
-            if health.cold_reason:
-                status.warnings.append(f"The corpus is cold. {health.cold_reason}")
     return status
 
 
-def _advise_on_kv(statuses: list[TenantStatus], service: Service, stack: Stack) -> None:
-    editions = {tenant.name: tenant.edition for tenant in service.tenants if tenant.edition}
+def _add_loader(status: TenantStatus, loader: Loader, parts: Running) -> None:
+    if loader.trouble:
+        status.warnings.append(loader.trouble + _fate(loader))
+    if loader.embedding_trouble:
+        status.warnings.append(f"Search goes by words alone for now. {loader.embedding_trouble}")
+    if (edition := loader.edition) is None:
+        return
+    if warning := parts.watchdog.warning(loader):
+        status.warnings.append(warning)
+    _add_edition(status, edition)
+    if edition.prefix.token_ids:
+        health = parts.runtime.engine.health(edition.prefix)
+        status.warm, status.warm_share = health.cold_reason is None, health.warm_share
+        status.cold_starts = health.cold_starts
+        if health.cold_reason:
+            status.warnings.append(f"The corpus is cold. {health.cold_reason}")
+
+
+def _advise_on_kv(statuses: list[TenantStatus], service: Service, parts: Running) -> None:
+    editions = {each.tenant.name: each.edition for each in parts.loaders if each.edition}
     wishes = {name: (e.options.mode, e.manuscript.tokens) for name, e in editions.items()}
-    advice = stack.kv_dtype.advice(wishes, stack.engine.capacity)
+    advice = service.kv_dtype.advice(wishes, parts.runtime.engine.capacity)
     for status in statuses:
         if status.name in advice:
             status.warnings.append(advice[status.name])
 
 
-def _fate(tenant: Tenant) -> str:
-    if tenant.edition is None:
+def _fate(loader: Loader) -> str:
+    if loader.edition is None:
         return " Requests get 503."
-    if tenant.unreadable_since is None:
+    if loader.unreadable_since is None:
         return " The last good corpus answers."
-    left = max(0, GRACE_SECONDS - (time.monotonic() - tenant.unreadable_since))
+    left = max(0, GRACE_SECONDS - (time.monotonic() - loader.unreadable_since))
     return f" The last good corpus answers for {left:.0f} s more."
 
 

@@ -1,14 +1,13 @@
-"""Who is asking. The API key alone selects the tenant."""
+"""The tenants and their keys. New settings apply at once, whatever any loader is doing."""
 
 import hmac
 import logging
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
 
-from cagserver.corpus.edition import Edition
-from cagserver.documents.corpus import Corpus
 from cagserver.documents.folders import Folders
-from cagserver.errors import CagError, NotFound, Unauthorized, Unavailable
+from cagserver.errors import CagError, NotFound, explained
 from cagserver.keys import key_hash
 from cagserver.settings import DEFAULT_TENANT, Settings, TenantSettings
 from cagserver.state import State
@@ -19,36 +18,39 @@ log = logging.getLogger(__name__)
 _RELOADABLE = {*TenantSettings.model_fields, "tenants", "api_key"}
 
 
+@dataclass(frozen=True)
+class _Configuration:
+    settings: TenantSettings
+    folders: Folders
+    gate: Gate
+    key_hashes: frozenset[str] | None
+    """None if it needs no key."""
+
+
 @dataclass(eq=False)
 class Tenant:
-    name: str
-    settings: TenantSettings
-    kv_owner: str
-    gate: Gate
-    key_hashes: frozenset[str] = field(default_factory=frozenset)
-    edition: Edition | None = None
-    trouble: str | None = None
-    """Why the last reload failed."""
-    unreadable_since: float | None = None
-    seen: Hashable = None
-    """How its files stood at the last reload."""
-    read_with: TenantSettings | None = None
-    locations: Mapping[str, str] = field(default_factory=dict)
-    """Where each file was, when they were last read."""
-    needs_retry: bool = False
-    embedding_trouble: str | None = None
-    """Why its passages have no vectors."""
-    earlier_order: Sequence[str] = ()
-    """The order of its documents when the server last ran."""
+    """An identity. Its configuration is replaced whole, and only by `Tenants`."""
 
-    def serving(self) -> Edition:
-        if self.edition is None and self.trouble:  # which names the server's paths
-            raise Unavailable(
-                "The documents cannot be loaded. `cag status` tells the operator why."
-            )
-        if self.edition is None:
-            raise Unavailable("The documents are being loaded. Try again shortly.")
-        return self.edition
+    name: str
+    kv_owner: str
+    configuration: _Configuration
+    is_removed: bool = False
+
+    @property
+    def settings(self) -> TenantSettings:
+        return self.configuration.settings
+
+    @property
+    def folders(self) -> Folders:
+        return self.configuration.folders
+
+    @property
+    def gate(self) -> Gate:
+        return self.configuration.gate
+
+    def admits(self, hashed_key: str | None) -> bool:
+        hashes = self.configuration.key_hashes
+        return not self.is_removed and (hashes is None or hashed_key in hashes)
 
 
 class Tenants:
@@ -62,8 +64,12 @@ class Tenants:
         self._had_file = False
         self._state = state
         self._admin_key = admin_key
+        self._operators: dict[str | None, Literal["admin", "metrics"]] = {}
+        if settings.metrics_key:
+            self._operators[key_hash(settings.metrics_key.get_secret_value())] = "metrics"
+        self._operators[key_hash(admin_key)] = "admin"
         self._by_name: dict[str, Tenant] = {}
-        self._by_key_hash: dict[str, Tenant] = {}
+        self._by_key_hash: dict[str | None, Tenant] = {}
         self._configure(settings)
 
     @property
@@ -73,90 +79,96 @@ class Tenants:
     def __iter__(self) -> Iterator[Tenant]:
         return iter(list(self._by_name.values()))
 
+    def get(self, name: str) -> Tenant | None:
+        return self._by_name.get(name)
+
     def named(self, name: str | None) -> list[Tenant]:
         """One tenant, or all of them."""
         if name is not None and name not in self._by_name:
             raise NotFound(f"There is no tenant {name!r}. There are: {', '.join(self._by_name)}.")
         return list(self) if name is None else [self._by_name[name]]
 
-    def authenticate(self, key: str | None) -> Tenant:
+    def opened_by(self, hashed_key: str | None) -> Tenant | None:
         if self.need_no_key:
             return self._by_name[DEFAULT_TENANT]
-        if not key:
-            raise Unauthorized("An API key is needed. Send it as 'Authorization: Bearer KEY'.")
-        if (tenant := self._by_key_hash.get(key_hash(key))) is None:
-            raise Unauthorized("This API key is not valid. Ask the operator for a current one.")
-        return tenant
+        return self._by_key_hash.get(hashed_key)
 
-    def folders(self, tenant: Tenant) -> Folders:
-        conversions = self._state.tenant_folder(tenant.name) / "conversions"
-        return Folders.of(tenant.settings, self.settings, conversions)
+    def operator_role(self, hashed_key: str | None) -> Literal["admin", "metrics"] | None:
+        return self._operators.get(hashed_key)
 
-    def remember_order(self, tenant: Tenant, corpus: Corpus) -> None:
-        self._state.remember(_order_note(tenant.name), [each.digest for each in corpus.documents])
+    def kv_owner(self, name: str) -> str:
+        """Servers with one admin key agree on it, and so share a vLLM's warmth."""
+        return hmac.new(self._admin_key.encode(), name.encode(), "sha256").hexdigest()
 
-    def erase_departed(self) -> None:
-        self._state.forget_tenants_but(self._by_name)
-
-    def reconfigure(self) -> list[Tenant]:
-        """Read the settings again. Returns the tenants that are gone."""
+    def reconfigure(self) -> bool:
+        """Read the settings again. False if the last good ones still apply."""
+        before, applied = self.trouble, False
         try:
             read = self._reread()
             changes = {name: value for name, value in read if value != getattr(self.settings, name)}
             reloadable = {name: changes.pop(name) for name in changes.keys() & _RELOADABLE}
-            gone = self._configure(self.settings.model_copy(update=reloadable))
-        except CagError as error:
-            self.trouble = f"The last good settings still apply. {error}"
-            gone = []
+            self._configure(self.settings.model_copy(update=reloadable))
+        except Exception as error:
+            self.trouble = f"The last good settings still apply. {explained(error)}"
         else:
             self.trouble = f"Restart to apply: {', '.join(sorted(changes))}." if changes else None
-        if self.trouble:
+            applied = True
+        if self.trouble and self.trouble != before:
             log.error("%s", self.trouble)
-        return gone
+        return applied
 
-    def _configure(self, settings: Settings) -> list[Tenant]:
-        """Apply keys and settings at once, or not at all. Returns the tenants that are gone.
-
-        A tenant that was given both other folders and new keys is replaced: those keys must not
-        open the old documents, not even until the reload ends.
-        """
-        self._state.note_tenancy(bool(settings.tenants))
+    def _configure(self, settings: Settings) -> None:
+        """Apply keys and settings at once, or not at all. Nothing here needs to write a file."""
+        if not settings.tenants:
+            if self.settings.tenants:
+                raise CagError("No tenant is left in the settings. Restore cag.toml, or restart.")
+            self._state.refuse_if_it_served_tenants()
         has_file = settings.config is not None and settings.config.exists()
         if self._had_file and not has_file:
             raise CagError(f"{settings.config} is gone. Restore it, or restart to do without it.")
         self._had_file = has_file
         wanted = settings.resolved_tenants()
         hashes = self._checked_hashes(settings, wanted)
-        before, self._by_name = self._by_name, {}
-        for name, options in wanted.items():
-            limits = (options.max_concurrent or 1, options.max_queue)
-            tenant = before.get(name)
-            if tenant is None or (
-                set(tenant.settings.kb) - set(options.kb) and hashes[name] - tenant.key_hashes
-            ):
-                # Servers with one admin key agree on the owner, and so share a vLLM's warmth.
-                owner = hmac.new(self._admin_key.encode(), name.encode(), "sha256").hexdigest()
-                tenant = Tenant(name, options, owner, Gate(*limits))
-                tenant.earlier_order = self._state.recall(_order_note(name)) or ()
-            elif tenant.gate.limits != limits:
-                tenant.gate = Gate(*limits)
-            tenant.settings, tenant.key_hashes = options, hashes[name]
-            self._by_name[name] = tenant
-        self._by_key_hash = {each: tenant for tenant in self for each in tenant.key_hashes}
+        before = self._by_name
+        self._by_name = {
+            name: self._configured(name, options, hashes.get(name), settings)
+            for name, options in wanted.items()
+        }
+        for name, tenant in before.items():
+            tenant.is_removed = self._by_name.get(name) is not tenant
+        self._by_key_hash = {key: self._by_name[name] for name in hashes for key in hashes[name]}
         self.settings = settings
-        return [tenant for name, tenant in before.items() if self._by_name.get(name) is not tenant]
+
+    def _configured(
+        self, name: str, options: TenantSettings, hashes: frozenset[str] | None, settings: Settings
+    ) -> Tenant:
+        tenant, limits = self._by_name.get(name), (options.max_concurrent or 1, options.max_queue)
+        gate = tenant.gate if tenant and tenant.gate.limits == limits else Gate(*limits)
+        folders = Folders.of(options, settings, self._state.conversions_folder(name))
+        configuration = _Configuration(options, folders, gate, hashes)
+        # New keys must not open folders that it had before them, not even until the reload ends.
+        if tenant is None or (
+            set(tenant.settings.kb) - set(options.kb)
+            and (hashes or set()) - (tenant.configuration.key_hashes or set())
+        ):
+            return Tenant(name, self.kv_owner(name), configuration)
+        tenant.configuration = configuration
+        return tenant
 
     def _checked_hashes(
         self, settings: Settings, wanted: dict[str, TenantSettings]
     ) -> dict[str, frozenset[str]]:
-        hashes = {name: frozenset(map(str.lower, table.keys)) for name, table in wanted.items()}
-        if not settings.tenants and settings.api_key:
-            hashes[DEFAULT_TENANT] = frozenset([key_hash(settings.api_key.get_secret_value())])
-        elif not settings.tenants and not self.need_no_key:
+        """Of each tenant that needs a key."""
+        if settings.tenants:
+            hashes = {name: frozenset(map(str.lower, each.keys)) for name, each in wanted.items()}
+        elif settings.api_key:
+            hashes = {DEFAULT_TENANT: frozenset([key_hash(settings.api_key.get_secret_value())])}
+        elif self.need_no_key:
+            hashes = {}
+        else:
             raise CagError("The API key is gone from the settings. Restore it, or restart.")
-        holders = {key_hash(self._admin_key): "the admin"}
-        if settings.metrics_key:
-            holders[key_hash(settings.metrics_key.get_secret_value())] = "the metrics reader"
+        titles = {"admin": "the admin", "metrics": "the metrics reader"}
+        holders = {key: titles[role] for key, role in self._operators.items()}
         for name, own in hashes.items():
             for each in own:
                 if holder := holders.get(each):
@@ -165,7 +177,3 @@ class Tenants:
                     )
                 holders[each] = f"tenant {name}"
         return hashes
-
-
-def _order_note(tenant: str) -> str:
-    return f"tenants/{tenant}/order"

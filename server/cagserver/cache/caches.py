@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cagserver.cache.exact import Entry, ExactCache
-from cagserver.cache.key import Key, question_digest
+from cagserver.cache.key import Key
 from cagserver.cache.popularity import Popularity
 from cagserver.cache.semantic import Matcher
 from cagserver.cache.semantic.cache import GlossaryOf, SemanticCache
@@ -16,7 +16,6 @@ from cagserver.cache.single_flight import Flights
 from cagserver.cache.stores.guarded import GuardedStore
 from cagserver.cache.stores.protocol import Store
 from cagserver.chores import Chores
-from cagserver.errors import Unavailable
 from cagserver.settings import TenantOptions
 from cagserver.traffic import Traffic
 
@@ -74,11 +73,10 @@ class Caches:
         elif lookup.options.semantic == "shadow":
             self._unshadowed.append((lookup, could_have_hit))
 
-    async def purge(self, tenant: str, question: str | None = None) -> int:
-        """Erase one question, or all of a tenant's, from every layer. Returns the answers gone."""
+    async def purge(self, tenant: str, fragment: str) -> int:
+        """Erase the question with this digest, or with none all. Returns how many answers went."""
         self.flights.close_to_newcomers(tenant)
         await self.popularity.flush()
-        fragment = "" if question is None else question_digest(question)
         others = await self.semantic.served_for(tenant, fragment) if fragment else set()
         try:
             return sum([await self.store.erase(tenant, f, purge=True) for f in (*others, fragment)])
@@ -86,14 +84,9 @@ class Caches:
             self.flights.close_to_newcomers(tenant)
             self.semantic.forget(tenant)
 
-    def retire(self, tenant: str, corpus: str) -> asyncio.Task[None]:
-        """Erase an old corpus's answers. They are never served, but they quote its documents."""
-
-        async def erase() -> None:
-            with contextlib.suppress(Unavailable):  # the fault is in the log and the status
-                await self.store.erase(tenant, f"{corpus}:", purge=False)
-
-        return self._chores.start(erase())
+    async def erase_corpus(self, tenant: str, version: str) -> int:
+        """Its answers are never served again, but they quote its documents."""
+        return await self.store.erase(tenant, f"{version}:", purge=False)
 
     async def close(self) -> None:
         await self._chores.close()

@@ -1,9 +1,10 @@
 """The KV plan: which corpora stay resident, and why the others are answered by retrieval."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from cagserver.engines.embedded import prefix_room
+from cagserver.engines.protocol import Engine
 from cagserver.settings import Mode, ModeChoice
 
 _ROOM_FOR_A_CONVERSATION = 1024
@@ -11,6 +12,9 @@ _LEAST_ROOM = 128
 """What `mode = "full"` must still leave for a question and its answer."""
 PADDING = 64
 """What an engine may add to a resident prefix, to fill its last block."""
+
+Wish = tuple[ModeChoice, int]
+"""The mode that a tenant's settings ask for, and its corpus's tokens."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,7 @@ def least_working_room(capacity: int) -> int:
     return capacity - prefix_room(capacity)
 
 
-def plan(
-    corpora: Mapping[str, tuple[ModeChoice, int]], window: int, capacity: int
-) -> dict[str, Placement]:
+def plan(corpora: Mapping[str, Wish], window: int, capacity: int) -> dict[str, Placement]:
     """Place each tenant's corpus, given its wish and its tokens.
 
     Those that demand full mode go first, then the smallest, which keeps the most tenants warm.
@@ -55,12 +57,16 @@ def plan(
     """
     placements = {}
     free = capacity
-    for name in sorted(corpora, key=lambda n: (corpora[n][0] != "full", corpora[n][1], n)):
+    for name in sorted(corpora, key=lambda name: precedence(name, corpora[name])):
         wish, tokens = corpora[name]
         placements[name] = _place(wish, tokens, window, free, capacity)
         if placements[name].mode == "full":
             free -= tokens + PADDING
     return placements
+
+
+def precedence(name: str, wish: Wish) -> tuple[bool, int, str]:
+    return wish[0] != "full", wish[1], name
 
 
 def _place(wish: ModeChoice, tokens: int, window: int, free: int, capacity: int) -> Placement:
@@ -78,3 +84,34 @@ def _place(wish: ModeChoice, tokens: int, window: int, free: int, capacity: int)
     else:
         return Placement("full", f"{tokens:,} tokens fit the window of {window:,} and KV memory")
     return Placement("retrieval", reason, refused=demanded)
+
+
+class KvPlan:
+    """The plan of a running server, which is all that its tenants' loaders share."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.on_change: Callable[[str], None] = lambda name: None
+        self._engine = engine
+        self._wishes: dict[str, Wish] = {}
+        self._placements: dict[str, Placement] = {}
+        self._made_for: tuple[int, int] | None = None
+
+    def placement(self, name: str) -> Placement | None:
+        # An engine that restarts may come back with other sizes.
+        if self._made_for != (sizes := (self._engine.window, self._engine.capacity)):
+            self._placements, self._made_for = plan(self._wishes, *sizes), sizes
+        return self._placements.get(name)
+
+    def refusal(self, name: str, wish: Wish) -> str | None:
+        """Why full mode cannot be had, if so. Nor may it cost another that demands it its place."""
+        if wish[0] != "full":
+            return None
+        trial = plan(self._wishes | {name: wish}, self._engine.window, self._engine.capacity)
+        return next((each.refusal for each in (trial[name], *trial.values()) if each.refused), None)
+
+    def set(self, name: str, wish: Wish | None) -> None:
+        if self._wishes.pop(name, None) != wish:
+            self._made_for = None
+        if wish:
+            self._wishes[name] = wish
+        self.on_change(name)

@@ -1,4 +1,4 @@
-"""Request bodies. Routes read them by hand, since FastAPI would do so before authentication."""
+"""Request bodies. Routes read them by hand, to bound their size and the work of parsing them."""
 
 import asyncio
 import re

@@ -4,8 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel
 from starlette.responses import JSONResponse
+from starlette.types import Scope
 
-from cagserver.errors import CagError
+from cagserver.errors import CagError, NotFound
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -33,3 +34,10 @@ def error_response(error: CagError) -> JSONResponse:
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     return JSONResponse(error_body(error), error.status, headers)
+
+
+def no_such_route(scope: Scope) -> NotFound:
+    return NotFound(
+        f"{scope['method']} {scope['path'][:200]} is not served here. "
+        "Chat is at POST /v1/chat/completions, and /openapi.json lists every route."
+    )

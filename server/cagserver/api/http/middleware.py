@@ -1,4 +1,4 @@
-"""What every request passes: a request id, the limits, the keyless guard, and one log line."""
+"""What every request passes: an id, the limits, the keyless guard, its principal, a log line."""
 
 import ipaddress
 import logging
@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cagserver import logs
-from cagserver.api.http.errors import error_response
+from cagserver.api.http import access
+from cagserver.api.http.errors import error_response, no_such_route
 from cagserver.app.service import Service
-from cagserver.errors import Forbidden, Unavailable, explained
+from cagserver.auth.principals import Principal, authenticate
+from cagserver.errors import Forbidden, Overloaded, Unavailable, explained
 from cagserver.events import Start
 
 log = logging.getLogger("cagserver.request")
@@ -35,6 +37,7 @@ class Visit:
     id: str
     began: float
     status: int = 0
+    principal: Principal | None = None
     tenant: str | None = None
     start: Start | None = None
     tokens: int | None = None
@@ -44,6 +47,16 @@ class Visit:
 def visit_of(scope: Scope) -> Visit:
     visit: Visit = scope["cag"]
     return visit
+
+
+def service_of(request: Request) -> Service:
+    return visit_of(request.scope).service
+
+
+def principal_of(request: Request) -> Principal:
+    principal = visit_of(request.scope).principal
+    assert principal, "an open route has none"
+    return principal
 
 
 @lru_cache(16)
@@ -78,6 +91,8 @@ class Doorman:
         self._in_progress += 1
         try:
             self._admit(scope, headers)
+            if not access.is_open(scope["path"]):
+                self._authenticate(scope, headers, visit)
             await self._app(scope, receive, send_with_id)
         except ClientDisconnect:
             visit.status = HUNG_UP
@@ -112,6 +127,24 @@ class Doorman:
                 "With no API key, this server refuses other sites' pages. "
                 "Add the site to cors_origins, or set CAG_API_KEY."
             )
+
+    def _authenticate(self, scope: Scope, headers: Headers, visit: Visit) -> None:
+        """Before any body is read. The request counts as its tenant's until `_record`."""
+        tenants, in_progress = self._service.tenants, self._service.activity.in_progress
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        bearer = key.strip() if scheme.lower() == "bearer" else None
+        role = access.role_needed(scope["path"])
+        visit.principal = authenticate(tenants, bearer, role or "reader")
+        if role is None:
+            raise no_such_route(scope)
+        if tenant := visit.principal.tenant:
+            visit.tenant = tenant.name
+            in_progress[tenant.name] += 1
+            share = max(1, tenants.settings.max_connections // 2)
+            if in_progress[tenant.name] > share and len(tenants.settings.tenants) > 1:
+                raise Overloaded(
+                    f"This tenant has {share} requests in progress. Try again shortly."
+                )
 
     def _record(self, scope: Scope, visit: Visit) -> None:
         if visit.tenant:

@@ -14,10 +14,10 @@ from starlette.types import Receive, Scope, Send
 from typing_extensions import TypedDict
 
 from cagserver.answer.pipeline import Events
-from cagserver.api.http.access import service_of, tenant_of
 from cagserver.api.http.bodies import read_body
-from cagserver.api.http.middleware import visit_of
+from cagserver.api.http.middleware import principal_of, visit_of
 from cagserver.api.openai.request import Asking, cache_control
+from cagserver.app import queries
 from cagserver.engines.protocol import Sampling
 from cagserver.errors import CagError, explained
 from cagserver.events import Answer, CacheResult, Delta, End, Source, Start
@@ -69,13 +69,13 @@ def server_sent(data: Any, event: str | None = None) -> bytes:
 async def reply_to(
     request: Request, kind: type[Asking], rendering: Callable[[Any, str, Sampling], Rendering]
 ) -> Response:
-    tenant = tenant_of(request)
+    visit, principal = visit_of(request.scope), principal_of(request)
     asking = await read_body(request, kind)
-    running = service_of(request).running()
-    question = asking.question(request.headers, tenant.settings.cache_headers)
-    events = running.answering.answer(tenant, question, cache_control(request.headers))
-    sampling = question.with_defaults(running.stack.template.output.thinks).sampling
-    return _Reply(events, asking, rendering(asking, public_name(running.stack.model), sampling))
+    runtime, headers = visit.service.running().runtime, request.headers
+    question = asking.question(headers, principal.current_tenant().settings.cache_headers)
+    events = queries.ask(visit.service, principal, question, cache_control(headers), visit.began)
+    sampling = question.with_defaults(runtime.template.output.thinks).sampling
+    return _Reply(events, asking, rendering(asking, public_name(runtime.model), sampling))
 
 
 class _Reply(Response):
@@ -109,16 +109,13 @@ class _Reply(Response):
             tasks[0].result()
 
     async def _relay(self) -> None:
-        first_token = 0.0
         try:
             async for event in self._events:
                 if isinstance(event, Start):
                     self._start = self._visit.start = event
-                    continue
-                first_token = first_token or time.perf_counter() - self._visit.began
-                if isinstance(event, End):
-                    return await self._finish(event.answer, first_token)
-                if self._asking.stream:
+                elif isinstance(event, End):
+                    return await self._finish(event.answer)
+                elif self._asking.stream:
                     await self._write(self._opening() + self._rendering.delta(event))
         except Exception as error:
             if not self._streaming:
@@ -138,14 +135,10 @@ class _Reply(Response):
                 if self._asking.stream and time.monotonic() - self._last_sent > KEEP_ALIVE_SECONDS:
                     await self._write(self._opening() + b": keep-alive\n\n")
 
-    async def _finish(self, answer: Answer, first_token: float) -> None:
-        start, visit = self._start, self._visit
-        assert visit.tenant
-        visit.tokens = answer.finish.completion_tokens
-        seconds = time.perf_counter() - visit.began
-        visit.service.activity.answered(visit.tenant, start, answer, first_token, seconds)
+    async def _finish(self, answer: Answer) -> None:
+        self._visit.tokens = answer.finish.completion_tokens
         cag: Provenance = {
-            "cache": start.cache,
+            "cache": self._start.cache,
             "mode": answer.mode,
             "corpus": answer.corpus,
             "sources": answer.sources,

@@ -92,7 +92,7 @@ class GuardedStore:
             yield
         except StoreError as error:
             self._failed(error)
-            raise Unavailable(f"The purge failed ({error}). Fix the store, then repeat.") from None
+            raise Unavailable(f"The answer store is failing ({error}).") from None
 
     def _failed(self, error: StoreError) -> None:
         if self.fault is None:

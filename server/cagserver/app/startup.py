@@ -1,15 +1,14 @@
-"""The model and the engine that runs it: fetched and started once."""
+"""Fetches the model, and starts the engine that runs it."""
 
 import asyncio
 import logging
 import shutil
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 from cagserver.app.choice import Choice
 from cagserver.app.kv_dtype import KvDtype
-from cagserver.corpus.residency import Residency
+from cagserver.corpus.runtime import Runtime
 from cagserver.engines.protocol import Engine
 from cagserver.engines.vllm.engine import VllmEngine
 from cagserver.engines.vllm.launch import VllmOptions, flag_value
@@ -17,59 +16,37 @@ from cagserver.errors import CagError
 from cagserver.models import files
 from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
 from cagserver.progress import Progress
-from cagserver.prompt import ChatTemplate
 from cagserver.settings import Settings
 from cagserver.state import State
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Stack:
-    model: str
-    fingerprint: str
-    template: ChatTemplate
-    engine: Engine
-    residency: Residency
-    embedder: Embedder | None
-    kv_dtype: KvDtype = field(default_factory=KvDtype)
+async def start_runtime(
+    choice: Choice, kv_dtype: KvDtype, settings: Settings, state: State, progress: Progress
+) -> tuple[Runtime, KvDtype]:
+    """Also returns the KV dtype that it really runs with."""
+    from transformers.utils.logging import disable_progress_bar
 
-    @property
-    def identity(self) -> tuple[str, ...]:
-        return self.fingerprint, self.engine.identity, self.embedder.name if self.embedder else ""
-
-    @classmethod
-    async def start(
-        cls, choice: Choice, kv_dtype: KvDtype, settings: Settings, state: State, progress: Progress
-    ) -> Self:
-        from transformers.utils.logging import disable_progress_bar
-
-        weights = settings.vllm_url is None
-        formats = [
-            flag_value(settings.vllm_args, f"--{part}-format") for part in ("load", "config")
-        ]
-        mistral = choice.engine == "vllm" and "mistral" in formats
-        await asyncio.to_thread(choice.require_servable)
-        with progress.step(f"Fetching the weights of {choice.model}"):
-            folder = await asyncio.to_thread(
-                files.fetch, choice.model, weights=weights, mistral_format=mistral
-            )
-            fingerprint = await asyncio.to_thread(files.fingerprint, folder, state, weights=weights)
-        disable_progress_bar()  # or every model that loads draws one, even in the middle of a log
-        with progress.step(f"Loading the model into the {choice.engine} engine"):
-            kv_folder = await asyncio.to_thread(_claim_kv_folder, choice.engine, settings, state)
-            if choice.engine == "vllm":
-                engine, kv_dtype = await _vllm(choice.model, folder, settings, kv_dtype, kv_folder)
-            else:
-                engine = await asyncio.to_thread(
-                    _embedded, folder, settings, kv_folder, fingerprint
-                )
-        name = settings.embedder or DEFAULT_EMBEDDER
-        embedder = None if name == "off" else Embedder(name, settings.embedder_device)
-        residency = Residency(engine)
-        return cls(
-            choice.model, fingerprint, choice.template, engine, residency, embedder, kv_dtype
+    weights = settings.vllm_url is None
+    formats = [flag_value(settings.vllm_args, f"--{part}-format") for part in ("load", "config")]
+    mistral = choice.engine == "vllm" and "mistral" in formats
+    await asyncio.to_thread(choice.require_servable)
+    with progress.step(f"Fetching the weights of {choice.model}"):
+        folder = await asyncio.to_thread(
+            files.fetch, choice.model, weights=weights, mistral_format=mistral
         )
+        fingerprint = await asyncio.to_thread(files.fingerprint, folder, state, weights=weights)
+    disable_progress_bar()  # or every model that loads draws one, even in the middle of a log
+    with progress.step(f"Loading the model into the {choice.engine} engine"):
+        kv_folder = await asyncio.to_thread(_claim_kv_folder, choice.engine, settings, state)
+        if choice.engine == "vllm":
+            engine, kv_dtype = await _vllm(choice.model, folder, settings, kv_dtype, kv_folder)
+        else:
+            engine = await asyncio.to_thread(_embedded, folder, settings, kv_folder, fingerprint)
+    name = settings.embedder or DEFAULT_EMBEDDER
+    embedder = None if name == "off" else Embedder(name, settings.embedder_device)
+    return Runtime(choice.model, fingerprint, choice.template, engine, embedder), kv_dtype
 
 
 def _claim_kv_folder(engine: str, settings: Settings, state: State) -> Path | None:

@@ -1,6 +1,6 @@
 import pytest
 
-from cagserver.app.stack import _claim_kv_folder
+from cagserver.app.startup import _claim_kv_folder
 from cagserver.settings import load_settings
 from cagserver.state import State
 from support.servers import write_files, write_tenants

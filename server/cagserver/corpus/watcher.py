@@ -8,17 +8,17 @@ import asyncio
 import contextlib
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 
-from cagserver.auth.tenants import Tenant, Tenants
-from cagserver.corpus.reloading import Reloader
-from cagserver.documents.folders import Rested
+from cagserver.corpus.loader import Loader
+from cagserver.documents.folders import Rested, StillChanging
 
 _POLL_SECONDS = 0.25
 _SHARE_OF_A_CORE = 0.03
 """Large folders are polled less often, so that they cost no more than this."""
 _OVERDUE_SECONDS = 30
+_RETRY_SECONDS = 1
 
 
 class Debounce:
@@ -50,37 +50,46 @@ class Debounce:
         return None
 
 
-class Watcher:
-    def __init__(self, tenants: Tenants, reloader: Reloader) -> None:
-        self._tenants = tenants
-        self._reloader = reloader
-        self._settle = tenants.settings.settle_seconds
-        self._debounces: dict[Tenant, Debounce] = {}
-        self._config_debounce = Debounce(self._settle)
-        self._config_served = _stamp(tenants.settings.config)
+class FolderWatcher:
+    def __init__(self, loader: Loader, settle: float) -> None:
+        self._loader, self._debounce = loader, Debounce(settle)
+        self._pause = 0.0
 
     async def poll(self) -> None:
-        folders = {tenant: self._tenants.folders(tenant) for tenant in self._tenants}
+        await asyncio.sleep(self._pause)
+        loader, self._pause = self._loader, _POLL_SECONDS
 
-        def look() -> tuple[dict[Tenant, Hashable], Hashable, float]:
+        def look() -> tuple[Hashable, float]:
             began = time.thread_time()
-            snapshots = {tenant: each.snapshot() for tenant, each in folders.items()}
-            return snapshots, _stamp(self._tenants.settings.config), time.thread_time() - began
+            return loader.tenant.folders.snapshot(), time.thread_time() - began
 
-        snapshots, config, cost = await asyncio.to_thread(look)
-        now = time.monotonic()
-        self._debounces = {t: self._debounces.get(t) or Debounce(self._settle) for t in snapshots}
-        rested = {
-            tenant: found
-            for tenant, snapshot in snapshots.items()
-            if (found := self._debounces[tenant].observe(now, snapshot, tenant.seen))
-        }
-        reread = self._config_debounce.observe(now, config, self._config_served) == Rested(config)
-        if reread:
-            self._config_served = config
-        if rested or reread:
-            await self._reloader.reload(reread_settings=reread, rested=rested)
-        await asyncio.sleep(max(_POLL_SECONDS, cost / _SHARE_OF_A_CORE))
+        if loader.lock.locked():
+            return
+        if loader.has_new_settings:
+            await loader.load(with_grace=True)
+            return
+        snapshot, cost = await asyncio.to_thread(look)
+        self._pause = max(_POLL_SECONDS, cost / _SHARE_OF_A_CORE)
+        if rested := self._debounce.observe(time.monotonic(), snapshot, loader.seen):
+            with contextlib.suppress(StillChanging):
+                await loader.load(rested=rested, with_grace=True)
+        await loader.follow_plan()
+
+
+class SettingsWatcher:
+    def __init__(self, file: Path | None, settle: float, apply: Callable[[], bool]) -> None:
+        """`apply` says whether it could. If not it is tried again, as the cause may pass."""
+        self._file, self._debounce, self._apply = file, Debounce(settle), apply
+        self._applied = _stamp(file)
+
+    async def poll(self) -> None:
+        stamp = await asyncio.to_thread(_stamp, self._file)
+        if self._debounce.observe(time.monotonic(), stamp, self._applied) == Rested(stamp):
+            if self._apply():
+                self._applied = stamp
+            else:
+                await asyncio.sleep(_RETRY_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 def _stamp(path: Path | None) -> Hashable:

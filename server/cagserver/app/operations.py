@@ -1,0 +1,80 @@
+"""What the operator may do, by whichever route. A tenant of None stands for all of them."""
+
+import time
+from dataclasses import dataclass
+
+from cagserver.app.service import Service
+from cagserver.cache.semantic.shadow import WouldBeHit
+from cagserver.corpus.reports import ReloadReport
+from cagserver.errors import BadRequest, Unavailable
+from cagserver.events import CacheResult
+from cagserver.question import CacheControl, Question
+
+
+@dataclass(frozen=True)
+class TopQuestion:
+    tenant: str
+    question: str
+    count: int
+
+
+@dataclass(frozen=True)
+class ShadowSummary:
+    tenant: str
+    would_be_hits: int
+    tokens: int
+    seconds: float
+    latest: list[WouldBeHit]
+
+
+async def reload(service: Service, tenant: str | None, *, fresh: bool = False) -> ReloadReport:
+    loaders, began = service.running().loaders, time.monotonic()
+    service.apply_settings()
+    trouble = service.tenants.trouble
+    reports = await loaders.reload(service.tenants.named(tenant), fresh=fresh)
+    if tenant is None:
+        await loaders.departures()
+    return ReloadReport(reports, time.monotonic() - began, trouble)
+
+
+async def purge(service: Service, tenant: str | None, question: str | None) -> int:
+    """Returns how many answers were erased. A failure for one tenant spares no other's."""
+    running, answers, failure = service.running(), 0, None
+    for each in service.tenants.named(tenant):
+        was_rewarming = running.rewarmer.stop(each)
+        try:
+            answers += await running.eraser.purge(each.name, each.kv_owner, question)
+        except Unavailable as error:
+            failure = error
+        if was_rewarming and question:
+            running.rewarmer.start(each)
+    if failure:
+        raise failure
+    return answers
+
+
+async def warm(service: Service, tenant: str | None, question: Question) -> CacheResult:
+    chosen, *others = service.tenants.named(tenant)
+    if others:
+        raise BadRequest("There are several tenants. Name one.", param="tenant")
+    answering = service.running().answering
+    return await answering.answer_ahead(chosen, question, CacheControl(), time.monotonic())
+
+
+async def top(service: Service, tenant: str | None, limit: int) -> list[TopQuestion]:
+    popularity = service.running().caches.popularity
+    found = [
+        TopQuestion(each.name, question, count)
+        for each in service.tenants.named(tenant)
+        for question, count in await popularity.top_questions(each.name, limit)
+    ]
+    return sorted(found, key=lambda each: -each.count)[:limit]
+
+
+async def shadow(service: Service, tenant: str | None, limit: int) -> list[ShadowSummary]:
+    summaries = []
+    for each in service.tenants.named(tenant):
+        hits = await service.running().caches.shadow.latest(each.name, 10_000)
+        tokens, seconds = sum(hit.tokens for hit in hits), sum(hit.seconds for hit in hits)
+        summaries.append(ShadowSummary(each.name, len(hits), tokens, seconds, hits[:limit]))
+    return summaries

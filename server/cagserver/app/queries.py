@@ -1,0 +1,102 @@
+"""What a tenant's principal may do, by whichever route or protocol it came."""
+
+import asyncio
+import time
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from cagserver.answer.compose import Room, source_of
+from cagserver.answer.pipeline import Events
+from cagserver.app.service import Service
+from cagserver.auth.principals import Principal
+from cagserver.corpus.edition import Edition, FileStatus
+from cagserver.documents.walk import is_withheld
+from cagserver.errors import NotFound
+from cagserver.events import End, Source, Start
+from cagserver.models.files import public_name
+from cagserver.question import CacheControl, Question
+from cagserver.settings import Mode
+
+
+@dataclass(frozen=True)
+class Passages:
+    passages: list[Source]
+    corpus: str
+
+
+@dataclass(frozen=True)
+class Documents:
+    tenant: str
+    model: str
+    corpus: str
+    mode: Mode
+    reason: str
+    tokens: int
+    window: int
+    documents: list[FileStatus]
+
+
+@dataclass(frozen=True)
+class DocumentText:
+    path: str
+    text: str
+    corpus: str
+
+
+async def ask(
+    service: Service, principal: Principal, question: Question, control: CacheControl, began: float
+) -> Events:
+    """`began` is when the request arrived, by `time.perf_counter`."""
+    tenant, first_token = principal.current_tenant(), 0.0
+    async with aclosing(service.running().answering.answer(tenant, question, control)) as events:
+        async for event in events:
+            principal.current_tenant()
+            if isinstance(event, Start):
+                start = event
+            else:
+                first_token = first_token or time.perf_counter() - began
+            if isinstance(event, End):
+                seconds = time.perf_counter() - began
+                service.activity.answered(tenant.name, start, event.answer, first_token, seconds)
+            yield event
+
+
+async def search(
+    service: Service, principal: Principal, query: str, max_tokens: int | None
+) -> Passages:
+    gate, edition = principal.current_tenant().gate, _edition(service, principal)
+    budget = max_tokens or edition.options.retrieval_tokens
+    async with gate.turn():
+        found = await asyncio.wrap_future(gate.threads.submit(edition.index.search, query, budget))
+    principal.current_tenant()
+    return Passages(list(map(source_of, found)), edition.corpus.version)
+
+
+def list_documents(service: Service, principal: Principal) -> Documents:
+    runtime, edition = service.running().runtime, _edition(service, principal)
+    return Documents(
+        principal.current_tenant().name,
+        public_name(runtime.model),
+        edition.corpus.version,
+        edition.placement.mode,
+        edition.placement.public_reason,
+        edition.manuscript.tokens,
+        runtime.engine.window,
+        [file for file in edition.manuscript.files() if not is_withheld(file.status, file.reason)],
+    )
+
+
+def read_document(service: Service, principal: Principal, path: str) -> DocumentText:
+    corpus = _edition(service, principal).corpus
+    for document in corpus.documents:
+        if document.path == path:
+            return DocumentText(path, document.text, corpus.version)
+    raise NotFound("No loaded document has this path. /v1/documents lists them.")
+
+
+def room(service: Service, principal: Principal) -> Room:
+    return Room.of(_edition(service, principal), service.running().runtime.residency)
+
+
+def _edition(service: Service, principal: Principal) -> Edition:
+    return service.running().loaders.of(principal.current_tenant()).serving()

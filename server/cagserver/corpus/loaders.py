@@ -1,0 +1,113 @@
+"""A loader for each tenant: made and removed as the settings say, and kept running."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+
+from cagserver.corpus.context import LoadContext, Owner
+from cagserver.corpus.loader import Loader
+from cagserver.corpus.planning import precedence
+from cagserver.corpus.reports import TenantReload
+from cagserver.corpus.watcher import FolderWatcher
+from cagserver.errors import Unavailable
+
+_MEND_SECONDS = 10
+
+
+class Loaders:
+    def __init__(self, context: LoadContext, settle_seconds: float | None) -> None:
+        """Without `settle_seconds`, no folder is watched."""
+        self._context, self._settle_seconds = context, settle_seconds
+        self._loaders: dict[Owner, Loader] = {}
+        self._chores: dict[Owner, list[asyncio.Task[None]]] = {}
+        self._departures: dict[str, asyncio.Task[None]] = {}
+        self._kv_owners: set[str] = set(context.state.recall("kv-owners") or ())
+        context.plan.on_change = self._make_room
+
+    def __iter__(self) -> Iterator[Loader]:
+        return iter(list(self._loaders.values()))
+
+    def of(self, tenant: Owner) -> Loader:
+        if (loader := self._loaders.get(tenant)) is None:
+            raise Unavailable("This tenant has just been removed or replaced. Try again.")
+        return loader
+
+    async def start(self, tenants: Iterable[Owner]) -> list[TenantReload]:
+        """The first load. In the plan's order, so that none is prefilled only to give way."""
+        self._loaders = {tenant: Loader(tenant, self._context) for tenant in tenants}
+        readings = await asyncio.gather(*(loader.read() for loader in self))
+        pairs = sorted(
+            zip(self, readings, strict=True),
+            key=lambda pair: precedence(pair[0].tenant.name, pair[1].wish or ("retrieval", 0)),
+        )
+        reports = [await loader.publish(reading) for loader, reading in pairs]
+        for loader in self:
+            self._keep_running(loader)
+        self._context.chores.repeat(self._erase_idle_kv, _MEND_SECONDS)
+        return reports
+
+    def follow_settings(self, tenants: Sequence[Owner]) -> None:
+        for gone in self._loaders.keys() - set(tenants):
+            loader = self._loaders.pop(gone)
+            loader.close()
+            earlier = self._departures.get(gone.name)
+            work = self._erase_departed(loader, self._chores.pop(gone), earlier)
+            self._departures[gone.name] = self._context.chores.start(work)
+        for tenant in tenants:
+            if tenant not in self._loaders:
+                after = self._departures.get(tenant.name)
+                self._loaders[tenant] = loader = Loader(tenant, self._context, after)
+                self._keep_running(loader)
+
+    async def reload(self, tenants: Sequence[Owner], *, fresh: bool) -> list[TenantReload]:
+        """These, and any with new settings, side by side."""
+        chosen = [each for each in self if each.tenant in tenants or each.has_new_settings]
+        reports = await asyncio.gather(*(loader.load(fresh=fresh) for loader in chosen))
+        await asyncio.gather(*(loader.follow_plan() for loader in self))
+        await self._erase_idle_kv()
+        return reports
+
+    async def departures(self) -> None:
+        """Wait until the data of removed tenants is erased, or has been tried."""
+        if self._departures:
+            await asyncio.wait(self._departures.values())
+
+    async def close(self) -> None:
+        await self._context.chores.close()
+        self._context.embedding_threads.shutdown(wait=False, cancel_futures=True)
+
+    def _keep_running(self, loader: Loader) -> None:
+        chores = self._context.chores
+        running = self._chores[loader.tenant] = [chores.repeat(loader.mend, _MEND_SECONDS)]
+        if self._settle_seconds is not None:
+            running.append(chores.repeat(FolderWatcher(loader, self._settle_seconds).poll, 0))
+
+    def _make_room(self, changed: str) -> None:
+        for loader in self:
+            if loader.tenant.name != changed:
+                loader.give_way()
+
+    async def _erase_departed(
+        self, loader: Loader, chores: list[asyncio.Task[None]], earlier: asyncio.Task[None] | None
+    ) -> None:
+        name = loader.tenant.name
+        # Not cancelled at once: a thread that is reading would go on, and write after the erasure.
+        await loader.ended()
+        for chore in chores:
+            chore.cancel()
+        if earlier:
+            await asyncio.wait([earlier])
+        await self._context.eraser.departed(name, loader.tenant.kv_owner)
+        if self._departures.get(name) is asyncio.current_task():
+            del self._departures[name]
+
+    async def _erase_idle_kv(self) -> None:
+        """KV on disk holds documents, and may be from a run with other tenants, keys or modes."""
+        context = self._context
+        loading = {loader.tenant.kv_owner for loader in self if loader.lock.locked()}
+        earlier = self._kv_owners
+        kept = context.runtime.residency.owners | (loading & earlier)
+        if kept != earlier:
+            self._kv_owners = kept
+            for owner in earlier - kept:
+                await context.eraser.erase("", "kv", owner)
+            context.state.remember("kv-owners", sorted(kept))

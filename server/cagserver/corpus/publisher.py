@@ -1,0 +1,178 @@
+"""Puts one tenant's next edition in place: warmed first, then swapped in by one assignment."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, replace
+
+from cagserver.corpus.context import LoadContext, Owner
+from cagserver.corpus.edition import Edition, Manuscript
+from cagserver.corpus.planning import Placement, Wish
+from cagserver.corpus.retries import Backoff
+from cagserver.engines.protocol import OutOfRoom, Prefix
+from cagserver.errors import explained
+from cagserver.retrieval import Index
+from cagserver.settings import TenantOptions
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 60
+_MEANWHILE = Placement("retrieval", "the corpus is being warmed", temporary=True)
+
+
+@dataclass(frozen=True)
+class Draft:
+    manuscript: Manuscript
+    options: TenantOptions
+    index: Index
+
+    @classmethod
+    def of(cls, edition: Edition) -> "Draft":
+        return cls(edition.manuscript, edition.options, edition.index)
+
+    @property
+    def wish(self) -> Wish:
+        return self.options.mode, self.manuscript.tokens
+
+
+class Publisher:
+    def __init__(self, tenant: Owner, context: LoadContext) -> None:
+        self.edition: Edition | None = None
+        self.embedding_trouble: str | None = None
+        """Why its passages have no vectors."""
+        self._tenant, self._context, self._runtime = tenant, context, context.runtime
+        self._nothing = Prefix(tenant.kv_owner)
+        self._embedding: tuple[Index, asyncio.Task[None]] | None = None
+        self._embedding_retry = Backoff()
+        self._is_planned = False
+
+    @property
+    def planned(self) -> Placement | None:
+        """None once withdrawn, even if a new tenant has taken the name."""
+        return self._context.plan.placement(self._tenant.name) if self._is_planned else None
+
+    async def publish(self, draft: Draft, *, fresh: bool = False) -> int:
+        """As the plan places it. Returns the tokens that were prefilled.
+
+        If that fails, retrieval answers meanwhile.
+        """
+        old, self._is_planned = self.edition, True
+        self._context.plan.set(self._tenant.name, draft.wish)
+        try:
+            try:
+                return await self._warm_and_swap(draft, fresh)
+            except OutOfRoom:
+                if old is None:
+                    raise
+                self._swap(draft, _MEANWHILE, self._nothing)
+                if old.prefix.token_ids:
+                    await self._runtime.residency.released(old.prefix, _DRAIN_SECONDS)
+                return await self._warm_and_swap(draft, fresh)
+        except Exception as failure:
+            error = explained(failure)
+            if draft.options.mode == "full" and old is None:
+                self.withdraw()
+                raise error from None
+            log.warning("Tenant %s is answered by retrieval for now. %s", self._tenant.name, error)
+            self._swap(draft, replace(_MEANWHILE, reason=str(error)), self._nothing)
+            return 0
+
+    def replace_placement(self, placement: Placement) -> None:
+        """For a change that needs no prefill."""
+        if (old := self.edition) and old.placement != placement:
+            self._swap(Draft.of(old), placement, old.prefix)
+
+    def withdraw(self) -> None:
+        edition, self.edition = self.edition, None
+        if edition:
+            self._runtime.residency.drop(edition.prefix)
+        if self._is_planned:
+            self._is_planned = False
+            self._context.plan.set(self._tenant.name, None)
+
+    async def embedding_ended(self) -> None:
+        """Its last batch may store vectors of a document that has been deleted since."""
+        if self._embedding:
+            await asyncio.wait([self._embedding[1]])
+
+    def embed_again_if_due(self) -> None:
+        if self.embedding_trouble is None:
+            self._embedding_retry.reset()
+        elif self._embedding_retry.is_due:
+            self._embedding_retry.note_failure()
+            self._start_embedding()
+
+    async def _warm_and_swap(self, draft: Draft, fresh: bool) -> int:
+        engine, name = self._runtime.engine, self._tenant.name
+        prefix = Prefix(self._tenant.kv_owner, draft.manuscript.token_ids)
+        tokens = reused = len(prefix.token_ids)
+        if (planned := self.planned) is None or planned.mode == "retrieval":
+            self._swap(draft, planned, self._nothing)
+            return 0
+        unchanged = self.edition and self.edition.prefix.key == prefix.key
+        with self._runtime.residency.holding(prefix):
+            if fresh or not unchanged or engine.health(prefix).cold_reason:
+                label = f"Prefilling {tokens:,} tokens for {name}"
+                with self._context.progress.step(label) as step:
+                    warmth = await engine.warm(prefix, step.advance_to, fresh=fresh)
+                if warmth.cold_reason:
+                    log.warning("The corpus of %s is cold. %s", name, warmth.cold_reason)
+                reused = warmth.reused_tokens
+            # Meanwhile, another tenant may have taken its place.
+            self._swap(draft, self.planned, prefix)
+        return tokens - reused
+
+    def _swap(self, draft: Draft, placement: Placement | None, prefix: Prefix) -> None:
+        if placement is None or not self._is_planned:
+            return  # the tenant was removed while it loaded
+        prefix = prefix if placement.mode == "full" else self._nothing
+        old, index = self.edition, draft.index
+        if old and old.index.passages is index.passages:
+            index = old.index  # it may have gained its vectors since the draft was made
+        awaits_vectors = self._runtime.embedder is not None and index.kind == "bm25"
+        self._runtime.residency.take(prefix)
+        self.edition = Edition(
+            draft.manuscript, draft.options, index, placement, prefix, awaits_vectors
+        )
+        if old:
+            self._runtime.residency.drop(old.prefix)
+        if not old or old.index is not index:
+            self._start_embedding()
+
+    def _start_embedding(self) -> None:
+        """Give the edition its vectors in the background, unless it has them or is getting them."""
+        if self.edition is None or not self.edition.awaits_vectors:
+            return
+        index = self.edition.index
+        earlier = self._embedding if self._embedding and not self._embedding[1].done() else None
+        if not (earlier and earlier[0] is index):
+            work = self._add_vectors(index, earlier[1] if earlier else None)
+            self._embedding = index, self._context.chores.start(work)
+
+    async def _add_vectors(self, index: Index, superseded: asyncio.Task[None] | None) -> None:
+        context, name = self._context, self._tenant.name
+
+        def is_served() -> bool:
+            return self.edition is not None and self.edition.index is index
+
+        if superseded:
+            await asyncio.wait([superseded])
+            await context.eraser.erase(name, "vectors")
+        assert self._runtime.embedder
+        try:
+            fused = await asyncio.get_running_loop().run_in_executor(
+                context.embedding_threads,
+                index.with_vectors,
+                self._runtime.embedder,
+                context.state.tenant_folder(name),
+                lambda: is_served() and context.traffic.wait_for_lull() and is_served(),
+            )
+        except Exception as error:
+            fused, self.embedding_trouble = None, str(explained(error))
+            log.warning("%s is searched by words alone. %s", name, self.embedding_trouble)
+        if fused and self.edition and is_served():
+            self.embedding_trouble = None
+            self.edition = replace(self.edition, index=fused, awaits_vectors=False)
+            if self.edition.placement.mode == "retrieval":
+                context.rewarm(name)
+        if self._embedding and self._embedding[0] is index:
+            self._embedding = None
