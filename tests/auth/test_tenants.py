@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from fastapi import APIRouter
 
 from cagserver.errors import CagError
 from cagserver.keys import key_hash
@@ -74,6 +75,7 @@ def test_each_key_opens_only_its_own_routes(serve, tmp_path, caplog):
     keys = {"none": "", "wrong": "key-x", "hash": key_hash("key-a"), "tenant": "key-a"}
     keys |= {"metrics": "key-m", "admin": server.admin_key}
     openers = {"/v1": {"tenant"}, "/admin": {"admin"}, "/metrics": {"metrics", "admin"}}
+    openers |= {"/healthz": set(keys), "/readyz": set(keys)}
     for path, operations in server.http.get("/openapi.json").json()["paths"].items():
         for method in operations:
             opened = {
@@ -84,9 +86,22 @@ def test_each_key_opens_only_its_own_routes(serve, tmp_path, caplog):
                 ).status_code
                 != 401
             }
-            assert opened == openers.get("/" + path.split("/")[1], set(keys)), path
+            assert opened == openers["/" + path.split("/")[1]], path
     logged = str([vars(record) for record in caplog.records])
     assert not [key for key in keys.values() if key and key in logged]
+
+
+@pytest.mark.parametrize("path", ["/leak", "/static", "/healthz/x", "/v1x/documents", "/adminx"])
+def test_a_route_that_nobody_declared_is_closed(serve, monkeypatch, path):
+    router = APIRouter()
+    router.get(path)(lambda: "A secret.")
+    monkeypatch.setattr("cagserver.api.page.router", router)
+    server = serve(api_key="key")
+    replies = [
+        server.http.get(path, headers={"Authorization": f"Bearer {key}".strip()})
+        for key in ("", "key", server.admin_key)
+    ]
+    assert [reply.status_code for reply in replies] == [401, 404, 401]
 
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/search", "/admin/reload"])

@@ -169,9 +169,15 @@ class Service:
         eraser = Eraser(
             pending, engine, caches, self.state, served, lambda name: bool(self.tenants.get(name))
         )
-        reporting = self.progress, self.activity
         context = LoadContext(
-            runtime, KvPlan(engine), eraser, self.state, traffic, *reporting, rewarm
+            runtime,
+            KvPlan(engine),
+            eraser,
+            self.state,
+            traffic,
+            self.progress,
+            self.activity,
+            rewarm,
         )
         loaders = Loaders(context, settings.settle_seconds if settings.watch else None)
         watchdog = Watchdog(engine, runtime.template, runtime.residency)

@@ -62,7 +62,8 @@ class Loaders:
         """These, and any with new settings, side by side."""
         chosen = [each for each in self if each.tenant in tenants or each.has_new_settings]
         reports = await asyncio.gather(*(loader.load(fresh=fresh) for loader in chosen))
-        await asyncio.gather(*(loader.follow_plan() for loader in self))
+        settled = (each for each in self if each.edition and not each.edition.placement.temporary)
+        await asyncio.gather(*(loader.follow_plan() for loader in settled))
         await self._erase_idle_kv()
         return reports
 

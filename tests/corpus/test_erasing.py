@@ -1,0 +1,129 @@
+"""What is deleted leaves every place, through outages and restarts."""
+
+import shutil
+import signal
+
+import pytest
+import redis as redis_client
+
+from cagserver.errors import CagError
+from support.scripted import ScriptedEngine, quoting
+from support.servers import eventually, write_files, write_tenants
+
+ZOO = {"zoo.html": "<p>The zebra ticket costs $99.</p>"}
+
+
+def on_disk(server, word=b"zebra"):
+    files = [path for path in server.state.rglob("*") if path.is_file()]
+    return [path.name for path in files if word in path.read_bytes()]
+
+
+def in_redis(redis, word=b"zebra"):
+    with redis_client.Redis.from_url(redis.url) as client:
+        client.config_set("rdbcompression", "no")
+        return [key for key in client.scan_iter() if word in (client.dump(key) or b"")]
+
+
+def ask_about_the_zoo(server, **more):
+    server.engine.script = quoting("zebra ticket")
+    assert [server.cache("Any zebra?", **more) for _ in range(2)] == ["miss", "exact"]
+
+
+def erasing_fails(server):
+    return any("not yet erased" in warning for warning in server.status()["warnings"])
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_a_tenant_removed_while_the_server_is_stopped_is_erased(serve, tmp_path, redis, store):
+    write_files(tmp_path / "zoo", ZOO)
+    write_tenants(tmp_path, {"a": {"kb": "zoo"}, "b": {}})
+    settings = {"redis_url": redis.url} if store == "redis" else {}
+    server = serve(**settings)
+    ask_about_the_zoo(server, key="key-a")
+    owner = server.engine.calls[0].prefix.owner
+    server.cache("Kept?", key="key-b")
+    server.stop()
+    assert bool(in_redis(redis)) == (store == "redis")
+    write_tenants(tmp_path, {"b": {}})
+    server = serve(**settings)
+    assert (on_disk(server), in_redis(redis), set(server.engine.erased)) == ([], [], {owner})
+    assert server.cache("Kept?", key="key-b") == "exact"
+
+
+@pytest.mark.parametrize("restarts", [True, False])
+def test_a_document_deleted_while_redis_is_paused_is_erased_later(serve, kb, redis, restarts):
+    write_files(kb, ZOO)
+    server = serve(redis_url=redis.url)
+    ask_about_the_zoo(server)
+    assert in_redis(redis, b"$99")
+    redis.process.send_signal(signal.SIGSTOP)
+    eventually(lambda: server.status()["store"]["fault"])
+    (kb / "zoo.html").unlink()
+    assert server.reload()["removed"] == ["zoo.html"]
+    assert erasing_fails(server)
+    if restarts:
+        server.stop()
+    redis.process.send_signal(signal.SIGCONT)
+    if restarts:
+        assert in_redis(redis, b"$99")
+        server = serve(redis_url=redis.url)
+    eventually(lambda: not in_redis(redis, b"$99") and not server.status()["warnings"])
+
+
+@pytest.mark.parametrize("while_stopped", [True, False])
+def test_a_removed_folder_leaves_no_text(serve, tmp_path, while_stopped):
+    write_files(tmp_path / "zoo", ZOO)
+    write_tenants(tmp_path, {"a": {"kb": "zoo"}, "b": {}})
+    server = serve()
+    ask_about_the_zoo(server, key="key-a")
+    assert len(on_disk(server, b"$99")) >= 2
+    shutil.rmtree(tmp_path / "zoo")
+    if while_stopped:
+        server.stop()
+        server = serve()
+    else:
+        assert server.admin("reload", {}).status_code == 409
+    assert on_disk(server, b"$99") == []
+    assert len(set(server.engine.erased)) == 1
+
+
+def test_a_deletion_during_a_failed_reload_leaves_no_text(serve, kb):
+    write_files(kb, ZOO)
+    server = serve(max_files=3)
+    write_files(kb, {f"{number}.md": "More." for number in range(3)})
+    (kb / "zoo.html").unlink()
+    assert server.admin("reload", {}).json()["tenants"][0]["removed"] == ["zoo.html"]
+    assert on_disk(server) == []
+
+
+def test_a_purge_that_fails_says_so_and_is_finished_after_a_restart(serve, monkeypatch):
+    async def read_only(self, owner):
+        raise CagError("The disk is read-only.")
+
+    server = serve()
+    ask_about_the_zoo(server)
+    with monkeypatch.context() as broken:
+        broken.setattr(ScriptedEngine, "erase", read_only)
+        refused = server.admin("purge", {"question": "Any zebra?"})
+        assert (refused.status_code, "read-only" in refused.text) == (503, True)
+        assert erasing_fails(server)
+        server.stop()
+    assert on_disk(server) == []
+    server = serve()
+    eventually(lambda: server.engine.erased and not server.status()["warnings"])
+    server.stop()
+    server = serve()
+    server.run(server.service.running().eraser.retry())
+    assert server.engine.erased == []
+
+
+def test_erasing_goes_on_while_the_records_are_down(serve, kb):
+    write_files(kb, ZOO)
+    server = serve()
+    server.stop()
+    (server.state / "records.sqlite").write_bytes(b"damaged" * 1000)
+    server = serve()
+    ask_about_the_zoo(server)
+    assert "records" in eventually(lambda: server.status()["warnings"])[0]
+    assert server.admin("purge", {}).json() == {"answers": 1}
+    assert (server.state / "records.sqlite").read_bytes() == b"damaged" * 1000
