@@ -20,8 +20,11 @@ class Chores:
         task.add_done_callback(self._ended)
         return task
 
-    def repeat(self, work: Callable[[], Awaitable[object]], seconds: float) -> asyncio.Task[None]:
+    def repeat(
+        self, work: Callable[[], Awaitable[object]], seconds: float, *, at_once: bool = True
+    ) -> asyncio.Task[None]:
         async def forever() -> None:
+            await asyncio.sleep(0 if at_once else seconds)
             while True:
                 try:
                     await work()

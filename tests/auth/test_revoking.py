@@ -14,9 +14,15 @@ ROTATED = {"a": {"keys": [key_hash("new")]}, "b": {}}
 def test_a_key_is_revoked_whatever_became_of_the_state_folder(serve, tmp_path, watch, is_blocked):
     write_tenants(tmp_path, {"a": {}, "b": {}})
     server = serve(watch=watch, settle_seconds=0.1, state_dir=tmp_path / "volume" / "state")
-    shutil.rmtree(tmp_path / "volume")
-    if is_blocked:  # as permissions do not bind root
-        (tmp_path / "volume").touch()
+
+    async def lose_it():
+        """On the server's loop, which would otherwise make the folder again in between."""
+        await server.service.running().eraser.retry()
+        shutil.rmtree(tmp_path / "volume")
+        if is_blocked:  # as permissions do not bind root
+            (tmp_path / "volume").touch()
+
+    server.run(lose_it())
     write_tenants(tmp_path, ROTATED)
     if not watch:
         server.reload()

@@ -78,7 +78,8 @@ class Loaders:
 
     def _keep_running(self, loader: Loader) -> None:
         chores = self._context.chores
-        running = self._chores[loader.tenant] = [chores.repeat(loader.mend, _MEND_SECONDS)]
+        mending = chores.repeat(loader.mend, _MEND_SECONDS, at_once=False)
+        running = self._chores[loader.tenant] = [mending]
         if self._settle_seconds is not None:
             running.append(chores.repeat(FolderWatcher(loader, self._settle_seconds).poll, 0))
 
