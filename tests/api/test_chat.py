@@ -205,7 +205,7 @@ def test_one_log_line_a_request_and_no_text_of_the_clients(serve, capsys, monkey
     logged = capsys.readouterr().err
     lines = [json.loads(line) for line in logged.splitlines() if '"request"' in line]
     first, second = sorted(lines, key=lambda line: line["status"])
-    assert (first["id"], first["cache"], second["status"]) == ("abc-1", "miss", 404)
+    assert (first["id"], first["cache"], second["status"]) == ("abc-1", "miss", 401)
     assert reply.headers["x-request-id"] == "abc-1"
     assert "secret" not in logged and "answer number" not in logged
 

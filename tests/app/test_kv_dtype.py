@@ -14,7 +14,6 @@ from cagserver.models.files import GIB
 from cagserver.models.shape import KvLayer, ModelShape, Weights
 from support.model import TINY_MODEL
 from support.scripted import ScriptedEngine
-from vllm_support import KV_BYTES_PER_TOKEN
 
 QWEN3_4B = ModelShape(262144, (KvLayer(8, 256),) * 36, Weights(4_022_468_096))
 AMPERE = Card(24 * GIB, 24 * GIB, compute_capability=(8, 6))
@@ -94,6 +93,9 @@ def test_a_restart_is_advised_only_if_it_would_choose_otherwise(choose):
     assert chosen.advice({"a": ("auto", 150_000)}, 92_000) == {}
 
 
+TOKEN_BYTES = 30 * 2 * 3 * 64 * 2  # layers, K and V, KV heads, head size, 16 bits
+
+
 class Box:
     """The real start, on a card whose vLLM holds 3,000 tokens in 16 bits."""
 
@@ -113,7 +115,7 @@ class Box:
 
     async def start(self, **options):
         quiet = {"watch": False, "semantic": "off", "embedder": "off", "warm_top": 0}
-        ours = {"model": TINY_MODEL, "engine": "vllm", "kv_bytes": 3000 * KV_BYTES_PER_TOKEN}
+        ours = {"model": TINY_MODEL, "engine": "vllm", "kv_bytes": 3000 * TOKEN_BYTES}
         self.service = Service(lambda: self.settings_with(**quiet, **ours, **options))
         await self.service.start()
         return describe(self.service)

@@ -61,21 +61,18 @@ async def _serve(service: Service, port: socket.socket) -> None:
 
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(signal_number, stop)
-    if not service.state.recall("address"):  # a start that fails must not hide a running server
-        service.state.remember("address", url)
+    service.state.remember("address", url)
     try:
         await asyncio.wait([starting])
         if not starting.cancelled():
             starting.result()
         await serving
     finally:
+        service.state.remember("address", None)
         await service.close()
-        if service.state.recall("address") == url:
-            service.state.remember("address", None)
 
 
 async def _start(service: Service, url: str) -> None:
     async with show_progress(service.progress):
         await service.start()
-    service.state.remember("address", url)
     show_welcome(service, url)

@@ -210,3 +210,13 @@ async def test_closing_the_generator_hangs_up(server, attach):
     assert server.running == 1
     await events.aclose()
     await until(lambda: server.running == 0)
+
+
+async def test_a_client_is_not_told_the_address(server, attach):
+    engine = await attach(probe_seconds=1000)
+    server.api_key = "changed"
+    with pytest.raises(CagError, match=r"^vLLM refused our API key"):
+        await answer(engine, Prefix("owner"))
+    await server.close()
+    with pytest.raises(Unavailable, match=r"^vLLM does not answer"):
+        await answer(engine, Prefix("owner"))

@@ -69,9 +69,8 @@ class VllmClient:
         salt = str(extra["cache_salt"])
         body = io.BytesIO(self._body(prefix, suffix, fields))
         reason = usage = None
-        async with self._request(
-            "POST", "/v1/completions", salt, data=body, headers=_to_rank(rank), timeout=_PATIENT
-        ) as response:
+        options = {"data": body, "headers": _to_rank(rank), "timeout": _PATIENT}
+        async with self._request("POST", "/v1/completions", salt, **options) as response:
             async for events in _event_batches(response):
                 text, failure = "", None
                 for event in events:
@@ -106,10 +105,10 @@ class VllmClient:
 
     def _finish(self, reason: str | None, usage: Any, sent_tokens: int) -> Finish:
         if reason not in ("stop", "length") or usage is None:
-            raise Unavailable(f"{self.name} broke off the answer. Try again.")
+            raise Unavailable("vLLM broke off the answer. Try again.")
         if usage["prompt_tokens"] != sent_tokens:
             raise CagError(
-                f"{self.name} read {usage['prompt_tokens']} of the {sent_tokens} tokens sent. "
+                f"vLLM read {usage['prompt_tokens']} of the {sent_tokens} tokens sent. "
                 "Remove whatever rewrites prompts on the way to it."
             )
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
@@ -139,7 +138,8 @@ class VllmClient:
                     self._streams.discard(response)
         except (aiohttp.ClientError, TimeoutError) as error:
             self.stuck |= isinstance(error, aiohttp.SocketTimeoutError)
-            raise Unavailable(f"{self.name} does not answer ({type(error).__name__}).") from error
+            name = self._name_in_errors(secret)
+            raise Unavailable(f"{name} does not answer ({type(error).__name__}).") from error
 
     async def _send(
         self, method: str, path: str, options: dict[str, Any]
@@ -156,8 +156,9 @@ class VllmClient:
         # A validation error quotes the request after its first line, and clients see our errors.
         message = str(details.get("message")).partition("\n")[0]
         message = (message.replace(secret, "...") if secret else message)[:300]
+        name = self._name_in_errors(secret)
         if status in (401, 403):
-            return CagError(f"{self.name} refused our API key. Set the key that it was given.")
+            return CagError(f"{name} refused our API key. Set the key that it was given.")
         if status in (400, 422) and re.match(r"(body\.)?stop\b", str(details.get("param"))):
             return BadRequest(
                 "vLLM refused this many stop strings. Send four at most, or have it started "
@@ -167,7 +168,11 @@ class VllmClient:
             too_long = details.get("param") == "input_tokens" or "maximum context" in message
             return (ContextTooLong if too_long else BadRequest)(f"vLLM refused: {message}")
         kind = Overloaded if status == 429 else Unavailable
-        return kind(f"{self.name} returned {status}: {message}")
+        return kind(f"{name} returned {status}: {message}")
+
+    def _name_in_errors(self, secret: str) -> str:
+        """A request with a tenant's secret fails to its client, who must not learn the address."""
+        return "vLLM" if secret else self.name
 
 
 def _to_rank(rank: int | None) -> dict[str, str]:
