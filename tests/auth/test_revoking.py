@@ -14,15 +14,16 @@ ROTATED = {"a": {"keys": [key_hash("new")]}, "b": {}}
 def test_a_key_is_revoked_whatever_became_of_the_state_folder(serve, tmp_path, watch, is_blocked):
     write_tenants(tmp_path, {"a": {}, "b": {}})
     server = serve(watch=watch, settle_seconds=0.1, state_dir=tmp_path / "volume" / "state")
+    volume = tmp_path / "volume"
 
-    async def lose_it():
-        """On the server's loop, which would otherwise make the folder again in between."""
-        await server.service.running().eraser.retry()
-        shutil.rmtree(tmp_path / "volume")
+    def is_lost():
+        """The server may make the folder again at any moment."""
+        shutil.rmtree(volume, ignore_errors=True)
         if is_blocked:  # as permissions do not bind root
-            (tmp_path / "volume").touch()
+            volume.touch()
+        return not volume.is_dir()
 
-    server.run(lose_it())
+    eventually(is_lost)
     write_tenants(tmp_path, ROTATED)
     if not watch:
         server.reload()
@@ -30,7 +31,7 @@ def test_a_key_is_revoked_whatever_became_of_the_state_folder(serve, tmp_path, w
     assert server.ask("?", key="new").status_code == 200
     if is_blocked:
         assert any("Cannot write to" in warning for warning in server.status()["warnings"])
-        (tmp_path / "volume").unlink()
+        volume.unlink()
     eventually((server.state / "served-tenants").exists)
 
 
