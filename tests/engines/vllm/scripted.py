@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import time
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from pathlib import Path
 
 from aiohttp import web
@@ -68,6 +68,8 @@ class ScriptedVllm:
         self.report = lambda body, cached: {"cached_tokens": cached}
         self.has_run = False
         self.offload_folder = None
+        self._aborted = defaultdict(list)
+        """vLLM acts on a hang-up some time later. Here, that is when another request ends."""
         self.rewrite = lambda events: events
         self.proceed = asyncio.Event()
         self.proceed.set()
@@ -160,9 +162,14 @@ class ScriptedVllm:
             response = web.StreamResponse()
             await response.prepare(request)
             await self._stream(response, body, cached)
+            aborted, self._aborted[rank] = self._aborted[rank], []
+            for each in (*aborted, blocks):
+                self.caches[rank].give_back(*each)
+        except BaseException:
+            self._aborted[rank].append(blocks)
+            raise
         finally:
             self.running -= 1
-            self.caches[rank].give_back(*blocks)
         return response
 
     def _copied(self, prompts):

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import aclosing
 from types import SimpleNamespace
 
 import pytest
@@ -195,6 +196,31 @@ async def test_requests_queue_for_room_up_to_a_limit(server, attach):
     requests.pop(1).cancel()
     server.proceed.set()
     assert len(await asyncio.gather(*requests)) == 2
+
+
+async def test_a_request_that_is_hung_up_on_counts_until_vllm_has_let_go_of_it(server, attach):
+    engine = await attach(probe_seconds=NEVER)
+    await engine.warm(PREFIX)
+    server.proceed.clear()
+    events = engine.generate(Prefix("other"), [1] * 700, Sampling(5))
+    await anext(events)
+    await events.aclose()
+    server.proceed.set()
+    await answer(engine, Prefix("other"), [2] * 700)
+    await engine.warm(PREFIX)
+    assert engine.health(PREFIX).cold_starts == {"new": 1}
+
+
+async def test_an_answer_that_is_read_slowly_does_not_keep_its_prefix_safe(server, attach):
+    engine = await attach(probe_seconds=NEVER)
+    await engine.warm(PREFIX)
+    async with aclosing(engine.generate(PREFIX, [1], Sampling(5))) as events:
+        await anext(events)
+        await until(lambda: not server.running)
+        for token in range(4):
+            await answer(engine, Prefix("other"), [token] * 500)
+    await engine.warm(PREFIX)
+    assert engine.health(PREFIX).cold_starts == {"new": 1}
 
 
 @pytest.mark.parametrize("seed", range(6))

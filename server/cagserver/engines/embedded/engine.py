@@ -22,8 +22,8 @@ from cagserver.engines.embedded.events import EventBridge
 from cagserver.engines.embedded.kv import KvShape
 from cagserver.engines.embedded.loop import StepLoop
 from cagserver.engines.embedded.network.loading import build_network, read_model
+from cagserver.engines.embedded.scheduling.batching import SchedulerConfig
 from cagserver.engines.embedded.scheduling.request import Request
-from cagserver.engines.embedded.scheduling.scheduler import SchedulerConfig
 from cagserver.engines.embedded.scheduling.snapshots import Snapshots
 from cagserver.engines.embedded.step import WholeNetwork
 from cagserver.engines.protocol import (
@@ -88,10 +88,10 @@ class EmbeddedEngine:
         self._vocabulary = network.vocabulary
         self._grammars = GrammarCompiler(tokenizer, network.vocabulary, end_tokens)
         self._bridge = EventBridge()
-        limits = _limits(shape.device, max_queue, drafts)
+        config = _config(shape.device, max_queue, drafts)
         with _fitting(shape.device):
             self.loop = StepLoop(
-                network, self.kernels, self.capacity, limits, snapshots, self._bridge
+                network, self.kernels, self.capacity, config, snapshots, self._bridge
             )
 
     @classmethod
@@ -246,8 +246,12 @@ def _capacity(shape: KvShape, kv_bytes: int | None, weight_bytes: int) -> int:
     return capacity
 
 
-def _limits(device: torch.device, queue: int, drafts: bool) -> SchedulerConfig:
-    limits = partial(SchedulerConfig, queue=queue, drafts=drafts)
+def _config(device: torch.device, queue: int, drafts: bool) -> SchedulerConfig:
+    config = partial(SchedulerConfig, queue=queue, drafts=drafts)
     if device.type == "cpu":
-        return limits(64, prompt_rows=256, enough_rows=24, warming_rows=128, fixed_rows=16)
-    return limits(256, prompt_rows=2048, enough_rows=2048, warming_rows=512, fixed_rows=96)
+        return config(
+            64, prompt_rows=256, enough_rows=24, warming_rows=128, shared_rows=64, fixed_rows=16
+        )
+    return config(
+        256, prompt_rows=2048, enough_rows=2048, warming_rows=512, shared_rows=256, fixed_rows=96
+    )

@@ -15,9 +15,10 @@ from cagserver.engines.embedded.decoding.sampling import SampledRow, adjust, bes
 from cagserver.engines.embedded.events import EventBridge
 from cagserver.engines.embedded.kv import SlotPool
 from cagserver.engines.embedded.runner import new_runner
+from cagserver.engines.embedded.scheduling.batching import SchedulerConfig
 from cagserver.engines.embedded.scheduling.prefixes import CachedPrefix, Prefixes
 from cagserver.engines.embedded.scheduling.request import Request
-from cagserver.engines.embedded.scheduling.scheduler import Scheduler, SchedulerConfig, Work
+from cagserver.engines.embedded.scheduling.scheduler import Scheduler, Work
 from cagserver.engines.embedded.scheduling.snapshots import Snapshots
 from cagserver.engines.embedded.step import Network, Span, WholeNetwork
 from cagserver.errors import CagError, Unavailable
@@ -33,7 +34,7 @@ class StepLoop:
         network: Network | WholeNetwork,
         kernels: Kernels,
         capacity: int,
-        limits: SchedulerConfig,
+        config: SchedulerConfig,
         snapshots: Snapshots | None,
         bridge: EventBridge,
     ) -> None:
@@ -42,7 +43,7 @@ class StepLoop:
         self.prefixes = Prefixes(
             network.shape, capacity, snapshots, lambda: self.call(lambda: None)
         )
-        self.scheduler = Scheduler(self.pool, self.prefixes, limits)
+        self.scheduler = Scheduler(self.pool, self.prefixes, config)
         self.fault: str | None = None
         self.runner = new_runner(network, self.pool, kernels)
         self._bridge = bridge
@@ -137,7 +138,7 @@ class StepLoop:
         row = 0
         for job, span in work:
             if isinstance(job, CachedPrefix):
-                self.prefixes.record(job, len(span.tokens))
+                self.scheduler.record_prefill(job, span)
                 continue
             try:
                 self.scheduler.record(job, span, chosen[row : row + span.wanted])

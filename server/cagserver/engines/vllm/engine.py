@@ -16,6 +16,7 @@ from typing import Self
 
 from yarl import URL
 
+from cagserver.engines.fairness import within_share
 from cagserver.engines.protocol import (
     Attention,
     Finish,
@@ -28,10 +29,10 @@ from cagserver.engines.protocol import (
 )
 from cagserver.engines.vllm.client import VllmClient
 from cagserver.engines.vllm.handshake import Handshake
-from cagserver.engines.vllm.launch import VllmOptions
+from cagserver.engines.vllm.launch import USUAL_BATCH, VllmOptions
 from cagserver.engines.vllm.pieces import piece_tokens
 from cagserver.engines.vllm.process import VllmProcess
-from cagserver.engines.vllm.rank import Rank
+from cagserver.engines.vllm.rank import Events, Rank
 from cagserver.engines.vllm.supervisor import Supervisor
 from cagserver.errors import CagError, ContextTooLong, Overloaded, Unavailable
 
@@ -41,8 +42,6 @@ _SPARE_BLOCKS = 3
 """One that vLLM never hands out, and two for our probes."""
 _DOWN = "The model server is down and we are reconnecting. `cag status` shows why."
 """For clients. The fault itself may quote vLLM's log, which knows every tenant."""
-_MOST_RUNNING = 256
-"""Per rank, as in vLLM's own batch. Requests beyond these count as queued."""
 
 
 class VllmEngine:
@@ -61,7 +60,9 @@ class VllmEngine:
         self._released: set[str] = set()
         self._users: Counter[str] = Counter()
         self._renewals: dict[str, str] = {}
-        self._queued = 0
+        self._queued: Counter[str] = Counter()
+        self._owners: set[str] = set()
+        """Those who have asked since they were last erased."""
         self._warmed_owners: set[str] = set()
         self._sweep_at = math.inf
         # One thread, so that a sweep never writes back what a later one has erased.
@@ -181,6 +182,8 @@ class VllmEngine:
 
     async def erase(self, owner: str) -> None:
         """vLLM has no way to drop one owner's blocks from its memory, so this is only the disk."""
+        self._owners.discard(owner)
+        self._share_out_room()
         await self._sweep({owner})
 
     async def generate(
@@ -189,28 +192,37 @@ class VllmEngine:
         # Choosing the rank ourselves tells us whose cache this request fills and measures.
         rank = min(self._ranks, key=lambda rank: rank.load)
         self._refuse_if_unservable(rank, prefix, len(suffix))
-        async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(self._using(prefix, rank))
-            self._queued += 1
-            try:
-                admission = rank.admit(prefix, len(suffix) + sampling.max_tokens)
-                finished = await stack.enter_async_context(admission)
-            finally:
-                self._queued -= 1
+        owner, is_queued = prefix.owner, True
+        if owner not in self._owners:
+            self._owners.add(owner)
+            self._share_out_room()
+
+        def send() -> Events:
+            nonlocal is_queued
+            self._queued[owner] -= 1
+            is_queued = False
             resident = prefix.key in self._prefixes and prefix.key not in self._released
-            events = self._complete(self._ranks.index(rank), prefix, suffix, sampling, resident)
-            async for event in await stack.enter_async_context(contextlib.aclosing(events)):
-                if isinstance(event, Finish):
-                    finish = event
-                else:
-                    yield event
-            finished(finish)
+            return self._complete(self._ranks.index(rank), prefix, suffix, sampling, resident)
+
+        self._queued[owner] += 1
+        try:
+            with self._using(prefix, rank):
+                events = rank.run(prefix, len(suffix), sampling.max_tokens, send)
+                async with contextlib.aclosing(events):
+                    async for event in events:
+                        if isinstance(event, Finish):
+                            finish = event
+                        else:
+                            yield event
+        finally:
+            self._queued[owner] -= is_queued
         yield finish
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*(rank.close() for rank in self._ranks))
         await self._supervisor.close()
         if self._warmed_owners:
             await self._sweep_warmed()
@@ -218,13 +230,12 @@ class VllmEngine:
     def _refuse_if_unservable(self, rank: Rank, prefix: Prefix, suffix_tokens: int) -> None:
         if self.fault:
             raise Unavailable(_DOWN)
-        if (needed := rank.cost(prefix, suffix_tokens + 1)) > rank.room:
+        if (needed := rank.cost(prefix, suffix_tokens + 1)) > self._room:
             raise ContextTooLong(
-                f"This request needs {needed:,} tokens of KV memory, and {max(rank.room, 0):,} "
+                f"This request needs {needed:,} tokens of KV memory, and {max(self._room, 0):,} "
                 "are left beside the documents. Shorten the conversation."
             )
-        queue = self._options.max_queue
-        if self._queued >= max(queue, 1) or rank.load >= _MOST_RUNNING + queue:
+        if not within_share(self._queued, prefix.owner, max(self._options.max_queue, 1)):
             raise Overloaded("Too many requests are waiting. Try again shortly.")
 
     @contextlib.contextmanager
@@ -290,7 +301,7 @@ class VllmEngine:
         if tokens + 2 > self.window or held + self._block > self.capacity:
             raise OutOfRoom(
                 f"{tokens:,} tokens do not fit: vLLM has a window of {self.window:,} and KV "
-                f"memory for {self.capacity:,}, of which {self._ranks[0].room:,} are free. "
+                f"memory for {self.capacity:,}, of which {self._room:,} are free. "
                 "Give it more memory, or use --mode retrieval."
             )
         self._prefixes[prefix.key] = prefix
@@ -303,11 +314,15 @@ class VllmEngine:
         self.identity = self._supervisor.identity
         self.capacity = (facts.capacity // self._block - _SPARE_BLOCKS) * self._block
         self.window = min(facts.window, self.capacity)
-        room = self.capacity - _held_tokens(self._prefixes.values(), self._block)
+        self._room = self.capacity - _held_tokens(self._prefixes.values(), self._block)
+        process = self._supervisor.process
+        batch = process.batch if process else USUAL_BATCH
+        is_shared = len(self._owners | {each.owner for each in self._prefixes.values()}) > 1
         # An attached vLLM often holds the prefix already, and a hybrid model only at its end.
-        in_pieces = self._supervisor.process or facts.staging_tokens
+        # But other owners get their turns between two pieces.
+        in_pieces = process or facts.staging_tokens or is_shared
         for rank in self._ranks:
-            rank.room = room
+            rank.admission.resize(self._room, batch, is_shared=is_shared)
             rank.piece = piece_tokens(self._block, facts.staging_tokens) if in_pieces else None
 
     def _reconnected(self) -> None:

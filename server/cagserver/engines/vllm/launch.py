@@ -19,6 +19,8 @@ from cagserver.settings import AttentionChoice
 GIB = 2**30
 MOST_STOP_STRINGS = 16
 """As many as our API accepts. Left to itself, vLLM accepts four."""
+USUAL_BATCH = 256
+"""The requests that vLLM runs at once on a card, or more on some, unless it is told otherwise."""
 _LARGEST_SHARE = 0.9
 _LARGEST_UNIFIED_SHARE = 0.7
 """The system, this server and vLLM's own processes live in the same memory."""
@@ -93,6 +95,11 @@ def flag_value(arguments: Sequence[str], *names: str) -> str | None:
             is_flag = re.match(r"-[-a-zA-Z]", following)  # which a negative number is not
             value = attached if equals or is_flag else following
     return value
+
+
+def batch_size(arguments: Sequence[str]) -> int:
+    size = flag_value(arguments, "--max-num-seqs") or ""
+    return int(size) if size.isdecimal() else USUAL_BATCH
 
 
 def find_vllm() -> str | None:

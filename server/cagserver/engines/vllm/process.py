@@ -30,6 +30,8 @@ class VllmProcess:
             self.without_plugin = Attention("stock", "The settings ask for it.")
         self.weights_stamp = ""
         """Names the model's files as they were at the latest launch."""
+        self.batch = launch.USUAL_BATCH
+        """The requests that a rank runs at once."""
         self._model_folder = model_folder
         self._executable = launch.executable(options)
         self._folder = Path(tempfile.mkdtemp(prefix="cag-vllm-"))
@@ -55,6 +57,7 @@ class VllmProcess:
             environment = attention.with_plugin(environment, self._folder / "plugin")
         card = await asyncio.to_thread(launch.first_card, environment)
         arguments = launch.arguments(self._model_folder, self.socket, self.options, card)
+        self.batch = launch.batch_size(arguments)
         self.weights_stamp = _stamp(sorted(self._model_folder.glob("[!.]*")))
         if card and self._may_offload and self.options.offload_folder:
             # vLLM tells stored KV apart by the model's path, not by what lies there.

@@ -12,17 +12,18 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 
 from cagserver.engines.protocol import Finish, Prefix
 from cagserver.engines.vllm import pieces
+from cagserver.engines.vllm.admission import Admission, Ticket
 from cagserver.errors import CagError
 
 log = logging.getLogger(__name__)
 
-_BUSY_SHARE = 0.75
-"""Of the room, for running requests. With all of it taken, each would need a round of probes."""
+Events = AsyncGenerator[str | Finish, None]
+
 _WARMING_PROBES = 3
 """Hybrid and sliding-window models keep a prefix only after seeing prompts part ways at its end."""
 _MOST_FAILURES = 3
@@ -45,8 +46,8 @@ class TrackedPrefix:
     """Patrols in a row that vLLM answered with an error."""
     measured_at: float = -math.inf
     written_at_last_use: int = 0
-    requests: int = 0
-    """Running on it now. vLLM does not evict what is in use."""
+    """As we sent the last request that is known to have reached it. What vLLM wrote after that
+    may be newer, in whichever order the replies came."""
     check: asyncio.Task[int] | None = None
     watchers: list[Callable[[int], None]] = field(default_factory=list)
     """Told how many of its tokens a prefill has reached."""
@@ -64,8 +65,7 @@ class TrackedPrefix:
 class Rank:
     def __init__(self, block: int, probe: pieces.Probe, why_cold: Callable[[], str]) -> None:
         self.residents: dict[str, TrackedPrefix] = {}
-        self.room = 0
-        """Tokens of KV beside the residents."""
+        self.admission = Admission()
         self.load = 0
         """Requests that wait or run here."""
         self.piece: int | None = None
@@ -73,10 +73,9 @@ class Rank:
         self._block = block
         self._probe = probe
         self._why_cold = why_cold
-        self._reserved = 0
         self._written = 0
-        self._turnstile = asyncio.Lock()
-        self._freed = asyncio.Event()
+        self._refreshing = asyncio.Lock()
+        self._aborts: set[asyncio.Task[None]] = set()
 
     def add(self, prefix: Prefix) -> None:
         cacheable = len(prefix.token_ids) // self._block * self._block
@@ -119,31 +118,53 @@ class Rank:
                 return check.result()
         return 0
 
-    @contextlib.asynccontextmanager
-    async def admit(
-        self, prefix: Prefix, own_tokens: int
-    ) -> AsyncIterator[Callable[[Finish], None]]:
-        """Wait for the prefix and for room. The caller reports how the request finished."""
+    async def run(
+        self, prefix: Prefix, prompt_tokens: int, max_tokens: int, send: Callable[[], Events]
+    ) -> Events:
+        """Wait for the prefix and for room, and then relay what `send` returns."""
         resident = self.residents.get(prefix.key)
         if resident and resident.unsure:
             await self.warm(prefix.key)
-        cost = written = self.cost(prefix, own_tokens)
-        await self._reserve(cost, resident)
-        check = resident and resident.check
-
-        def finished(finish: Finish) -> None:
-            nonlocal written
-            own = finish.prompt_tokens - len(prefix.token_ids) + finish.completion_tokens
-            written = self.cost(prefix, own)
+        cost = self.cost(prefix, prompt_tokens + max_tokens)
+        ticket = Ticket(prefix.owner, cost, self.cost(prefix, prompt_tokens))
+        await self.admission.enter(ticket)
+        written, has_begun, may_still_run = 0, False, False
+        try:
+            await self._refresh(but=resident)
+            check, written_before = resident and resident.check, self._written
+            async with contextlib.aclosing(send()) as events:
+                written, may_still_run = cost, True
+                async for event in events:
+                    if not has_begun:
+                        has_begun = True
+                        self.admission.prefilled(ticket)
+                        if resident and written_before > resident.written_at_last_use:
+                            resident.written_at_last_use = written_before
+                    if isinstance(event, Finish):
+                        finish = event
+                    else:
+                        yield event
+            written = self.cost(prefix, prompt_tokens + finish.completion_tokens)
+            may_still_run = False
             # A check that began after this request knows better than it does.
             if resident and resident.check is check and not resident.unsure:
                 self._observe(resident, finish.cached_tokens)
-
-        try:
-            yield finished
+        except CagError:
+            may_still_run = False
+            raise
         finally:
-            self._written += written
-            self._release(cost, resident)
+            self.admission.leave(ticket)
+            if may_still_run:
+                self._aborts.add(abort := asyncio.create_task(self._await_abort(ticket)))
+                abort.add_done_callback(self._aborts.discard)
+            else:
+                self._free(ticket, written)
+        yield finish
+
+    async def close(self) -> None:
+        for task in self._aborts:
+            task.cancel()
+        await asyncio.gather(*self._aborts, return_exceptions=True)
 
     async def patrol(self, probe_seconds: float) -> None:
         """Measure the prefixes that no reply has measured lately."""
@@ -160,33 +181,39 @@ class Rank:
                     resident.errors += 1
                     log.warning("Could not measure a corpus's warmth. %s", error)
 
-    async def _reserve(self, cost: int, user: TrackedPrefix | None) -> None:
-        async with self._turnstile:
-            # A request whose answer could outgrow the room runs alone: few answers do.
-            while self._reserved and self._reserved + cost > self.room * _BUSY_SHARE:
-                self._freed.clear()
-                await self._freed.wait()
-            self._reserved += cost
-            if user:
-                user.requests += 1
-            try:
-                for resident in list(self.residents.values()):
-                    if self._at_risk(resident):
-                        await asyncio.wait([self._start_check(resident)])
-            except BaseException:
-                self._release(cost, user)
-                raise
+    async def _await_abort(self, ticket: Ticket) -> None:
+        """vLLM does not confirm a hang-up, and until it has acted on one, the request may take
+        or hold blocks. We take the answer to a later request as that confirmation."""
+        try:
+            with contextlib.suppress(CagError):
+                await self._probe(Prefix(ticket.owner), 0)
+        finally:
+            self._free(ticket, ticket.kv_tokens)
 
-    def _release(self, cost: int, user: TrackedPrefix | None) -> None:
-        self._reserved -= cost
-        if user:
-            user.requests -= 1
-        self._freed.set()
+    def _free(self, ticket: Ticket, written: int) -> None:
+        self._written += written
+        self.admission.free(ticket)
+
+    async def _clear_way_for(self, resident: TrackedPrefix) -> None:
+        """A prefill must not push the other residents out."""
+        ticket = Ticket(resident.prefix.owner)
+        await self.admission.enter(ticket, first=True)
+        self.admission.leave(ticket)
+        await self._refresh(but=resident)
+
+    async def _refresh(self, but: TrackedPrefix | None) -> None:
+        """Use again those that the admitted requests could evict. A request uses its own."""
+        async with self._refreshing:  # only so many blocks are spare for probes
+            for resident in list(self.residents.values()):
+                # The first may be a check that was sent too early to help.
+                for _ in range(2 if resident.unsure else 1):
+                    if resident is not but and self._at_risk(resident):
+                        await asyncio.wait([self._start_check(resident)])
 
     def _at_risk(self, resident: TrackedPrefix) -> bool:
-        newer = self._written - resident.written_at_last_use + self._reserved
-        idle_and_warm = not (resident.requests or resident.unsure or resident.failures)
-        return newer > self.room and idle_and_warm and resident.cacheable > 0
+        newer = self._written - resident.written_at_last_use + self.admission.reserved
+        is_warm = not (resident.cold_cause or resident.failures) and resident.cacheable > 0
+        return is_warm and newer > self.admission.room
 
     def _start_check(self, resident: TrackedPrefix) -> asyncio.Task[int]:
         if resident.check is None or resident.check.done():
@@ -201,7 +228,8 @@ class Rank:
             self._note_use(resident, 0)
             return 0
         if resident.cold_cause:
-            await self._reserve(0, None)  # a prefill must not push the other residents out
+            await self._clear_way_for(resident)
+        written = self._written
         if resident.cold_cause and self.piece:
             found = cached = await pieces.prefill(
                 resident.prefix, self.piece, self._block, self._probe, resident.report
@@ -214,6 +242,7 @@ class Rank:
             if not self._is_warm(resident, cached):
                 cached = await self._probe(resident.prefix, token_id)
         resident.cold_cause = None
+        resident.written_at_last_use = max(resident.written_at_last_use, written)
         self._note_use(resident, cached)
         if resident.cold_reason:
             resident.failures += 1
@@ -229,7 +258,6 @@ class Rank:
 
     def _note_use(self, resident: TrackedPrefix, cached: int) -> None:
         resident.measured_at, resident.errors = time.monotonic(), 0
-        resident.written_at_last_use = self._written
         if self._is_warm(resident, cached):
             resident.warm_share, resident.cold_reason, resident.failures = 1.0, None, 0
         else:

@@ -1,8 +1,8 @@
 """The life of a prefix: waiting for room, filled, resident, and retired once nobody uses it."""
 
 from collections import Counter
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Container
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from cagserver.engines.embedded.budget import prefix_room
 from cagserver.engines.embedded.decoding.drafts import NgramIndex
 from cagserver.engines.embedded.kv import KvShape, block_size, copy_tokens, shared_length
+from cagserver.engines.embedded.scheduling.jobs import OwnerJobs
 from cagserver.engines.embedded.scheduling.snapshots import Snapshots
 from cagserver.engines.embedded.step import Span
 from cagserver.engines.protocol import OutOfRoom, Prefix, PrefixHealth, Warmth
@@ -40,6 +41,8 @@ class CachedPrefix:
     reused: int = 0
     retired: bool = False
     """It takes no new requests, and goes when its last one has ended."""
+    was_rolled_back: bool = False
+    """It has given its block back to an answer, and takes one again only when it can keep it."""
     restoring: Future[int] | None = None
     storing: Future[None] | None = None
     cold_starts: Counter[str] = field(default_factory=Counter)
@@ -52,6 +55,11 @@ class CachedPrefix:
     def size(self) -> int:
         return block_size(self.length)
 
+    def span(self, most: int) -> Span:
+        """The next tokens to prefill."""
+        tokens = list(self.prefix.token_ids[self.filled : self.filled + most])
+        return Span(self.prefix.owner, tokens, self.block, self.filled, None, 0)
+
 
 class Prefixes:
     """Belongs to the step loop's thread. Only `health` may be called from another."""
@@ -63,11 +71,11 @@ class Prefixes:
         self._room = prefix_room(capacity)
         self._snapshots = snapshots
         self._wake = wake
-        # One thread, so that an erasure never overtakes the write before it.
-        self._disk = ThreadPoolExecutor(1, "cag-snapshots")
+        # In order, so that an erasure never overtakes the write before it.
+        self._disk = OwnerJobs()
         self.residents: list[CachedPrefix] = []
         if snapshots:
-            self._disk.submit(snapshots.erase_unfinished)
+            snapshots.erase_unfinished()
 
     @property
     def held(self) -> int:
@@ -75,11 +83,41 @@ class Prefixes:
         return sum(resident.size for resident in self.residents if resident.block is not None)
 
     @property
+    def claimed(self) -> int:
+        """What blocks will take once those that wait only for requests to end have theirs."""
+        claimed = self.held
+        for resident in self._current():
+            if resident.state is PrefixState.WAITING and claimed + resident.size <= self._room:
+                claimed += resident.size
+        return claimed
+
+    @property
     def changing(self) -> bool:
         """Whether a prefix is on its way in or out, so that memory may soon be free again."""
         replacing = len({r.prefix.owner for r in self.residents}) < len(self.residents)
         return replacing or any(
             r.retired or r.state is not PrefixState.READY for r in self.residents
+        )
+
+    @property
+    def filled(self) -> list[CachedPrefix]:
+        """Those that lack only `complete`."""
+        filling = (each for each in self.residents if each.state is PrefixState.FILLING)
+        return [each for each in filling if each.filled == each.length]
+
+    def would_hold_up(self, resident: CachedPrefix | None) -> bool:
+        """Whether a reload needs a request on this prefix to make do with the memory left now."""
+        if resident and self._is_leaving(resident):
+            return True
+        unready = (each for each in self._current() if each.state is not PrefixState.READY)
+        return bool(self.filled) or any(each.was_rolled_back for each in unready)
+
+    def will_free_memory(self, used: Container[CachedPrefix | None]) -> bool:
+        """Whether a block will go, or can soon be rolled back, while these stay in use."""
+        return any(
+            self._is_leaving(each) or each.state is PrefixState.RESTORING
+            for each in self.residents
+            if each.block is not None and each not in used
         )
 
     def health(self, prefix: Prefix) -> PrefixHealth:
@@ -130,8 +168,12 @@ class Prefixes:
 
     def erase_snapshots(self, owner: str) -> Future[None]:
         """All of the owner's but those of its resident prefixes."""
+        if not self._snapshots:
+            nothing: Future[None] = Future()
+            nothing.set_result(None)
+            return nothing
         current = [resident.prefix for resident in self._current()]
-        return self._disk.submit(_keep_only, self._snapshots, owner, current)
+        return self._disk.submit(owner, self._snapshots.keep_only, owner, current)
 
     def find(self, prefix: Prefix, suffix: list[int]) -> tuple[CachedPrefix | None, int]:
         """The resident that serves a prompt best, and how many of its tokens do."""
@@ -162,12 +204,12 @@ class Prefixes:
             resident.block = resident.index = None
         return gone
 
-    def advance(self, make_room: Callable[[int], None]) -> None:
+    def advance(self, make_room: Callable[[CachedPrefix], bool]) -> None:
         """Move prefixes on, as far as that takes no forward pass."""
         for resident in self._current():
             if resident.state is PrefixState.WAITING and self.held + resident.size <= self._room:
-                make_room(self.held + resident.size)
-                self._begin(resident)
+                if make_room(resident):
+                    self._begin(resident)
             elif (
                 resident.state is PrefixState.RESTORING
                 and (job := resident.restoring)
@@ -175,23 +217,48 @@ class Prefixes:
             ):
                 self._start_filling(resident, job.result())
 
-    def next_chunk(self, most: int) -> tuple[CachedPrefix, Span] | None:
-        filling = [resident for resident in self.residents if resident.state is PrefixState.FILLING]
-        if not filling:
-            return None
-        # A small edit need not wait for another owner's whole corpus.
-        resident = min(filling, key=lambda resident: resident.length - resident.filled)
-        tokens = list(resident.prefix.token_ids[resident.filled : resident.filled + most])
-        return resident, Span(
-            resident.prefix.owner, tokens, resident.block, resident.filled, None, 0
-        )
+    def next_to_fill(self, but: Container[str]) -> CachedPrefix | None:
+        """The nearest to its end, so that a small edit need not wait for another's whole corpus."""
+        filling = [
+            resident
+            for resident in self.residents
+            if resident.state is PrefixState.FILLING
+            and resident.filled < resident.length
+            and resident.prefix.owner not in but
+        ]
+        return min(filling, key=lambda resident: resident.length - resident.filled, default=None)
 
     def record(self, resident: CachedPrefix, count: int) -> None:
         resident.filled += count
         for watcher in resident.watchers:
             watcher(resident.filled)
-        if resident.filled == resident.length:
-            self._complete(resident)
+
+    def roll_back(self) -> bool:
+        """Take back the block of a prefix that is not in use yet, if there is one."""
+        filling = [each for each in self._current() if each.state is PrefixState.FILLING]
+        if not filling:
+            return False
+        resident = min(filling, key=lambda resident: resident.filled - resident.reused)
+        resident.state, resident.block, resident.filled = PrefixState.WAITING, None, 0
+        resident.was_rolled_back = True
+        return True
+
+    def complete(self, resident: CachedPrefix) -> None:
+        assert resident.block is not None
+        resident.state = PrefixState.READY
+        resident.index = NgramIndex(resident.prefix.token_ids)
+        for old in self._same(resident.prefix):
+            old.retired = old is not resident
+        self.erase_snapshots(resident.prefix.owner)
+        if self._snapshots:
+            resident.storing = self._disk.submit(
+                resident.prefix.owner, _store, self._snapshots, resident
+            )
+            resident.storing.add_done_callback(lambda _: self._wake())
+        for watcher in resident.watchers:
+            watcher(Warmth(resident.reused))
+        resident.watchers = []
+        self._wake()  # to drop the one that it replaces
 
     def fail(self, resident: CachedPrefix, error: CagError) -> None:
         for watcher in resident.watchers:
@@ -199,7 +266,7 @@ class Prefixes:
         self._abandon(resident)
 
     def close(self) -> None:
-        self._disk.shutdown()
+        self._disk.join()
         self.residents.clear()
 
     def _begin(self, resident: CachedPrefix) -> None:
@@ -213,34 +280,31 @@ class Prefixes:
             copy_tokens(source.block, block, length)
         elif self._snapshots and not resident.fresh:
             resident.state = PrefixState.RESTORING
-            resident.restoring = self._disk.submit(self._snapshots.restore, resident.prefix, block)
+            resident.restoring = self._disk.submit(
+                resident.prefix.owner, self._snapshots.restore, resident.prefix, block
+            )
             resident.restoring.add_done_callback(lambda _: self._wake())
             return
         self._start_filling(resident, length)
 
     def _start_filling(self, resident: CachedPrefix, reused: int) -> None:
         resident.state, resident.reused = PrefixState.FILLING, reused
-        if reused < resident.length:
+        if reused < resident.length and not resident.was_rolled_back:
             cause = "forced" if resident.fresh else "edit" if reused else "start"
             resident.cold_starts = resident.cold_starts + Counter([cause])
         self.record(resident, reused)
 
-    def _complete(self, resident: CachedPrefix) -> None:
-        assert resident.block is not None
-        resident.state = PrefixState.READY
-        resident.index = NgramIndex(resident.prefix.token_ids)
-        for old in self._same(resident.prefix):
-            old.retired = old is not resident
-        self.erase_snapshots(resident.prefix.owner)
-        if self._snapshots:
-            resident.storing = self._disk.submit(_store, self._snapshots, resident)
-            resident.storing.add_done_callback(lambda _: self._wake())
-        for watcher in resident.watchers:
-            watcher(Warmth(resident.reused))
-        resident.watchers = []
-
     def _abandon(self, resident: CachedPrefix) -> None:
         resident.state, resident.retired, resident.watchers = PrefixState.ABANDONED, True, []
+
+    def _is_leaving(self, resident: CachedPrefix) -> bool:
+        later = self.residents[self.residents.index(resident) + 1 :]
+        return resident.retired or any(
+            each.prefix.owner == resident.prefix.owner
+            and each.state is PrefixState.READY
+            and not each.retired
+            for each in later
+        )
 
     def _current(self) -> list[CachedPrefix]:
         return [resident for resident in tuple(self.residents) if not resident.retired]
@@ -256,11 +320,6 @@ class Prefixes:
             if resident.state is PrefixState.READY and resident.prefix.owner == prefix.owner
         ]
         return max(matches, key=lambda match: match[1], default=(None, 0))
-
-
-def _keep_only(snapshots: Snapshots | None, owner: str, prefixes: list[Prefix]) -> None:
-    if snapshots:
-        snapshots.keep_only(owner, prefixes)
 
 
 def _store(snapshots: Snapshots, resident: CachedPrefix) -> None:

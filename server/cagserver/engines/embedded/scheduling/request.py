@@ -7,7 +7,7 @@ from typing import Literal
 from cagserver.engines.embedded.decoding.drafts import Guess
 from cagserver.engines.embedded.decoding.sampling import Sampler
 from cagserver.engines.embedded.decoding.text import TextStream
-from cagserver.engines.embedded.scheduling.prefixes import CachedPrefix
+from cagserver.engines.embedded.scheduling.prefixes import CachedPrefix, PrefixState
 from cagserver.engines.embedded.step import Span
 from cagserver.engines.protocol import Finish, Prefix
 from cagserver.errors import CagError
@@ -42,6 +42,15 @@ class Request:
     @property
     def pending(self) -> int:
         return len(self.tokens) - self.computed
+
+    @property
+    def most_slots(self) -> int:
+        """What it holds if its answer reaches `max_tokens`. The last token is never run."""
+        return len(self.tokens) - len(self.answer) + self.max_tokens - 1
+
+    @property
+    def can_start(self) -> bool:
+        return self.resident is None or self.resident.state is PrefixState.READY
 
     @property
     def scope(self) -> tuple[str, CachedPrefix | None, int]:

@@ -1,59 +1,55 @@
-"""Which tokens each step runs, and who gets memory.
+"""Which requests run, and who gets memory.
 
 Slots are taken as an answer grows, since most answers are far shorter than their limit. If they
-run out, the youngest request gives its slots back and is computed again later.
+run out, a young request gives its slots back and is computed again later.
 """
 
-from collections import defaultdict, deque
+import time
+from collections import Counter, defaultdict
 from concurrent.futures import Future
-from dataclasses import dataclass
 
 from cagserver.engines.embedded.decoding.drafts import Drafter, worthwhile_chance
 from cagserver.engines.embedded.kv import SlotPool
+from cagserver.engines.embedded.scheduling.batching import BatchPolicy, SchedulerConfig
 from cagserver.engines.embedded.scheduling.prefixes import CachedPrefix, Prefixes, PrefixState
 from cagserver.engines.embedded.scheduling.request import Request
 from cagserver.engines.embedded.scheduling.turns import TurnCache
 from cagserver.engines.embedded.step import Span
+from cagserver.engines.fairness import FairQueue, within_share
 from cagserver.errors import CagError, ContextTooLong, Overloaded
 
 Work = tuple[Request | CachedPrefix, Span]
 
 _GROWTH_ROOM = 32
 """Slots that must be free for each running request before another is let in."""
-
-
-@dataclass(frozen=True)
-class SchedulerConfig:
-    running: int
-    queue: int
-    prompt_rows: int
-    """Prompt tokens in one step."""
-    enough_rows: int
-    """Beyond these, one more prompt in a step gains no speed and only delays the others."""
-    warming_rows: int
-    """Tokens of a prefix in a step that also serves requests."""
-    fixed_rows: int
-    """What a step costs whatever its size, as a number of rows."""
-    drafts: bool
+_LOADING = "KV memory is short while documents load. Try again shortly."
 
 
 class Scheduler:
-    def __init__(self, pool: SlotPool, prefixes: Prefixes, limits: SchedulerConfig) -> None:
+    def __init__(self, pool: SlotPool, prefixes: Prefixes, config: SchedulerConfig) -> None:
         self._pool = pool
         self._capacity = pool.size
         self._prefixes = prefixes
-        self._limits = limits
+        self._config = config
         self._turns = TurnCache(pool, self._capacity // 6)
         self._drafters: defaultdict[str, Drafter] = defaultdict(Drafter)
-        self.waiting: deque[Request] = deque()
+        self._policy = BatchPolicy(config)
+        self.waiting: FairQueue[Request] = FairQueue()
         self.running: list[Request] = []
         """Oldest first."""
 
     def submit(self, request: Request) -> None:
+        owner = request.prefix.owner
         request.bind(*self._prefixes.find(request.prefix, request.suffix))
-        self.waiting.append(request)
+        might_not_fit = request.most_slots > self._capacity - self._prefixes.claimed
+        if might_not_fit and self._prefixes.would_hold_up(request.resident):
+            request.emit(Overloaded(_LOADING))
+            return
+        self._policy.note_request(owner, time.monotonic())
+        may_wait = within_share(self.waiting.lengths, owner, self._config.queue)
+        self.waiting.add(owner, request)
         self._admit()
-        if len(self.waiting) > self._limits.queue and self.waiting[-1] is request:
+        if not may_wait and request in self.waiting:
             self.fail(request, Overloaded("The engine's queue is full. Try again shortly."))
 
     def end(self, request: Request) -> None:
@@ -64,8 +60,8 @@ class Scheduler:
             prompt_length = len(request.tokens) - len(request.answer)
             self._turns.keep(request.scope, request.tokens, prompt_length, request.slots)
             request.slots = []
-        elif request in self.waiting:
-            self.waiting.remove(request)
+        else:
+            self.waiting.discard(request.prefix.owner, request)
 
     def fail(self, request: Request, error: CagError) -> None:
         request.computed = 0
@@ -86,13 +82,16 @@ class Scheduler:
         self._tend_prefixes()
         self._grow()
         self._admit()
-        while not self.running and self._refuse_what_cannot_fit():
+        while not self.running and self._settle_what_cannot_fit():
             self._tend_prefixes()
             self._admit()
-        work = self._spans(self._prompt_chunks())
-        rows = self._limits.warming_rows if work else self._limits.prompt_rows
-        if chunk := self._prefixes.next_chunk(rows):
-            work.append(chunk)
+        now, resting = time.monotonic(), self._policy.sitting_out(self.running)
+        requests = [request for request in self.running if request.prefix.owner not in resting]
+        work = self._spans(self._policy.request_rows(requests, now))
+        if filling := self._prefixes.next_to_fill(but=resting):
+            rows = self._policy.warming_rows(filling.prefix.owner, now, alone=not work)
+            work.append((filling, filling.span(rows)))
+        self._policy.note_step(span for _, span in work)
         return sorted(work, key=lambda item: (item[1].prefix_identity, len(item[1].tokens)))
 
     def record(self, request: Request, span: Span, chosen: list[int]) -> None:
@@ -110,18 +109,43 @@ class Scheduler:
         else:
             self._trim(request, len(request.tokens))
 
+    def record_prefill(self, resident: CachedPrefix, span: Span) -> None:
+        self._prefixes.record(resident, len(span.tokens))
+        self._complete_prefixes()
+
     def _tend_prefixes(self) -> None:
-        requests = (*self.running, *self.waiting)
-        used = {
-            r.resident for r in requests if r.resident and r.resident.state is PrefixState.READY
-        }
+        used = {request.resident for request in self._accepted() if request.resident}
         if gone := self._prefixes.sweep(used):
             self._turns.drop(lambda turn: turn.scope[1] in gone)
-        self._prefixes.advance(self._leave_to_prefixes)
+        self._prefixes.advance(self._make_room)
         self._leave_to_prefixes(self._prefixes.held)
+        self._complete_prefixes()
         for request in self.waiting:
             if request.resident and request.resident.state is PrefixState.ABANDONED:
                 request.bind(*self._prefixes.find(request.prefix, request.suffix))
+
+    def _complete_prefixes(self) -> None:
+        """A prefix in use cannot be rolled back, so it waits while an answer may need its room."""
+        if (filled := self._prefixes.filled) and self._all_can_end_in(self._pool.size):
+            for resident in filled:
+                self._prefixes.complete(resident)
+
+    def _make_room(self, resident: CachedPrefix) -> bool:
+        """Unless an answer would have to stop for it."""
+        held = self._prefixes.held + resident.size
+        size = self._capacity - held
+        if any(request.answer and len(request.tokens) > size for request in self._accepted()):
+            return False
+        if resident.was_rolled_back and not self._all_can_end_in(size):
+            return False
+        self._leave_to_prefixes(held)
+        return True
+
+    def _all_can_end_in(self, slots: int) -> bool:
+        return all(request.most_slots <= slots for request in self._accepted())
+
+    def _accepted(self) -> list[Request]:
+        return [request for request in (*self.running, *self.waiting) if request.can_start]
 
     def _leave_to_prefixes(self, tokens: int) -> None:
         size = self._capacity - tokens
@@ -140,64 +164,105 @@ class Scheduler:
                 if self._free_up(1):
                     request.slots += self._pool.take(1)
                 else:
-                    self._preempt(self.running[-1])
+                    self._preempt(self._victim())
 
     def _admit(self) -> None:
-        for request in self._startable():
-            if len(self.running) >= self._limits.running:
-                return
-            reused = self._turns.reuse(request.scope, request.tokens[:-1], request.control_tokens)
-            needed = len(request.tokens) - len(reused)
-            if not self._free_up(needed + _GROWTH_ROOM * len(self.running)):
-                self._pool.give_back(reused)
-                return
-            request.slots, request.computed = reused + self._pool.take(needed), len(reused)
-            if request.cached_tokens is None:
-                request.cached_tokens = request.resident_length + len(reused)
-            self.waiting.remove(request)
-            self.running.append(request)
+        while self._admit_next():
+            pass
 
-    def _startable(self) -> list[Request]:
-        return [
-            r for r in self.waiting if r.resident is None or r.resident.state is PrefixState.READY
-        ]
+    def _admit_next(self) -> bool:
+        running = Counter(request.prefix.owner for request in self.running)
+        size, is_draining = self._pool.size, False
+        for owner, queue in self.waiting.in_turn(running):
+            if is_draining and running[owner]:
+                break
+            request = next((r for r in queue if r.can_start and len(r.tokens) <= size), None)
+            if request and within_share(running, owner, self._config.running):
+                if self._start(request):
+                    return True
+                # If busy owners took each slot that came free, a large prompt would never fit.
+                is_draining |= not running[owner]
+        return False
 
-    def _refuse_what_cannot_fit(self) -> bool:
-        """With nothing running, a request that was not let in is larger than the whole pool."""
-        if not (startable := self._startable()):
+    def _start(self, request: Request) -> bool:
+        reused = self._turns.reuse(request.scope, request.tokens[:-1], request.control_tokens)
+        needed = len(request.tokens) - len(reused)
+        fits = self._free_up(needed + _GROWTH_ROOM * len(self.running))
+        if not fits and not self._reclaim(request, needed):
+            self._pool.give_back(reused)
             return False
-        if self._prefixes.changing:
-            busy = Overloaded("KV memory is short while documents load. Try again shortly.")
-            self.fail(startable[0], busy)
+        request.slots, request.computed = reused + self._pool.take(needed), len(reused)
+        if request.cached_tokens is None:
+            request.cached_tokens = request.resident_length + len(reused)
+        self.waiting.take(request.prefix.owner, request)
+        self.running.append(request)
+        return True
+
+    def _reclaim(self, request: Request, needed: int) -> bool:
+        """Free slots for a request within its owner's share, from owners that are beyond theirs."""
+        owner, held = request.prefix.owner, self._held()
+        owners = len(held.keys() | {owner})
+        share = self._pool.size // owners
+        if owners == 1 or held[owner] + len(request.tokens) > share:
+            return False
+        growth = _GROWTH_ROOM * sum(each.prefix.owner == owner for each in self.running)
+        short = needed + growth - self._pool.free
+        victims = []
+        for victim in self._preemptible():
+            if short > 0 and held[victim.prefix.owner] > share:
+                victims.append(victim)
+                held[victim.prefix.owner] -= len(victim.slots)
+                short -= len(victim.slots)
+        if short > 0:
+            return False
+        for victim in victims:
+            self._preempt(victim)
+        return self._free_up(needed)
+
+    def _victim(self) -> Request:
+        held = self._held()
+        return max(
+            self._preemptible(),
+            key=lambda request: held[request.prefix.owner],
+            default=self.running[-1],
+        )
+
+    def _preemptible(self) -> list[Request]:
+        """Youngest first. Each owner's oldest is spared, or it might be recomputed for ever."""
+        youngest_first = self.running[::-1]
+        oldest = {request.prefix.owner: request for request in youngest_first}
+        return [each for each in youngest_first if oldest[each.prefix.owner] is not each]
+
+    def _held(self) -> Counter[str]:
+        held: Counter[str] = Counter()
+        for request in self.running:
+            held[request.prefix.owner] += len(request.slots)
+        return held
+
+    def _settle_what_cannot_fit(self) -> bool:
+        """With nothing running, a request that was not let in is larger than the whole pool.
+
+        Returns False if all that is left to do is wait.
+        """
+        if not (requests := self._accepted()):
+            return False
+        if any(request.answer for request in requests) and self._prefixes.roll_back():
             return True
+        request = next((each for each in requests if not each.answer), requests[0])
+        if not request.answer and self._prefixes.changing:
+            self.fail(request, Overloaded(_LOADING))
+            return True
+        if request.answer and self._prefixes.will_free_memory({r.resident for r in requests}):
+            return False
         message = (
             f"This request needs more than the {self._pool.size:,} tokens of KV memory left beside "
             "the documents. Shorten it, or raise the KV budget."
         )
-        self.fail(startable[0], ContextTooLong(message))
+        self.fail(request, ContextTooLong(message))
         return True
 
-    def _prompt_chunks(self) -> dict[Request, int]:
-        """How many of its pending tokens each request runs.
-
-        Short prompts go first, but a quarter of the rows are the oldest one's, so none starves.
-        """
-        counts = {request: 1 for request in self.running if request.pending == 1}
-        prompts = [request for request in self.running if request.pending > 1]
-        rows = self._limits.prompt_rows
-        if prompts:
-            counts[prompts[0]] = min(prompts[0].pending, rows // 4)
-            rows -= counts[prompts[0]]
-        for request in sorted(prompts, key=lambda request: request.pending):
-            more = min(rows, request.pending - counts.get(request, 0))
-            counts[request] = counts.get(request, 0) + more
-            rows -= more
-            if self._limits.prompt_rows - rows >= self._limits.enough_rows:
-                break
-        return counts
-
     def _spans(self, counts: dict[Request, int]) -> list[Work]:
-        least = worthwhile_chance(len(counts), self._limits.fixed_rows)
+        least = worthwhile_chance(len(counts), self._config.fixed_rows)
         spans: list[Work] = []
         for request, count in counts.items():
             answering = request.answer and count == request.pending
@@ -206,7 +271,7 @@ class Scheduler:
         return spans
 
     def _draft(self, request: Request, least: float) -> list[int]:
-        if not self._limits.drafts or request.sampler.grammar:
+        if not self._config.drafts or request.sampler.grammar:
             return []
         index = request.resident.index if request.resident else None
         request.guesses = self._drafters[request.prefix.owner].guess(index, request.tokens, least)
@@ -227,7 +292,7 @@ class Scheduler:
         self._trim(request, 0)
         request.computed = 0
         self.running.remove(request)
-        self.waiting.appendleft(request)
+        self.waiting.add(request.prefix.owner, request, first=True)
 
     def _trim(self, request: Request, length: int) -> None:
         self._pool.give_back(request.slots[length:])

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import tempfile
+import threading
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
@@ -26,13 +27,14 @@ _log = logging.getLogger(__name__)
 
 
 class Snapshots:
-    """Not for several threads at once. A failing disk costs a prefill, never an answer."""
+    """One thread at a time for each owner. A failing disk costs a prefill, never an answer."""
 
     def __init__(self, folder: Path, most_bytes: int, identity: str) -> None:
         """`identity` stands for all, beside the tokens, that shapes the KV."""
         self._folder = folder
         self._most_bytes = most_bytes
         self._identity = f"{_VERSION} {identity}"
+        self._writing = threading.Lock()
 
     @torch.inference_mode()
     def restore(self, prefix: Prefix, block: Tensor) -> int:
@@ -56,8 +58,9 @@ class Snapshots:
             return
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._make_room(size)
-            self._write(path, prefix, _on_host(block))
+            with self._writing:
+                self._make_room(size)
+                self._write(path, prefix, _on_host(block))
         except (OSError, SafetensorError) as error:
             _log.warning("Cannot write a KV snapshot, so a restart will prefill again: %s", error)
 
@@ -109,7 +112,10 @@ class Snapshots:
             unfinished.replace(path)
 
     def _make_room(self, size: int) -> None:
-        files = [(path.stat(), path) for path in self._folder.glob(f"*{_SUFFIX}")]
+        files = []
+        for path in self._folder.glob(f"*{_SUFFIX}"):
+            with suppress(FileNotFoundError):  # its owner has just erased it
+                files.append((path.stat(), path))
         for stat, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
             size += stat.st_size
             if size > self._most_bytes:
