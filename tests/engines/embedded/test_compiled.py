@@ -41,12 +41,20 @@ def compiled(model, target):
     return CompiledNetwork(model, StockNetwork(model).shape, processor)
 
 
+@pytest.fixture(autouse=True)
+def poisoned_workspace():
+    """In this mode, `torch.empty` sets every bit of a byte tensor, which reads as NaN."""
+    torch.use_deterministic_algorithms(True)
+    assert torch.empty(1, dtype=torch.uint8) == 255
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 def poisoned(network, prefix_tokens, slots):
     """Memory in which reading what was never written shows."""
     block, pool = network.shape.new_block(prefix_tokens), SlotPool(network.shape, slots)
     for memory in (block, *pool.layers):
         memory.fill_(torch.nan)
-    network._workspace = torch.full((32 << 20,), 255, dtype=torch.uint8)
     return block, pool
 
 

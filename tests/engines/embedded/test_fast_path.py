@@ -306,7 +306,7 @@ def test_a_step_and_its_sampling_read_nothing_back_from_the_device():
     pool = kv.SlotPool(network.shape, 2048)
     runner = KernelRunner(network, pool, replace(PADDED, attend=lambda *arguments: None))
     how = Sampling(9, temperature=1, top_p=0.5, frequency_penalty=1, logit_bias=((1, 2.0),))
-    for spans in selfcheck._steps(network, pool):
+    for spans in selfcheck.trial_steps(network, pool):
         logits = runner(spans).float()
         assert logits.shape == (sum(span.wanted for span in spans), network.vocabulary)
     assert runner.capture and runner.replays

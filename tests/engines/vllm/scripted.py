@@ -97,7 +97,9 @@ class ScriptedVllm:
         await self._runner.cleanup()
 
     def reset(self):
-        for cache in self.caches:
+        for rank, cache in enumerate(self.caches):
+            for blocks in self._aborted.pop(rank, ()):
+                cache.give_back(*blocks)
             cache.idle.clear()
 
     @web.middleware
@@ -161,9 +163,9 @@ class ScriptedVllm:
         try:
             response = web.StreamResponse()
             await response.prepare(request)
-            await self._stream(response, body, cached)
+            await self.stream(response, body, cached)
             aborted, self._aborted[rank] = self._aborted[rank], []
-            for each in (*aborted, blocks):
+            for each in (blocks, *aborted):
                 self.caches[rank].give_back(*each)
         except BaseException:
             self._aborted[rank].append(blocks)
@@ -178,7 +180,7 @@ class ScriptedVllm:
         choice = {"token_ids": [token], "logprobs": {"token_logprobs": [-0.1]}}
         return [{"index": index, **choice} for index in range(len(prompts) if batch else 1)]
 
-    async def _stream(self, response, body, cached):
+    async def stream(self, response, body, cached):
         usage = {"prompt_tokens": len(body["prompt"]), "completion_tokens": body["max_tokens"]}
         usage["prompt_tokens_details"] = self.report(body, cached)
         events = [

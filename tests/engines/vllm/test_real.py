@@ -40,7 +40,7 @@ async def assert_answered_warm(engine, prefix):
 
 
 async def running_requests(engine):
-    metrics = await engine._client.get("/metrics")
+    metrics = await engine.supervisor.client.get("/metrics")
     return float(re.search(r"^vllm:num_requests_running\S* (.*)", metrics, re.MULTILINE)[1])
 
 
@@ -59,7 +59,7 @@ async def test_hanging_up_stops_the_work(vllm_engine):
 
 async def test_a_reset_cache_is_warmed_again_unasked(vllm_engine, prefix):
     await vllm_engine.warm(prefix)
-    while not (await vllm_engine._client.post("/reset_prefix_cache", {}))["success"]:
+    while not (await vllm_engine.supervisor.client.post("/reset_prefix_cache", {}))["success"]:
         await asyncio.sleep(0.1)
     await until(lambda: vllm_engine.health(prefix).cold_starts == {"new": 1, "evicted": 1}, 120)
     await assert_answered_warm(vllm_engine, prefix)
@@ -68,7 +68,9 @@ async def test_a_reset_cache_is_warmed_again_unasked(vllm_engine, prefix):
 async def test_a_killed_vllm_is_restarted_and_warmed(vllm_engine, prefix):
     await vllm_engine.warm(prefix)
     identity = vllm_engine.identity
-    leader = psutil.Process(vllm_engine._supervisor.process._guardian.pid)
+    socket = str(vllm_engine.supervisor.process.socket)
+    children = (each for each in psutil.Process().children() if each.status() != "zombie")
+    [leader] = [each for each in children if socket in each.cmdline()]
     family = leader.children(recursive=True)
     mapped = {area.path for each in family for area in each.memory_maps()}
     shared_memory = [path for path in mapped if path.startswith("/dev/shm/psm_")]
@@ -115,7 +117,9 @@ async def test_a_flood_does_not_evict_the_corpus():
 
         # The same flood, sent past the engine, does evict it.
         for each in flood():
-            await engine._client.post("/v1/completions", {"prompt": each, "max_tokens": 1})
+            await engine.supervisor.client.post(
+                "/v1/completions", {"prompt": each, "max_tokens": 1}
+            )
         assert (await answer(engine, prefix))[1].cached_tokens == 0
     finally:
         await engine.close()

@@ -37,7 +37,7 @@ def spied(tmp_path):
 async def complete(engine, salt, prompt, max_tokens):
     body = {"prompt": list(prompt), "cache_salt": salt, "max_tokens": max_tokens}
     body |= {"temperature": 0, "logprobs": 0, "ignore_eos": True, "return_token_ids": True}
-    [choice] = (await engine._client.post("/v1/completions", body))["choices"]
+    [choice] = (await engine.supervisor.client.post("/v1/completions", body))["choices"]
     return choice["token_ids"], choice["logprobs"]["token_logprobs"]
 
 
@@ -70,7 +70,7 @@ async def test_mixed_traffic_gets_the_probabilities_of_stock_attention(spied, cl
         engine = closing(await VllmEngine.start(vllm_support.model_folder(), options))
         assert engine.attention.kind == kind
         answers[kind] = await ask_everyone(engine, prefixes, requests, 40)
-        metrics = await engine._client.get("/metrics")
+        metrics = await engine.supervisor.client.get("/metrics")
         assert float(re.search(r"^vllm:num_preemptions_total\S* (.*)", metrics, re.M)[1]) > 0
         await engine.close()
 

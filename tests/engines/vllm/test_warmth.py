@@ -90,6 +90,7 @@ async def test_prefixes_are_warmed_after_an_outage(server, attach):
     server.healthy = False
     await until(lambda: engine.fault)
     assert engine.health(PREFIX).warm_share == 0
+    await until(lambda: not server.running)
     server.reset()
     added = Prefix("other", PREFIX.token_ids)
     assert (await engine.warm(added)).cold_reason
@@ -206,6 +207,24 @@ async def test_a_request_that_is_hung_up_on_counts_until_vllm_has_let_go_of_it(s
     await anext(events)
     await events.aclose()
     server.proceed.set()
+    await answer(engine, Prefix("other"), [2] * 700)
+    await engine.warm(PREFIX)
+    assert engine.health(PREFIX).cold_starts == {"new": 1}
+
+
+async def test_a_probe_of_a_released_prefix_counts_until_vllm_has_let_go_of_it(server, attach):
+    engine, old = await attach(probe_seconds=NEVER), Prefix("other", tuple(range(700)))
+    await engine.warm(PREFIX)
+    await engine.warm(old)
+    stalled, stream = asyncio.Event(), server.stream
+    server.stream = lambda *_: stalled.wait()
+    probing = asyncio.create_task(engine.warm(old))
+    await until(lambda: server.running)
+    server.stream = stream
+    engine.release(old)
+    await probing
+    await until(lambda: not server.running)
+    await engine.warm(PREFIX)
     await answer(engine, Prefix("other"), [2] * 700)
     await engine.warm(PREFIX)
     assert engine.health(PREFIX).cold_starts == {"new": 1}

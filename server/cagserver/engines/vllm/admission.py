@@ -61,6 +61,10 @@ class Admission:
                 self._grant()
             raise
 
+    def reserve(self, ticket: Ticket) -> None:
+        """Count its KV memory, whether or not there is room. The caller owes a `free`."""
+        self._reserved[ticket.owner] += ticket.kv_tokens
+
     def prefilled(self, ticket: Ticket) -> None:
         self._prefilling[ticket.owner] -= ticket.prompt_tokens
         ticket.prompt_tokens = 0
@@ -80,7 +84,7 @@ class Admission:
         while ticket := self._next():
             self._waiting.take(ticket.owner, ticket)
             self._running[ticket.owner] += 1
-            self._reserved[ticket.owner] += ticket.kv_tokens
+            self.reserve(ticket)
             self._prefilling[ticket.owner] += ticket.prompt_tokens
             ticket.granted.set()
 

@@ -48,8 +48,7 @@ class VllmEngine:
     name = "vllm"
 
     def __init__(self, supervisor: Supervisor, options: VllmOptions) -> None:
-        self._supervisor = supervisor
-        self._client = supervisor.client
+        self.supervisor = supervisor
         self._options = options
         self._block = supervisor.facts.block
         self._ranks = [
@@ -115,11 +114,11 @@ class VllmEngine:
 
     @property
     def attention(self) -> Attention:
-        return self._supervisor.attention
+        return self.supervisor.attention
 
     @property
     def fault(self) -> str | None:
-        return self._supervisor.fault
+        return self.supervisor.fault
 
     def health(self, prefix: Prefix) -> PrefixHealth:
         if prefix.key not in self._prefixes:
@@ -223,7 +222,7 @@ class VllmEngine:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await asyncio.gather(*(rank.close() for rank in self._ranks))
-        await self._supervisor.close()
+        await self.supervisor.close()
         if self._warmed_owners:
             await self._sweep_warmed()
 
@@ -258,14 +257,14 @@ class VllmEngine:
         if self.fault:  # a vLLM that failed verification must not be sent documents
             raise Unavailable(_DOWN)
         extra: dict[str, object] = {"cache_salt": self._salt(prefix.owner)}
-        if (process := self._supervisor.process) and process.offload:
+        if (process := self.supervisor.process) and process.offload:
             # Only resident prefixes reach the disk, never a conversation.
             stored = len(prefix.token_ids) if resident else 0
             extra["kv_transfer_params"] = {"max_offload_tokens": stored}
-        return self._client.complete(prefix, suffix, sampling, rank, extra)
+        return self.supervisor.client.complete(prefix, suffix, sampling, rank, extra)
 
     async def _probe(self, rank: int, prefix: Prefix, token_id: int) -> int:
-        if not self._supervisor.facts.caches_prefixes:
+        if not self.supervisor.facts.caches_prefixes:
             return 0
         events = self._complete(rank, prefix, [token_id], Sampling(max_tokens=1), resident=True)
         *_, finish = [event async for event in events]
@@ -273,9 +272,9 @@ class VllmEngine:
         return finish.cached_tokens
 
     def _why_cold(self) -> str:
-        if not self._supervisor.facts.caches_prefixes:
+        if not self.supervisor.facts.caches_prefixes:
             return "vLLM's prefix cache is off: start it with --enable-prefix-caching."
-        if not self._client.reports_cached_tokens:
+        if not self.supervisor.client.reports_cached_tokens:
             return "vLLM does not report cache hits: start it with --enable-prompt-tokens-details."
         return (
             "vLLM did not keep it after a prefill. Give vLLM more KV memory, keep other traffic "
@@ -310,12 +309,12 @@ class VllmEngine:
         self._share_out_room()
 
     def _share_out_room(self) -> None:
-        facts = self._supervisor.facts
-        self.identity = self._supervisor.identity
+        facts = self.supervisor.facts
+        self.identity = self.supervisor.identity
         self.capacity = (facts.capacity // self._block - _SPARE_BLOCKS) * self._block
         self.window = min(facts.window, self.capacity)
         self._room = self.capacity - _held_tokens(self._prefixes.values(), self._block)
-        process = self._supervisor.process
+        process = self.supervisor.process
         batch = process.batch if process else USUAL_BATCH
         is_shared = len(self._owners | {each.owner for each in self._prefixes.values()}) > 1
         # An attached vLLM often holds the prefix already, and a hybrid model only at its end.
@@ -357,7 +356,7 @@ class VllmEngine:
             log.warning("%s %s", error, error.__cause__)
 
     async def _sweep(self, owners: set[str]) -> None:
-        if not ((process := self._supervisor.process) and (offload := process.offload)):
+        if not ((process := self.supervisor.process) and (offload := process.offload)):
             return
         kept = [
             (prefix.owner, self._salt(prefix.owner), prefix.token_ids)

@@ -85,8 +85,7 @@ class Rank:
         resident = self.residents.pop(key)
         self._written += resident.cacheable  # its blocks stay behind, and outlast older ones
         resident.cold_cause = "released"  # so that nothing starts another check
-        if resident.check:
-            resident.check.cancel()
+        self._cancel_check(resident)
 
     def forget(self, key: str, cause: str) -> None:
         """Note that the cache no longer holds this prefix."""
@@ -95,9 +94,7 @@ class Rank:
         resident.cold_cause, resident.failures, resident.warm_share = cause, 0, 0.0
         resident.cold_reason = "It is being prefilled again."
         resident.measured_at = -math.inf
-        if resident.check:
-            resident.check.cancel()
-            resident.check = None
+        self._cancel_check(resident)
 
     def cost(self, prefix: Prefix, own_tokens: int) -> int:
         """The KV that a request takes from the room."""
@@ -155,8 +152,7 @@ class Rank:
         finally:
             self.admission.leave(ticket)
             if may_still_run:
-                self._aborts.add(abort := asyncio.create_task(self._await_abort(ticket)))
-                abort.add_done_callback(self._aborts.discard)
+                self._free_after_abort(ticket)
             else:
                 self._free(ticket, written)
         yield finish
@@ -181,14 +177,26 @@ class Rank:
                     resident.errors += 1
                     log.warning("Could not measure a corpus's warmth. %s", error)
 
-    async def _await_abort(self, ticket: Ticket) -> None:
+    def _cancel_check(self, resident: TrackedPrefix) -> None:
+        check, resident.check = resident.check, None
+        if check and check.cancel():
+            ticket = Ticket(resident.prefix.owner, resident.cacheable)
+            self.admission.reserve(ticket)
+            self._free_after_abort(ticket)
+
+    def _free_after_abort(self, ticket: Ticket) -> None:
         """vLLM does not confirm a hang-up, and until it has acted on one, the request may take
         or hold blocks. We take the answer to a later request as that confirmation."""
-        try:
-            with contextlib.suppress(CagError):
-                await self._probe(Prefix(ticket.owner), 0)
-        finally:
-            self._free(ticket, ticket.kv_tokens)
+
+        async def confirm() -> None:
+            try:
+                with contextlib.suppress(CagError):
+                    await self._probe(Prefix(ticket.owner), 0)
+            finally:
+                self._free(ticket, ticket.kv_tokens)
+
+        self._aborts.add(abort := asyncio.create_task(confirm()))
+        abort.add_done_callback(self._aborts.discard)
 
     def _free(self, ticket: Ticket, written: int) -> None:
         self._written += written

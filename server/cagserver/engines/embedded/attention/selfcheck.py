@@ -66,20 +66,20 @@ def _check_rowwise(network: Network, kernels: Kernels) -> None:
     checked = Rowwise(*(partial(both, field.name) for field in fields(Rowwise)))
     pool = SlotPool(network.shape, _SLOTS)
     runner = KernelRunner(network, pool, replace(kernels, rowwise=checked, capture=None))
-    for spans in islice(_steps(network, pool), 2):
+    for spans in islice(trial_steps(network, pool), 2):
         runner(spans)
 
 
 def _rehearse(network: Network, kernels: Kernels) -> Tensor:
     pool = SlotPool(network.shape, _SLOTS)
     runner = KernelRunner(network, pool, kernels)
-    logits = torch.cat([runner(spans).float().cpu() for spans in _steps(network, pool)])
+    logits = torch.cat([runner(spans).float().cpu() for spans in trial_steps(network, pool)])
     if kernels.capture and network.capturable and not runner.capture:
         raise ValueError("a step could not be run as a graph")
     return logits
 
 
-def _steps(network: Network, pool: SlotPool) -> Iterator[list[Span]]:
+def trial_steps(network: Network, pool: SlotPool) -> Iterator[list[Span]]:
     """A long and a short chunk of a prefix, then questions, single tokens and drafts.
 
     Between them they use every variant of the kernels, so none is compiled later, unchecked.

@@ -1,4 +1,8 @@
-"""Linear layers, joined where they share an input and laid out once for the processor."""
+"""Linear layers, joined where they share an input and laid out once for the processor.
+
+torch has no public way to lay a weight out once. These operators are the ones that its compiler
+emits, and are why `pyproject.toml` caps its version.
+"""
 
 from collections.abc import Callable
 

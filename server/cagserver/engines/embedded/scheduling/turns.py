@@ -12,7 +12,7 @@ Scope = tuple[str, object, int]
 
 
 @dataclass(frozen=True, eq=False)
-class Turn:
+class CachedTurn:
     scope: Scope
     tokens: list[int]
     prompt_length: int
@@ -31,7 +31,7 @@ class TurnCache:
     def __init__(self, pool: SlotPool, most_tokens: int) -> None:
         self._pool = pool
         self._most_tokens = most_tokens
-        self._turns: list[Turn] = []
+        self._turns: list[CachedTurn] = []
 
     def keep(self, scope: Scope, tokens: list[int], prompt_length: int, slots: list[int]) -> None:
         """Take over a request's slots."""
@@ -39,7 +39,7 @@ class TurnCache:
             self._pool.give_back(slots)
             return
         self.drop(lambda turn: turn.scope == scope and turn.tokens == tokens[: len(turn.tokens)])
-        self._turns.append(Turn(scope, tokens[: len(slots)], prompt_length, slots))
+        self._turns.append(CachedTurn(scope, tokens[: len(slots)], prompt_length, slots))
         while (
             len(self._turns) > _MOST_TURNS
             or sum(len(turn.slots) for turn in self._turns) > self._most_tokens
@@ -61,7 +61,7 @@ class TurnCache:
         self._pool.give_back(self._turns.pop(0).slots)
         return True
 
-    def drop(self, condition: Callable[[Turn], bool]) -> None:
+    def drop(self, condition: Callable[[CachedTurn], bool]) -> None:
         for turn in [turn for turn in self._turns if condition(turn)]:
             self._turns.remove(turn)
             self._pool.give_back(turn.slots)
