@@ -13,7 +13,7 @@ from cagserver.kernels.gpu.graphs import Capture
 
 _FP8_TOLERANCE = 0.12
 """With fp8 KV, some of vLLM's kernels also round the weights of keys to three bits."""
-_ROWS = (2, 4, 8, 16, 32, 64, 128, 384)
+_ROWS = (2, 4, 8, 16, 32, 64, 128, 256, 384)
 """Kernels choose their tiles by the rows, so this also compiles them before the first request."""
 _PREFIX_TOKENS = 320
 _TENANTS = (0, 0, 1, 2, 1, 0)
