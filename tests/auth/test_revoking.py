@@ -3,7 +3,9 @@ import threading
 
 import pytest
 
+from cagserver.engines.protocol import Warmth
 from cagserver.keys import key_hash
+from support.scripted import ScriptedEngine
 from support.servers import eventually, write_tenants
 
 ROTATED = {"a": {"keys": [key_hash("new")]}, "b": {}}
@@ -72,3 +74,24 @@ def test_settings_that_could_not_be_read_are_read_again(serve, tmp_path, monkeyp
         assert "last good settings" in eventually(lambda: server.status()["warnings"])[0]
     eventually(lambda: server.ask("?", key="key-a").status_code == 401)
     assert server.status()["warnings"] == []
+
+
+def test_a_key_that_is_revoked_during_the_start_is_refused(serve, tmp_path, monkeypatch):
+    async def warm(*args, **options):
+        write_tenants(tmp_path, ROTATED)
+        return Warmth(0)
+
+    monkeypatch.setattr(ScriptedEngine, "warm", warm)
+    write_tenants(tmp_path, {"a": {}, "b": {}})
+    server = serve(watch=True, settle_seconds=0.1)
+    eventually(lambda: server.ask("?", key="key-a").status_code == 401)
+
+
+def test_a_new_key_does_not_open_a_folder_that_was_given_up_a_moment_before(serve, tmp_path):
+    write_tenants(tmp_path, {"a": {}})
+    server = serve(watch=True, settle_seconds=0.1)
+    write_tenants(tmp_path, {"a": {"kb": "not-mounted-yet"}})
+    assert "last good corpus" in eventually(lambda: server.status()["warnings"])[0]
+    write_tenants(tmp_path, {"a": {"kb": "not-mounted-yet", "keys": [key_hash("new")]}})
+    eventually(lambda: server.ask("?", key="new").status_code != 401)
+    assert server.ask("?", key="new").status_code == 503

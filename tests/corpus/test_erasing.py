@@ -127,3 +127,38 @@ def test_erasing_goes_on_while_the_records_are_down(serve, kb):
     assert "records" in eventually(lambda: server.status()["warnings"])[0]
     assert server.admin("purge", {}).json() == {"answers": 1}
     assert (server.state / "records.sqlite").read_bytes() == b"damaged" * 1000
+
+
+def test_a_start_that_is_refused_erases_nothing(serve, kb):
+    server = serve()
+    ask_about_the_zoo(server)
+    server.stop()
+    with pytest.raises(CagError, match="too large for full mode"):
+        serve(engine=ScriptedEngine(capacity=100), mode="full")
+    assert serve().cache("Any zebra?") == "exact"
+
+
+def test_a_folder_that_was_read_and_never_served_leaves_no_text(serve, tmp_path):
+    write_files(tmp_path / "zoo", ZOO | {"long.md": "word " * 9000})
+    write_tenants(tmp_path, {"a": {"kb": "zoo", "mode": "full"}, "b": {}})
+    server = serve()
+    assert on_disk(server)
+    shutil.rmtree(tmp_path / "zoo")
+    server.admin("reload", {})
+    assert on_disk(server) == []
+
+
+def test_an_erasure_that_never_succeeds_holds_up_no_other(serve, tmp_path, monkeypatch):
+    write_tenants(tmp_path, {"a": {}, "b": {}})
+    server, failing = serve(), set()
+    failing |= {each.kv_owner for each in server.service.tenants}
+
+    async def erase(owner):
+        if owner in failing:
+            raise CagError("The disk is read-only.")
+        server.engine.erased.append(owner)
+
+    monkeypatch.setattr(server.engine, "erase", erase)
+    assert server.admin("purge", {}).status_code == 503
+    failing.remove(second := server.service.tenants.get("b").kv_owner)
+    eventually(lambda: server.engine.erased == [second])

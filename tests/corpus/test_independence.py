@@ -7,6 +7,7 @@ import pytest
 
 from cagserver.documents import folders
 from cagserver.keys import key_hash
+from cagserver.models.embedding import DEFAULT_EMBEDDER
 from support.scripted import ScriptedEngine, quoting
 from support.servers import eventually, write_files, write_tenants
 
@@ -127,3 +128,17 @@ def test_a_tenant_that_is_removed_while_it_loads_leaves_nothing(start, tmp_path,
         go_on.set()
     eventually(lambda: not (server.state / "tenants/a").exists())
     assert len(server.engine.resident) == 1
+
+
+def test_a_removal_does_not_wait_for_other_tenants_vectors(start, tmp_path, monkeypatch):
+    may_embed = threading.Event()
+    monkeypatch.setattr("cagserver.traffic.Traffic.wait_for_lull", lambda _: not may_embed.wait(60))
+    files = {"a/a.md": "A.", "b/b.md": "B.", "c/c.md": "The longest, and so the last."}
+    server = start(files, TENANTS | {"c": {"kb": "c"}}, embedder=DEFAULT_EMBEDDER)
+    write_tenants(tmp_path, TENANTS)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.reload)
+        try:
+            eventually(lambda: not (server.state / "tenants/c").exists())
+        finally:
+            may_embed.set()

@@ -119,6 +119,7 @@ class Service:
         await self.serve_with(runtime, store)
 
     async def serve_with(self, runtime: Runtime, store: Store | None = None) -> None:
+        self.tenants.reconfigure(lambda tenant: ())  # loading the model may have taken minutes
         parts = self._assemble(runtime, store or self._store())
         await parts.caches.open()
         if any(tenant.settings.semantic == "on" for tenant in self.tenants):
@@ -140,9 +141,10 @@ class Service:
 
     def apply_settings(self) -> bool:
         """Read them again. False if the last good ones still apply."""
-        applied = self.tenants.reconfigure()
+        loaders = self.running().loaders
+        applied = self.tenants.reconfigure(lambda tenant: loaders.of(tenant).folders_in_use)
         self._note_tenancy()
-        self.running().loaders.follow_settings(list(self.tenants))
+        loaders.follow_settings(list(self.tenants))
         return applied
 
     async def close(self) -> None:

@@ -2,8 +2,9 @@
 
 import hmac
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from cagserver.documents.folders import Folders
@@ -53,6 +54,10 @@ class Tenant:
         return not self.is_removed and (hashes is None or hashed_key in hashes)
 
 
+FoldersInUse = Callable[[Tenant], Iterable[Path]]
+"""Those whose documents it serves, or is about to. They lag behind its settings."""
+
+
 class Tenants:
     def __init__(
         self, settings: Settings, reread: Callable[[], Settings], state: State, admin_key: str
@@ -70,7 +75,7 @@ class Tenants:
         self._operators[key_hash(admin_key)] = "admin"
         self._by_name: dict[str, Tenant] = {}
         self._by_key_hash: dict[str | None, Tenant] = {}
-        self._configure(settings)
+        self._configure(settings, lambda tenant: ())
 
     @property
     def need_no_key(self) -> bool:
@@ -100,14 +105,14 @@ class Tenants:
         """Servers with one admin key agree on it, and so share a vLLM's warmth."""
         return hmac.new(self._admin_key.encode(), name.encode(), "sha256").hexdigest()
 
-    def reconfigure(self) -> bool:
+    def reconfigure(self, in_use: FoldersInUse) -> bool:
         """Read the settings again. False if the last good ones still apply."""
         before, applied = self.trouble, False
         try:
             read = self._reread()
             changes = {name: value for name, value in read if value != getattr(self.settings, name)}
             reloadable = {name: changes.pop(name) for name in changes.keys() & _RELOADABLE}
-            self._configure(self.settings.model_copy(update=reloadable))
+            self._configure(self.settings.model_copy(update=reloadable), in_use)
         except Exception as error:
             self.trouble = f"The last good settings still apply. {explained(error)}"
         else:
@@ -117,7 +122,7 @@ class Tenants:
             log.error("%s", self.trouble)
         return applied
 
-    def _configure(self, settings: Settings) -> None:
+    def _configure(self, settings: Settings, in_use: FoldersInUse) -> None:
         """Apply keys and settings at once, or not at all. Nothing here needs to write a file."""
         if not settings.tenants:
             if self.settings.tenants:
@@ -131,7 +136,7 @@ class Tenants:
         hashes = self._checked_hashes(settings, wanted)
         before = self._by_name
         self._by_name = {
-            name: self._configured(name, options, hashes.get(name), settings)
+            name: self._configured(name, options, hashes.get(name), settings, in_use)
             for name, options in wanted.items()
         }
         for name, tenant in before.items():
@@ -140,7 +145,12 @@ class Tenants:
         self.settings = settings
 
     def _configured(
-        self, name: str, options: TenantSettings, hashes: frozenset[str] | None, settings: Settings
+        self,
+        name: str,
+        options: TenantSettings,
+        hashes: frozenset[str] | None,
+        settings: Settings,
+        in_use: FoldersInUse,
     ) -> Tenant:
         tenant, limits = self._by_name.get(name), (options.max_concurrent or 1, options.max_queue)
         gate = tenant.gate if tenant and tenant.gate.limits == limits else Gate(*limits)
@@ -148,7 +158,7 @@ class Tenants:
         configuration = _Configuration(options, folders, gate, hashes)
         # New keys must not open folders that it had before them, not even until the reload ends.
         if tenant is None or (
-            set(tenant.settings.kb) - set(options.kb)
+            {*tenant.settings.kb, *in_use(tenant)} - set(options.kb)
             and (hashes or set()) - (tenant.configuration.key_hashes or set())
         ):
             return Tenant(name, self.kv_owner(name), configuration)

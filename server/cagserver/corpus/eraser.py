@@ -123,7 +123,8 @@ class Eraser:
             try:
                 answers += await self._places[erasure.place](erasure.tenant, erasure.detail) or 0
             except Exception as error:
-                if erasure not in self._failed:
+                # It goes to the back, so that one which never succeeds holds up no other.
+                if self._failed.pop(erasure, None) is None:
                     log.warning("Cannot yet erase %s: %s", erasure.place, explained(error))
                 self._failed[erasure] = str(error if isinstance(error, CagError) else "")
             else:

@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from cagserver.corpus.context import LoadContext, Owner
 from cagserver.corpus.edition import Edition, in_prompt_order, measure
@@ -80,6 +81,11 @@ class Loader:
     @property
     def has_new_settings(self) -> bool:
         return self._read_with != self.tenant.settings
+
+    @property
+    def folders_in_use(self) -> set[Path]:
+        served = self.edition.options if self.edition else None
+        return {folder for each in (served, self._read_with) if each for folder in each.kb}
 
     def serving(self) -> Edition:
         if edition := self._publisher.edition:
@@ -293,6 +299,11 @@ class Loader:
 
     async def _erase_superseded(self, reading: Reading) -> None:
         context, name, new = self._context, self.tenant.name, self.edition
+        if not (new or reading.old):
+            if self.unreadable_since is None:
+                return  # a first load that failed has shown no document to be gone
+            if not self._stored_order:
+                await context.eraser.erase(name, "conversions")
         order = [document.digest for document in new.corpus.documents] if new else []
         earlier, self._stored_order = self._stored_order, order
         if order == list(earlier):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 from cagserver.corpus.context import LoadContext, Owner
@@ -42,6 +43,7 @@ class Publisher:
         self._tenant, self._context, self._runtime = tenant, context, context.runtime
         self._nothing = Prefix(tenant.kv_owner)
         self._embedding: tuple[Index, asyncio.Task[None]] | None = None
+        self._embedding_job: Future[Index | None] | None = None
         self._embedding_retry = Backoff()
         self._is_planned = False
 
@@ -92,7 +94,12 @@ class Publisher:
     async def embedding_ended(self) -> None:
         """Its last batch may store vectors of a document that has been deleted since."""
         if self._embedding:
-            await asyncio.wait([self._embedding[1]])
+            await self._ended(self._embedding[1])
+
+    async def _ended(self, embedding: asyncio.Task[None]) -> None:
+        if self._embedding_job:
+            self._embedding_job.cancel()  # if it is still queued behind other tenants'
+        await asyncio.wait([embedding])
 
     def embed_again_if_due(self) -> None:
         if self.embedding_trouble is None:
@@ -155,17 +162,18 @@ class Publisher:
             return self.edition is not None and self.edition.index is index
 
         if superseded:
-            await asyncio.wait([superseded])
+            await self._ended(superseded)
             await context.eraser.erase(name, "vectors")
-        assert self._runtime.embedder
+        if not (self._runtime.embedder and is_served()):
+            return
+        self._embedding_job = context.embedding_threads.submit(
+            index.with_vectors,
+            self._runtime.embedder,
+            context.state.tenant_folder(name),
+            lambda: is_served() and context.traffic.wait_for_lull() and is_served(),
+        )
         try:
-            fused = await asyncio.get_running_loop().run_in_executor(
-                context.embedding_threads,
-                index.with_vectors,
-                self._runtime.embedder,
-                context.state.tenant_folder(name),
-                lambda: is_served() and context.traffic.wait_for_lull() and is_served(),
-            )
+            fused = await asyncio.wrap_future(self._embedding_job)
         except Exception as error:
             fused, self.embedding_trouble = None, str(explained(error))
             log.warning("%s is searched by words alone. %s", name, self.embedding_trouble)

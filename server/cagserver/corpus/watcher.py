@@ -80,7 +80,7 @@ class SettingsWatcher:
     def __init__(self, file: Path | None, settle: float, apply: Callable[[], bool]) -> None:
         """`apply` says whether it could. If not it is tried again, as the cause may pass."""
         self._file, self._debounce, self._apply = file, Debounce(settle), apply
-        self._applied = _stamp(file)
+        self._applied: Hashable = None  # it may have been edited during the start
 
     async def poll(self) -> None:
         stamp = await asyncio.to_thread(_stamp, self._file)

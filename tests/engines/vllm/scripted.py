@@ -222,7 +222,7 @@ async def main(arguments):
     if (script / "failure").exists():
         sys.exit((script / "failure").read_text())
     if (script / "no-offload").exists() and "--kv-transfer-config" in arguments:
-        sys.exit("ValueError: this platform cannot offload")
+        sys.exit((script / "no-offload").read_text() or "ValueError: this platform cannot offload")
     print("A line of vLLM's log")
     flags = dict(itertools.pairwise(arguments))
     server = ScriptedVllm(flags["serve"])

@@ -12,7 +12,7 @@ from cagserver.engines.vllm import comparison, plugin
 from cagserver.errors import CagError
 from engines.conversations import answer, until
 
-OUR_TRACEBACK = '  File "/opt/cagserver/kernels/gpu/attention.py", line 1\nRuntimeError: no ptxas'
+OUR_FAILURE = "RuntimeError: no ptxas"
 
 
 def behaving(box, **script):
@@ -50,7 +50,7 @@ async def test_stock_attention_can_be_asked_for(box, monkeypatch):
 @pytest.mark.parametrize(
     ("script", "launches", "said"),
     [
-        ({"failure": OUR_TRACEBACK}, [True, False], "no ptxas"),
+        ({"failure": OUR_FAILURE}, [True, False], "no ptxas"),
         ({"failure": "torch.OutOfMemoryError: CUDA out of memory"}, [True, False], "out of memory"),
         ({"batches_agree": False}, [True, False], "answered a batch otherwise"),
         ({"reports": {"shared": "", "failed": "one card is off"}}, [True, False], "one card"),
@@ -88,13 +88,18 @@ async def test_layers_that_we_do_not_cover_are_no_fault(box, reports, kind):
 
 
 async def test_only_the_likely_cause_of_a_failed_start_is_given_up(box, tmp_path):
-    environment = behaving(box, failure=OUR_TRACEBACK)
+    environment = behaving(box, failure=OUR_FAILURE)
     await box.start(environment=environment, offload_folder=tmp_path / "one")
     assert (had_plugin(box), had_offload(box)) == ([True, False], [True, True])
 
     (box.folder / "no-offload").touch()
     engine = await box.start(offload_folder=tmp_path / "two")
     assert (had_plugin(box)[2:], had_offload(box)[2:]) == ([True, True], [True, False])
+    assert engine.attention.kind == "shared"
+
+    (box.folder / "no-offload").write_text("RuntimeError: it names no cause")
+    engine = await box.start(offload_folder=tmp_path / "three")
+    assert (had_plugin(box)[4:], had_offload(box)[4:]) == ([True, False, True], [True, True, False])
     assert engine.attention.kind == "shared"
 
 
@@ -122,6 +127,14 @@ async def test_a_crash_leads_to_stock_attention(box, wanted, cause, after):
     assert (engine.attention.kind, engine.attention.is_fallback) == (after, after == "stock")
     assert had_plugin(box) == [True, after == "shared"]
     assert engine.identity == identity
+
+
+async def test_a_vllm_that_hangs_and_has_to_be_killed_leads_to_stock_attention(box):
+    engine = await box.start()
+    os.kill(box.launches[0]["pids"][0], signal.SIGSTOP)
+    engine._client.stuck = True  # as after a quarter of an hour without a token
+    await until(lambda: engine.attention.is_fallback, 90)
+    assert had_plugin(box) == [True, False]
 
 
 async def test_an_attached_vllm_is_reported_as_it_is(server, attach):

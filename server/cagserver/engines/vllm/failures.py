@@ -63,8 +63,9 @@ def may_be_plugin(log: Sequence[str]) -> bool:
     return not known or bool(re.search(_OUT_OF_MEMORY, text))
 
 
-def names_plugin(log: Sequence[str]) -> bool:
-    return any(re.search(r'File ".*/cagserver/(kernels|engines)/', line) for line in log)
+def names_offload(failure: str, log: Sequence[str]) -> bool:
+    tracebacks = (line for line in log if re.search(r'File "|Error: ', line))
+    return any("offload" in text.lower() for text in (failure, *tracebacks))
 
 
 def _shorten(line: str) -> str:

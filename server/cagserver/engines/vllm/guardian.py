@@ -35,12 +35,15 @@ def main(parent: int, folder: str, command: list[str]) -> None:
         child.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(GRACE_SECONDS)
+        # Read now, so that our own SIGKILL is not taken for the system's.
+        status = child.poll()
         if os.getppid() != parent:
             shutil.rmtree(folder, ignore_errors=True)
         _end_workers()
         if staging:
             _delete(Path(staging))
-        print(f"vLLM exited with status {child.poll()}", flush=True)
+        ending = "hung, and was ended" if status is None else f"exited with status {status}"
+        print(f"vLLM {ending}", flush=True)
     finally:
         os.killpg(0, signal.SIGKILL)
 

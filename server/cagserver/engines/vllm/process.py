@@ -28,6 +28,7 @@ class VllmProcess:
         """Set if launches go without our attention, and says why."""
         if options.attention == "stock":
             self.without_plugin = Attention("stock", "The settings ask for it.")
+        self._plugin_was_only_suspected = False
         self.weights_stamp = ""
         """Names the model's files as they were at the latest launch."""
         self.batch = launch.USUAL_BATCH
@@ -107,10 +108,14 @@ class VllmProcess:
     async def give_up_a_suspect(self, failure: str) -> bool:
         """After a failed start: what may have caused it is left out of the next. False if none."""
         suspect = self.may_give_up_plugin and failures.may_be_plugin(self._recent)
-        if suspect and (failures.names_plugin(self._recent) or not self.offload):
+        # The plugin goes first, as giving up offloading erases what it has stored.
+        if suspect and not (self.offload and failures.names_offload(failure, self._recent)):
             self.give_up_plugin(f"a start with it failed. {failure}")
+            self._plugin_was_only_suspected = True
         elif self.offload:
             await self.give_up_offload()
+            if self._plugin_was_only_suspected:
+                self.without_plugin = None
         else:
             return False
         return True

@@ -11,8 +11,8 @@ from cagserver.kernels.plan import END, Attend, PagedKv, Pass, Runs
 
 _TILE_ROWS = 128
 """About as many rows of queries as a card computes in the time that it takes to read their keys."""
-_STOCK_LEAD = 1.5
-"""An allowance for vLLM's kernels being faster than ours at the same work."""
+_LONG_PREFILL = 512
+"""Tokens of one request in a step. So many share their reading already, in vLLM's tuned kernels."""
 
 
 class Plan(NamedTuple):
@@ -35,7 +35,8 @@ class Sharing:
         if step.causal is not True or not 0 < step.num_actual_tokens <= self._grouping.most_rows:
             return None
         plan = self.plan(step)
-        return plan if step.num_reqs > 1 and (capturing or self._may_save(step)) else None
+        gains = step.num_reqs > 1 and (capturing or not self._is_mostly_long_prefill(step))
+        return plan if gains else None
 
     def plan(self, step: Any) -> Plan:
         """`step` is vLLM's `CommonAttentionMetadata`."""
@@ -78,12 +79,11 @@ class Sharing:
         heads = layer.num_kv_heads
         return PagedKv(keys, values, (layer._k_scale.expand(heads), layer._v_scale.expand(heads)))
 
-    def _may_save(self, step: Any) -> bool:
-        """The host has no block table. But a long prefill gains nothing, whatever it shares."""
-        tiles = np.diff(step.query_start_loc_cpu.numpy()) * self._group / _TILE_ROWS
-        known = step.seq_lens_cpu_upper_bound
-        lengths = np.full(len(tiles), step.max_seq_len) if known is None else known.numpy()
-        return bool(_STOCK_LEAD * (lengths @ tiles + lengths.max()) < lengths @ np.ceil(tiles))
+    def _is_mostly_long_prefill(self, step: Any) -> bool:
+        widths, known = np.diff(step.query_start_loc_cpu.numpy()), step.seq_lens_cpu_upper_bound
+        lengths = step.max_seq_len if known is None else known.numpy()
+        work = np.ceil(widths * self._group / _TILE_ROWS) * lengths
+        return bool(2 * work[widths > _LONG_PREFILL].sum() > work.sum())
 
 
 class CpuSharing(Sharing):
