@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from cagserver.documents import Limits, Shelf, read
+from cagserver.documents import Limits, Selection, read
 from cagserver.documents.corpus import FileReport
 
 
@@ -35,12 +35,12 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     expectations = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
-    shelf = Shelf((folder,), exclude=("/expected.json",))
+    selection = Selection((folder,), exclude=("/expected.json",))
     seconds = []
     with tempfile.TemporaryDirectory() as cache:
         for _ in range(2):
             start = time.perf_counter()
-            corpus = read(shelf, Limits(), Path(cache))
+            corpus = read(selection, Limits(), Path(cache))
             seconds.append(time.perf_counter() - start)
     reports = {report.path: report for report in corpus.files}
     texts = {document.path: document.text for document in corpus.documents}

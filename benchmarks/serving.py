@@ -27,7 +27,7 @@ from typing import Any
 import aiohttp
 import psutil
 
-from cagserver.documents import Limits, Shelf, read
+from cagserver.documents import Limits, Selection, read
 from cagserver.prompt import DEFAULT_INSTRUCTIONS, system_text, with_passages
 from cagserver.retrieval import Passage
 
@@ -65,7 +65,7 @@ class Reply:
 class Bench:
     def __init__(self, session: aiohttp.ClientSession, options: argparse.Namespace) -> None:
         self._session, self._options = session, options
-        documents = read(Shelf((options.kb,)), Limits(), None).documents
+        documents = read(Selection((options.kb,)), Limits(), None).documents
         self._system = DEFAULT_INSTRUCTIONS
         if not options.retrieval:
             self._system = system_text(DEFAULT_INSTRUCTIONS, documents)

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 from huggingface_hub import snapshot_download
 
-from cagserver.doctor.gpu.limits import Load, Machine, Weights, floors, seconds
+from cagserver.doctor.gpu.limits import Machine, StepWork, WeightSizes, floors, seconds
 from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels, kernels_for
 from cagserver.engines.embedded.kv import SlotPool, keys_and_values
 from cagserver.engines.embedded.network.loading import build_network, read_model
@@ -76,7 +76,7 @@ def main() -> None:
         folder = Path(snapshot_download(options.model, allow_patterns=["*.json", "*.safetensors"]))
 
     model, _, _ = read_model(folder, options.dtype, "cpu")
-    weights = Weights.of(model)
+    weights = WeightSizes.of(model)
     network = build_network(model, compiled=options.path == "whole")
     shape = network.shape
     kernels = PLAIN if options.path == "plain" else [*kernels_for(shape), PLAIN][0]
@@ -88,7 +88,7 @@ def main() -> None:
     print(f"{'step':22}{'ms':>8}{'memory':>8}{'compute':>9}{'over limit':>12}")
     for name, requests, rows, wanted in CASES:
         taken = time_step(network, kernels, options.prefix_tokens, requests, rows, wanted)
-        load = Load(options.prefix_tokens, requests, EARLIER_TOKENS, rows, wanted)
+        load = StepWork(options.prefix_tokens, requests, EARLIER_TOKENS, rows, wanted)
         memory, compute = floors(machine, weights, shape, load)
         print(
             f"{name:22}{taken * 1e3:8.1f}{memory * 1e3:8.1f}{compute * 1e3:9.1f}"

@@ -8,8 +8,8 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass
 
 from cagserver.cache.key import Key, digest
-from cagserver.events import Answer, CacheResult, Start
-from cagserver.question import Question
+from cagserver.prompt.events import Answer, CacheResult, Start
+from cagserver.prompt.question import Question
 
 COUNTS = {
     "generations": "Answers that the engine finished, background ones included.",

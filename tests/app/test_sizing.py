@@ -9,8 +9,8 @@ from cagserver.engines.vllm.launch import Card
 from cagserver.errors import CagError
 from cagserver.models.files import GIB
 from cagserver.models.shape import KvLayer, ModelShape, Weights
-from cagserver.progress import Progress
 from cagserver.state import State
+from cagserver.tasks.progress import Progress
 from support.configs import QWEN3_4B_CONFIG
 from support.model import tiny_folder
 

@@ -140,7 +140,7 @@ def test_keys_and_tenants_change_on_reload(serve, tmp_path):
     assert [server.ask("?", key=key).status_code for key in ("key-a", "key-b")] == [401, 401]
     assert [server.cache("Kept?", key=key) for key in ("new", "key-c")] == ["exact", "miss"]
     assert sorted(path.name for path in (server.state / "tenants").iterdir()) == ["a", "c"]
-    assert len(server.engine.resident) == 2
+    assert (len(server.engine.resident), server.engine.expected_owners) == (2, 2)
 
 
 def test_new_keys_never_open_the_folder_that_a_tenant_had_before(serve, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from cagserver.cache import patterns
 from cagserver.cache.patterns import may_cache
-from cagserver.question import Question
+from cagserver.prompt.question import Question
 from cagserver.settings import TenantOptions
 from support.servers import eventually, write_tenants
 

@@ -2,8 +2,8 @@ import pytest
 
 from cagserver.cache.policy import is_worth_storing, refreshes_early
 from cagserver.engines.protocol import Finish, Sampling
-from cagserver.events import Answer
-from cagserver.question import Question
+from cagserver.prompt.events import Answer
+from cagserver.prompt.question import Question
 
 
 def test_the_chance_of_an_early_refresh_rises_towards_expiry():

@@ -8,7 +8,7 @@ from cagserver.cache.popularity import Popularity
 from cagserver.cache.stores.protocol import Record
 from cagserver.cache.stores.sqlite import SqliteStore
 from cagserver.prompt import Message, ToolCall
-from cagserver.question import Question
+from cagserver.prompt.question import Question
 
 
 @pytest.fixture

@@ -32,11 +32,11 @@ def stall_a(monkeypatch):
     """Once called, reading `a` waits for the event that is returned."""
     began, go_on, read = threading.Event(), threading.Event(), folders.read
 
-    def stalled(shelf, *more):
-        if shelf.folders[0].name == "a":
+    def stalled(selection, *more):
+        if selection.folders[0].name == "a":
             began.set()
             go_on.wait(60)
-        return read(shelf, *more)
+        return read(selection, *more)
 
     def stall():
         monkeypatch.setattr(folders, "read", stalled)
@@ -132,7 +132,9 @@ def test_a_tenant_that_is_removed_while_it_loads_leaves_nothing(start, tmp_path,
 
 def test_a_removal_does_not_wait_for_other_tenants_vectors(start, tmp_path, monkeypatch):
     may_embed = threading.Event()
-    monkeypatch.setattr("cagserver.traffic.Traffic.wait_for_lull", lambda _: not may_embed.wait(60))
+    monkeypatch.setattr(
+        "cagserver.tasks.traffic.Traffic.wait_for_lull", lambda _: not may_embed.wait(60)
+    )
     files = {"a/a.md": "A.", "b/b.md": "B.", "c/c.md": "The longest, and so the last."}
     server = start(files, TENANTS | {"c": {"kb": "c"}}, embedder=DEFAULT_EMBEDDER)
     write_tenants(tmp_path, TENANTS)

@@ -246,7 +246,9 @@ def test_a_deleted_document_leaves_nothing_behind(start, kb):
 
 def test_an_answer_retrieved_without_vectors_does_not_outlive_their_arrival(start, monkeypatch):
     may_embed = threading.Event()
-    monkeypatch.setattr("cagserver.traffic.Traffic.wait_for_lull", lambda _: may_embed.wait(120))
+    monkeypatch.setattr(
+        "cagserver.tasks.traffic.Traffic.wait_for_lull", lambda _: may_embed.wait(120)
+    )
     settings = {"mode": "retrieval", "embedder": DEFAULT_EMBEDDER}
     server = start(**settings)
     assert [ask(server)[0], ask(server)[0]] == ["miss", "exact"]

@@ -1,6 +1,6 @@
 import pytest
 
-from cagserver.documents import Limits, Shelf, read
+from cagserver.documents import Limits, Selection, read
 
 
 class Folder:
@@ -18,7 +18,7 @@ class Folder:
         return self
 
     def read(self, limits=None, cache=None, **options):
-        corpus = read(Shelf((self.path,), **options), limits or Limits(), cache)
+        corpus = read(Selection((self.path,), **options), limits or Limits(), cache)
         self.reports = {report.path: report for report in corpus.files}
         self.documents = {document.path: document for document in corpus.documents}
         self.texts = {document.path: document.text for document in corpus.documents}

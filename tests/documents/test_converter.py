@@ -108,7 +108,7 @@ def test_the_child_does_not_outlive_a_killed_parent(kb, calls, fault, seconds):
     script = (
         "from pathlib import Path; from cagserver.documents import *\n"
         f"from cagserver.documents import child; child.COMMAND = {child.COMMAND!r}\n"
-        f"read(Shelf((Path({str(kb.path)!r}),)), Limits(convert_seconds={seconds}), None)"
+        f"read(Selection((Path({str(kb.path)!r}),)), Limits(convert_seconds={seconds}), None)"
     )
     with subprocess.Popen([sys.executable, "-c", script]) as parent:
         try:

@@ -147,7 +147,7 @@ def files():
 
 
 @pytest.fixture(scope="module")
-def shelf(module_kb):
+def selection(module_kb):
     module_kb.write(files()).read(Limits(max_unpacked_bytes=10_000_000))
     return module_kb
 
@@ -189,14 +189,14 @@ LOSSES["legacy.html"] = "its encoding is guessed as cp1252; to be sure, save it 
 
 
 @pytest.mark.parametrize("name", WHOLE)
-def test_what_a_reader_sees_is_there_once(shelf, name):
-    assert shelf.outcome(name) == f"loaded: {LOSSES.get(name)}"
-    counts = {phrase: shelf.texts[name].count(phrase) for phrase in WHOLE[name]}
+def test_what_a_reader_sees_is_there_once(selection, name):
+    assert selection.outcome(name) == f"loaded: {LOSSES.get(name)}"
+    counts = {phrase: selection.texts[name].count(phrase) for phrase in WHOLE[name]}
     assert counts == dict.fromkeys(WHOLE[name], 1)
 
 
-def test_what_a_reader_does_not_see_is_nowhere(shelf):
-    assert [name for name, text in shelf.texts.items() if "SECRET" in text] == []
+def test_what_a_reader_does_not_see_is_nowhere(selection):
+    assert [name for name, text in selection.texts.items() if "SECRET" in text] == []
 
 
 @pytest.mark.parametrize(
@@ -213,9 +213,9 @@ def test_what_a_reader_does_not_see_is_nowhere(shelf):
         *((name, "Route", "pictures") for name in ILLUSTRATED),
     ],
 )
-def test_a_lost_part_is_named(shelf, name, kept, reason):
-    assert kept in shelf.texts[name]
-    assert reason in shelf.reports[name].reason
+def test_a_lost_part_is_named(selection, name, kept, reason):
+    assert kept in selection.texts[name]
+    assert reason in selection.reports[name].reason
 
 
 @pytest.mark.parametrize(
@@ -237,8 +237,8 @@ def test_a_lost_part_is_named(shelf, name, kept, reason):
         ("repeated.ods", "a table spans 9,000,000,000 cells"),
     ],
 )
-def test_failures_say_why(shelf, name, reason):
-    assert shelf.outcome(name).startswith(f"failed: {reason}")
+def test_failures_say_why(selection, name, reason):
+    assert selection.outcome(name).startswith(f"failed: {reason}")
 
 
 @pytest.mark.parametrize(
@@ -249,14 +249,14 @@ def test_failures_say_why(shelf, name, reason):
         ("a.odp", ["Café", "", "Prices"]),
     ],
 )
-def test_pages_keep_their_numbers(shelf, name, openings):
-    text, starts = shelf.texts[name], shelf.documents[name].page_starts
+def test_pages_keep_their_numbers(selection, name, openings):
+    text, starts = selection.texts[name], selection.documents[name].page_starts
     for start, end, opening in zip(starts, [*starts[1:], None], openings, strict=True):
         assert text[start:end].startswith(opening) if opening else start == end
 
 
-def test_columns_are_read_in_turn(shelf):
-    assert " ".join(LEFT + RIGHT) in " ".join(shelf.texts["columns.pdf"].split())
+def test_columns_are_read_in_turn(selection):
+    assert " ".join(LEFT + RIGHT) in " ".join(selection.texts["columns.pdf"].split())
 
 
 def test_damaged_files_are_each_loaded_or_named(kb):

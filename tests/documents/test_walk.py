@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from cagserver.documents import FolderGone, Limits, Shelf, read, snapshot
+from cagserver.documents import FolderGone, Limits, Selection, read, snapshot
 from cagserver.errors import CagError
 
 LITTER = ["~$policy.docx", ".~lock.policy.odt#", ".a.md.swp", "a.md~", "#a.md#", "Thumbs.db"]
 
 
 def stamp(kb, **limits):
-    return snapshot(Shelf((kb.path,)), Limits(**limits))
+    return snapshot(Selection((kb.path,)), Limits(**limits))
 
 
 def test_litter_is_reported_and_moves_nothing(kb):
@@ -103,7 +103,7 @@ def test_patterns(kb):
 def test_several_folders_cannot_collide(kb):
     kb.write({"x/docs/a.md": "one", "y/docs/a.md": "two", "hr/a.md": "three", "hr/b.md": "no"})
     folders = tuple(kb.path / name for name in ("x/docs", "y/docs", "hr", "hr"))
-    corpus = read(Shelf(folders, exclude=("hr/b.md",)), Limits(), None)
+    corpus = read(Selection(folders, exclude=("hr/b.md",)), Limits(), None)
     texts = {document.path: document.text for document in corpus.documents}
     assert texts == {"docs/a.md": "one", "docs-2/a.md": "two", "hr/a.md": "three"}
 

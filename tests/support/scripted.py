@@ -79,6 +79,9 @@ class ScriptedEngine:
     def release(self, prefix):
         self.resident.pop(prefix.key, None)
 
+    def expect_owners(self, count):
+        self.expected_owners = count
+
     async def erase(self, owner):
         if self.erase_error:
             raise self.erase_error

@@ -7,9 +7,9 @@ from cagserver.corpus.edition import Edition
 from cagserver.corpus.residency import Residency
 from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.errors import BadRequest, ContextTooLong
-from cagserver.events import Source
 from cagserver.prompt import ChatTemplate, with_passages
-from cagserver.question import Question
+from cagserver.prompt.events import Source
+from cagserver.prompt.question import Question
 from cagserver.retrieval import Passage
 from cagserver.settings import Mode
 
@@ -41,7 +41,7 @@ class Room:
         resident = len(edition.prefix.token_ids)
         beside = residency.window_for(edition.prefix) - resident if resident else 0
         window = residency.window_for(Prefix(edition.prefix.owner))
-        ours = edition.manuscript.instruction_tokens + _FEWEST_PASSAGE_TOKENS
+        ours = edition.tokenized.instruction_tokens + _FEWEST_PASSAGE_TOKENS
         return cls(beside, max(0, window - ours), window)
 
 
@@ -95,12 +95,12 @@ def _whole_corpus(
 def _retrieved(
     edition: Edition, question: Question, template: ChatTemplate, taken: int, room: int
 ) -> Prompt:
-    manuscript = edition.manuscript
-    budget = min(edition.options.retrieval_tokens, room - taken - manuscript.instruction_tokens)
+    tokenized = edition.tokenized
+    budget = min(edition.options.retrieval_tokens, room - taken - tokenized.instruction_tokens)
     passages = edition.index.search(question.text, budget, question.earlier)
     while True:
         messages = question.messages(_last_turn(question, passages))
-        ids = template.encode(manuscript.instructions, messages, direct=question.wants_json)
+        ids = template.encode(tokenized.instructions, messages, direct=question.wants_json)
         # The budget leaves out the few tokens between passages.
         if len(ids) <= room or not passages:
             break

@@ -7,8 +7,8 @@ from dataclasses import replace
 from cagserver.answer.compose import Prompt
 from cagserver.answer.reasoning import ReasoningSplitter
 from cagserver.engines.protocol import Engine, Finish
-from cagserver.events import Delta
 from cagserver.prompt import ChatTemplate
+from cagserver.prompt.events import Delta
 
 
 async def generate(

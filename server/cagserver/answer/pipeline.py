@@ -27,16 +27,16 @@ from cagserver.cache.policy import (
     is_worth_storing,
     refreshes_early,
 )
-from cagserver.chores import Chores
 from cagserver.corpus.edition import Edition
 from cagserver.corpus.loader import Loader
 from cagserver.corpus.loaders import Loaders
 from cagserver.corpus.runtime import Runtime
 from cagserver.engines.protocol import Finish
 from cagserver.errors import BadRequest, Unavailable
-from cagserver.events import Answer, CacheResult, Delta, End, Event, Start
-from cagserver.question import CacheControl, Question
-from cagserver.traffic import Traffic
+from cagserver.prompt.events import Answer, CacheResult, Delta, End, Event, Start
+from cagserver.prompt.question import CacheControl, Question
+from cagserver.tasks.background import BackgroundTasks
+from cagserver.tasks.traffic import Traffic
 
 Events = AsyncGenerator[Event, None]
 
@@ -82,7 +82,7 @@ class Answering:
         self._assembling = asyncio.Lock()
         self._schema_checkers: WeakKeyDictionary[Tenant, SchemaChecker] = WeakKeyDictionary()
         self._precompilers: WeakKeyDictionary[Tenant, Precompiler] = WeakKeyDictionary()
-        self._chores = Chores()
+        self._tasks = BackgroundTasks()
 
     async def answer(
         self,
@@ -211,7 +211,7 @@ class Answering:
         return [event.cache for event in events if isinstance(event, Start)][-1]
 
     async def close(self) -> None:
-        await self._chores.close()
+        await self._tasks.close()
         for checker in list(self._schema_checkers.values()):
             await checker.close()
         for precompiler in list(self._precompilers.values()):
@@ -242,7 +242,7 @@ class Answering:
             options,
             began=planned or time.monotonic(),
             usable=lambda e: is_fresh(e.answer, e.age(), options.cache_ttl, control.max_age, final),
-            glossary=lambda: loader.serving().manuscript.glossary,
+            glossary=lambda: loader.serving().tokenized.glossary,
             still_served=lambda: bool(loader.edition and loader.edition.corpus.version == version),
         )
         return _Request(tenant, loader, edition, question, use, lookup, live)
@@ -277,7 +277,7 @@ class Answering:
             return
         if key not in self._refreshing and len(self._refreshing) < _MOST_REFRESHES:
             self._refreshing.add(key)
-            self._chores.start(self._refresh(request, entry))
+            self._tasks.start(self._refresh(request, entry))
 
     async def _refresh(self, request: _Request, entry: Entry) -> None:
         key, planned = request.lookup.key, request.lookup.began

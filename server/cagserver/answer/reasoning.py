@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Literal
 
-from cagserver.events import Delta
+from cagserver.prompt.events import Delta
 from cagserver.prompt.output import CHANNEL, MESSAGE, MESSAGE_ENDS, START, OutputFormat
 
 _Place = Literal["start", "opener", "header", "thinking", "gap", "answer"]

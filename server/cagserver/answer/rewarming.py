@@ -7,10 +7,10 @@ import time
 from cagserver.answer.pipeline import Answering
 from cagserver.auth.tenants import Tenant
 from cagserver.cache.popularity import Popularity
-from cagserver.chores import Chores
 from cagserver.documents.question_files import read_questions
 from cagserver.errors import BadRequest
-from cagserver.question import CacheControl, Question
+from cagserver.prompt.question import CacheControl, Question
+from cagserver.tasks.background import BackgroundTasks
 
 
 class Rewarmer:
@@ -18,11 +18,11 @@ class Rewarmer:
         self._popularity = popularity
         self._answering = answering
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._chores = Chores()
+        self._tasks = BackgroundTasks()
 
     def start(self, tenant: Tenant) -> None:
         self.stop(tenant)
-        self._running[tenant.name] = self._chores.start(self._rewarm(tenant))
+        self._running[tenant.name] = self._tasks.start(self._rewarm(tenant))
 
     def stop(self, tenant: Tenant) -> bool:
         """Whether it was under way."""
@@ -30,7 +30,7 @@ class Rewarmer:
         return earlier is not None and earlier.cancel()
 
     async def close(self) -> None:
-        await self._chores.close()
+        await self._tasks.close()
 
     async def _rewarm(self, tenant: Tenant) -> None:
         options, planned = tenant.settings, time.monotonic()

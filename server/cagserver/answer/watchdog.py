@@ -161,7 +161,7 @@ class Watchdog:
         if edition.prefix.token_ids:
             suffix = template.suffix(_PROBE)
         else:
-            suffix = template.encode(edition.manuscript.instructions, _PROBE)
+            suffix = template.encode(edition.tokenized.instructions, _PROBE)
         pieces = self._engine.generate(edition.prefix, suffix, Sampling(_PROBE_TOKENS))
         try:
             with self._residency.holding(edition.prefix):

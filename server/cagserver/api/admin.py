@@ -19,7 +19,7 @@ from cagserver.app.service import Service
 from cagserver.app.status import Status, describe
 from cagserver.corpus.reports import ReloadReport
 from cagserver.errors import CagError
-from cagserver.events import CacheResult
+from cagserver.prompt.events import CacheResult
 
 router = APIRouter(prefix="/admin")
 

@@ -15,7 +15,7 @@ from cagserver.api import admin, documents, monitoring, page
 from cagserver.api.http.access import is_open
 from cagserver.api.http.bodies import SCHEMAS, Body
 from cagserver.api.http.errors import ErrorBody, error_response, no_such_route
-from cagserver.api.http.middleware import Doorman
+from cagserver.api.http.middleware import RequestMiddleware
 from cagserver.api.openai import chat, responses
 from cagserver.app.service import Service
 from cagserver.errors import BadRequest
@@ -78,12 +78,14 @@ def create_app(service: Service) -> ASGIApp:
         exception_handlers={
             HTTPException: _no_such_route,
             RequestValidationError: _bad_parameter,
-            Exception: _leave_to_the_doorman,
+            Exception: _leave_to_the_middleware,
         },
     )
     for routes in (chat, responses, documents, admin, monitoring, page):
         app.include_router(routes.router)
-    guarded = Doorman(_Direct(app, [*chat.router.routes, *responses.router.routes]), service)
+    guarded = RequestMiddleware(
+        _Direct(app, [*chat.router.routes, *responses.router.routes]), service
+    )
     if not service.settings.cors_origins:
         return guarded
     return CORSMiddleware(
@@ -95,7 +97,7 @@ def create_app(service: Service) -> ASGIApp:
     )
 
 
-async def _leave_to_the_doorman(request: Request, error: Exception) -> Response:
+async def _leave_to_the_middleware(request: Request, error: Exception) -> Response:
     raise error
 
 

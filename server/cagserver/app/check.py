@@ -57,25 +57,27 @@ def assess(settings: Settings, choice: Choice) -> tuple[Check, KvDtype]:
     tenants = settings.resolved_tenants()
     readings = {name: _read(options, settings) for name, options in tenants.items()}
     shape, card = choice.shape, choice.card_bytes
-    manuscripts = {
+    tokenized_corpora = {
         name: measure(readings[name][0], options, choice.template, shape.window)
         for name, options in tenants.items()
     }
-    wishes = {n: (tenants[n].mode, m.tokens) for n, m in manuscripts.items() if m.corpus.documents}
+    wishes = {
+        n: (tenants[n].mode, m.tokens) for n, m in tokenized_corpora.items() if m.corpus.documents
+    }
     kv_dtype = choose_kv_dtype(choice, settings, lambda: wishes)
     kv = estimate_kv(choice, settings, fp8=kv_dtype.is_fp8)
     placements = plan(wishes, shape.window, kv.tokens)
     checks = []
-    for name, manuscript in manuscripts.items():
+    for name, tokenized in tokenized_corpora.items():
         placement, problems = placements.get(name), readings[name][1]
         checks.append(
             TenantCheck(
                 name,
                 placement.mode if placement else None,
                 placement.reason if placement else None,
-                manuscript.tokens,
-                manuscript.tokens * kv.token_bytes,
-                manuscript.files(),
+                tokenized.tokens,
+                tokenized.tokens * kv.token_bytes,
+                tokenized.files(),
                 problems + ([placement.refusal] if placement and placement.refused else []),
             )
         )

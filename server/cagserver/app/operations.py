@@ -7,8 +7,8 @@ from cagserver.app.service import Service
 from cagserver.cache.semantic.shadow import WouldBeHit
 from cagserver.corpus.reports import ReloadReport
 from cagserver.errors import BadRequest, Unavailable
-from cagserver.events import CacheResult
-from cagserver.question import CacheControl, Question
+from cagserver.prompt.events import CacheResult
+from cagserver.prompt.question import CacheControl, Question
 
 
 @dataclass(frozen=True)

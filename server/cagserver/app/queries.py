@@ -12,9 +12,9 @@ from cagserver.auth.principals import Principal
 from cagserver.corpus.edition import Edition, FileStatus
 from cagserver.documents.walk import is_withheld
 from cagserver.errors import NotFound
-from cagserver.events import End, Source, Start
 from cagserver.models.files import public_name
-from cagserver.question import CacheControl, Question
+from cagserver.prompt.events import End, Source, Start
+from cagserver.prompt.question import CacheControl, Question
 from cagserver.settings import Mode
 
 
@@ -80,9 +80,9 @@ def list_documents(service: Service, principal: Principal) -> Documents:
         edition.corpus.version,
         edition.placement.mode,
         edition.placement.public_reason,
-        edition.manuscript.tokens,
+        edition.tokenized.tokens,
         runtime.engine.window,
-        [file for file in edition.manuscript.files() if not is_withheld(file.status, file.reason)],
+        [file for file in edition.tokenized.files() if not is_withheld(file.status, file.reason)],
     )
 
 

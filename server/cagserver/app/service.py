@@ -25,7 +25,6 @@ from cagserver.cache.semantic import DEFAULT_QUESTION_EMBEDDER, Matcher
 from cagserver.cache.stores.protocol import Store
 from cagserver.cache.stores.redis import RedisStore
 from cagserver.cache.stores.sqlite import SqliteStore
-from cagserver.chores import Chores
 from cagserver.corpus.context import LoadContext
 from cagserver.corpus.edition import measure
 from cagserver.corpus.eraser import Eraser
@@ -36,13 +35,14 @@ from cagserver.corpus.watcher import SettingsWatcher
 from cagserver.documents.corpus import Corpus
 from cagserver.errors import CagError, Unavailable
 from cagserver.models.embedding import Embedder
-from cagserver.progress import Progress
 from cagserver.records.database import Records
 from cagserver.records.erasures import PendingErasures
 from cagserver.retrieval import Index
 from cagserver.settings import ModeChoice, Settings
 from cagserver.state import State
-from cagserver.traffic import Traffic
+from cagserver.tasks.background import BackgroundTasks
+from cagserver.tasks.progress import Progress
+from cagserver.tasks.traffic import Traffic
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class Service:
         url = settings.database_url.get_secret_value() if settings.database_url else None
         self._records = Records(url, self.state.folder)
         self._traffic = Traffic()
-        self._chores = Chores()
+        self._tasks = BackgroundTasks()
         self._closing = AsyncExitStack()
         self._closing.callback(self.state.release)
         self._closing.push_async_callback(self._records.close)
@@ -133,11 +133,11 @@ class Service:
             if self.tenants.get(name) is None:
                 await parts.eraser.departed(name, self.tenants.kv_owner(name))
         self.parts, settings = parts, self.settings
-        self._chores.repeat(self._mend, 2)
-        self._chores.repeat(parts.watchdog.check, 0.5)
+        self._tasks.repeat(self._mend, 2)
+        self._tasks.repeat(parts.watchdog.check, 0.5)
         if settings.watch:
             watcher = SettingsWatcher(settings.config, settings.settle_seconds, self.apply_settings)
-            self._chores.repeat(watcher.poll, 0)
+            self._tasks.repeat(watcher.poll, 0)
 
     def apply_settings(self) -> bool:
         """Read them again. False if the last good ones still apply."""
@@ -185,7 +185,7 @@ class Service:
         watchdog = Watchdog(engine, runtime.template, runtime.residency)
         answering = Answering(runtime, loaders, caches, self.activity, traffic, watchdog)
         rewarmer = Rewarmer(caches.popularity, answering)
-        for part in (engine, caches, eraser, answering, loaders, rewarmer, self._chores):
+        for part in (engine, caches, eraser, answering, loaders, rewarmer, self._tasks):
             self._closing.push_async_callback(part.close)
         self._closing.callback(traffic.close)
         return Running(runtime, caches, eraser, loaders, answering, rewarmer, watchdog)

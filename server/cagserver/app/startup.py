@@ -15,9 +15,9 @@ from cagserver.engines.vllm.launch import VllmOptions, flag_value
 from cagserver.errors import CagError
 from cagserver.models import files
 from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
-from cagserver.progress import Progress
 from cagserver.settings import Settings
 from cagserver.state import State
+from cagserver.tasks.progress import Progress
 
 log = logging.getLogger(__name__)
 

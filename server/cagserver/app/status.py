@@ -11,9 +11,9 @@ from cagserver.app.service import Running, Service
 from cagserver.auth.tenants import Tenant
 from cagserver.corpus.edition import Edition
 from cagserver.corpus.loader import GRACE_SECONDS, Loader
-from cagserver.events import CacheResult
-from cagserver.progress import Step
+from cagserver.prompt.events import CacheResult
 from cagserver.settings import Mode, SemanticChoice
+from cagserver.tasks.progress import Step
 
 
 @dataclass
@@ -180,7 +180,7 @@ def _add_loader(status: TenantStatus, loader: Loader, parts: Running) -> None:
 
 def _advise_on_kv(statuses: list[TenantStatus], service: Service, parts: Running) -> None:
     editions = {each.tenant.name: each.edition for each in parts.loaders if each.edition}
-    wishes = {name: (e.options.mode, e.manuscript.tokens) for name, e in editions.items()}
+    wishes = {name: (e.options.mode, e.tokenized.tokens) for name, e in editions.items()}
     advice = service.kv_dtype.advice(wishes, parts.runtime.engine.capacity)
     for status in statuses:
         if status.name in advice:
@@ -197,7 +197,7 @@ def _fate(loader: Loader) -> str:
 
 
 def _add_edition(status: TenantStatus, edition: Edition) -> None:
-    status.corpus, status.tokens = edition.corpus.version, edition.manuscript.tokens
+    status.corpus, status.tokens = edition.corpus.version, edition.tokenized.tokens
     status.mode, status.reason = edition.placement.mode, edition.placement.reason
     if edition.placement.temporary:
         status.warnings.append(f"Retrieval answers for now: {edition.placement.reason}")

@@ -12,7 +12,7 @@ from cagserver.errors import CagError, NotFound, explained
 from cagserver.keys import key_hash
 from cagserver.settings import DEFAULT_TENANT, Settings, TenantSettings
 from cagserver.state import State
-from cagserver.traffic import Gate
+from cagserver.tasks.traffic import Gate
 
 log = logging.getLogger(__name__)
 

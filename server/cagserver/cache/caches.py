@@ -15,9 +15,9 @@ from cagserver.cache.semantic.shadow import ShadowReport
 from cagserver.cache.single_flight import Flights
 from cagserver.cache.stores.guarded import GuardedStore
 from cagserver.cache.stores.protocol import Store
-from cagserver.chores import Chores
 from cagserver.settings import TenantOptions
-from cagserver.traffic import Traffic
+from cagserver.tasks.background import BackgroundTasks
+from cagserver.tasks.traffic import Traffic
 
 _SEMANTIC_DEADLINE = 2.0
 """Past this, generating the answer is the quicker way."""
@@ -47,12 +47,12 @@ class Caches:
         self.flights = Flights()
         self._traffic = traffic
         self._unshadowed: deque[tuple[Lookup, bool]] = deque(maxlen=_SHADOW_BACKLOG)
-        self._chores = Chores()
+        self._tasks = BackgroundTasks()
 
     async def open(self) -> None:
         await self.store.upkeep()
-        self._chores.repeat(self._upkeep, 1)
-        self._chores.repeat(self._work_in_the_shadow, 0.1)
+        self._tasks.repeat(self._upkeep, 1)
+        self._tasks.repeat(self._work_in_the_shadow, 0.1)
 
     async def similar(self, lookup: Lookup) -> Entry | None:
         with contextlib.suppress(TimeoutError):
@@ -69,7 +69,7 @@ class Caches:
             return
         await self.exact.put(lookup.key, entry, lookup.options.cache_ttl, lookup.began)
         if lookup.options.semantic == "on":
-            self._chores.start(self._learn(lookup, entry))
+            self._tasks.start(self._learn(lookup, entry))
         elif lookup.options.semantic == "shadow":
             self._unshadowed.append((lookup, could_have_hit))
 
@@ -89,7 +89,7 @@ class Caches:
         return await self.store.erase(tenant, f"{version}:", purge=False)
 
     async def close(self) -> None:
-        await self._chores.close()
+        await self._tasks.close()
         await self.popularity.flush()
         self.semantic.close()
         await self.store.close()

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from cagserver.cache.key import Key
 from cagserver.cache.stores.protocol import Record, Store
-from cagserver.events import Answer
+from cagserver.prompt.events import Answer
 
 LEASE_SECONDS = 5.0
 """How long the other servers wait for one that died while it was generating."""

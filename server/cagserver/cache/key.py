@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cagserver.cache.normalising import normalise
 from cagserver.prompt.framing import FRAMING_VERSION
-from cagserver.question import Question
+from cagserver.prompt.question import Question
 from cagserver.settings import Mode, TenantOptions
 
 _READING_VERSION = 3

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 import regex
 
-from cagserver.question import Question
+from cagserver.prompt.question import Question
 from cagserver.settings import TenantOptions
 
 DEADLINE_SECONDS = 1.0

@@ -3,8 +3,8 @@
 import json
 from enum import Enum, auto
 
-from cagserver.events import Answer
-from cagserver.question import CacheControl, Question
+from cagserver.prompt.events import Answer
+from cagserver.prompt.question import CacheControl, Question
 
 _REFRESH_FROM = 0.8
 """The share of its life after which an entry may be refreshed early."""

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from cagserver.cache.key import Key
 from cagserver.cache.stores.protocol import Ranked, Record, Store
-from cagserver.question import Question
+from cagserver.prompt.question import Question
 
 _FORMAT = "v2:"
 """Begins each record's key. Those without it are left to expire: their messages have no types, so

@@ -8,7 +8,7 @@ from weakref import WeakSet
 
 from cagserver.cache.key import Key
 from cagserver.errors import Unavailable
-from cagserver.events import Event, Start
+from cagserver.prompt.events import Event, Start
 
 
 class _Flight:

@@ -31,7 +31,7 @@ def run(read_settings: Callable[[], Settings]) -> NoReturn:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     port = listen(service)
     loop = uvloop.new_event_loop()
-    # Reloads and chores hold threads for long; the default pool would leave requests none.
+    # Reloads and background tasks hold threads for long, and would fill the default pool.
     loop.set_default_executor(ThreadPoolExecutor(32))
     code = 1
     try:

@@ -17,7 +17,7 @@ from cagserver.app.service import Service
 from cagserver.app.status import TenantStatus, describe
 from cagserver.cli.output import attention_in_words, counted, say
 from cagserver.models.files import is_test_size
-from cagserver.progress import Progress
+from cagserver.tasks.progress import Progress
 
 log = logging.getLogger(__name__)
 

@@ -8,15 +8,15 @@ from functools import partial
 from typing import Protocol
 
 from cagserver.activity import Activity
-from cagserver.chores import Chores
 from cagserver.corpus.eraser import Eraser
 from cagserver.corpus.planning import KvPlan
 from cagserver.corpus.runtime import Runtime
 from cagserver.documents.folders import Folders
-from cagserver.progress import Progress
 from cagserver.settings import TenantOptions
 from cagserver.state import State
-from cagserver.traffic import Traffic
+from cagserver.tasks.background import BackgroundTasks
+from cagserver.tasks.progress import Progress
+from cagserver.tasks.traffic import Traffic
 
 _MOST_READERS = 8
 
@@ -48,7 +48,7 @@ class LoadContext:
     activity: Activity
     rewarm: Callable[[str], None]
     """Told the name of a tenant whose cached answers have gone out of use."""
-    chores: Chores = field(default_factory=Chores)
+    tasks: BackgroundTasks = field(default_factory=BackgroundTasks)
     readers: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, _MOST_READERS))
     """Each may start a converter's process."""
     embedding_threads: ThreadPoolExecutor = field(

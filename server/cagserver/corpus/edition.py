@@ -22,7 +22,7 @@ class FileStatus:
 
 
 @dataclass(frozen=True, eq=False)
-class Manuscript:
+class TokenizedCorpus:
     """A corpus in its prompt order, measured in the model's tokens."""
 
     corpus: Corpus
@@ -48,7 +48,7 @@ class Manuscript:
 
 @dataclass(frozen=True, eq=False)
 class Edition:
-    manuscript: Manuscript
+    tokenized: TokenizedCorpus
     options: TenantOptions
     index: Index
     placement: Placement
@@ -58,7 +58,7 @@ class Edition:
 
     @property
     def corpus(self) -> Corpus:
-        return self.manuscript.corpus
+        return self.tokenized.corpus
 
 
 def in_prompt_order(corpus: Corpus, earlier_order: Sequence[str]) -> Corpus:
@@ -77,8 +77,8 @@ def measure(
     options: TenantOptions,
     template: ChatTemplate,
     window: int,
-    previous: Manuscript | None = None,
-) -> Manuscript:
+    previous: TokenizedCorpus | None = None,
+) -> TokenizedCorpus:
     instructions = instructions_of(options)
     known = dict(previous.document_tokens) if previous else {}
     new = [document for document in corpus.documents if document.digest not in known]
@@ -91,6 +91,6 @@ def measure(
     # The sum is over by a token for each joint at most, and by a few for each slice counted.
     may_fit = tokens - len(by_document) - 1 <= 1.01 * window
     ids = template.prefix(system_text(instructions, corpus.documents)) if may_fit else ()
-    return Manuscript(
+    return TokenizedCorpus(
         corpus, instructions, by_document, len(ids) or tokens, instruction_tokens, ids
     )

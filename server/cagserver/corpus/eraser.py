@@ -13,12 +13,12 @@ from typing import Literal
 
 from cagserver.cache.caches import Caches
 from cagserver.cache.key import question_digest
-from cagserver.chores import Chores
 from cagserver.engines.protocol import Engine
 from cagserver.errors import CagError, Unavailable, explained
 from cagserver.records.erasures import Erasure, PendingErasures
 from cagserver.retrieval import Index, vectors
 from cagserver.state import State
+from cagserver.tasks.background import BackgroundTasks
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Eraser:
         """And yet to be struck from the records."""
         self._has_resumed = False
         self._records_fault: str | None = None
-        self._chores = Chores()
+        self._tasks = BackgroundTasks()
 
     @property
     def faults(self) -> list[str]:
@@ -86,7 +86,7 @@ class Eraser:
         details: dict[str, str] = {"answers": version, "vectors": ""}
         details |= {"kv": kv_owner} if kv_owner else {}
         details |= {"conversions": ""} if conversions else {}
-        return self._chores.start(self._attempt(await self._record(tenant, **details)))
+        return self._tasks.start(self._attempt(await self._record(tenant, **details)))
 
     async def departed(self, tenant: str, kv_owner: str) -> None:
         details = {"questions": "", "kv": kv_owner, "conversions": "", "vectors": "", "folder": ""}
@@ -105,7 +105,7 @@ class Eraser:
                 failing |= {erasure.place} if erasure in self._failed else set()
 
     async def close(self) -> None:
-        await self._chores.close()
+        await self._tasks.close()
         if not self._records_fault:
             await self._update_records()
 

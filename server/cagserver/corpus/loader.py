@@ -14,7 +14,7 @@ from pathlib import Path
 from cagserver.corpus.context import LoadContext, Owner
 from cagserver.corpus.edition import Edition, in_prompt_order, measure
 from cagserver.corpus.planning import Wish
-from cagserver.corpus.publisher import Draft, Publisher
+from cagserver.corpus.publisher import Candidate, Publisher
 from cagserver.corpus.reports import TenantReload
 from cagserver.corpus.retries import Backoff
 from cagserver.documents import FolderGone
@@ -36,13 +36,13 @@ class Reading:
 
     report: TenantReload
     old: Edition | None
-    draft: Draft | None = None
+    candidate: Candidate | None = None
     is_whole: bool = False
     """All of the folders were read."""
 
     @property
     def wish(self) -> Wish | None:
-        return self.draft.wish if self.draft else None
+        return self.candidate.wish if self.candidate else None
 
 
 class Loader:
@@ -114,27 +114,29 @@ class Loader:
         options = self._read_with = self.tenant.settings
         try:
             corpus = await self._read_folders(rested, with_grace)
-            reading.draft, reading.is_whole = await self._draft(corpus, options), True
+            reading.candidate, reading.is_whole = await self._candidate(corpus, options), True
         except StillChanging:
             raise
         except Exception as error:
             reading.report.error = str(explained(error))
             self._needs_retry = not isinstance(error, CagError)
             if not isinstance(error, FolderGone):
-                reading.draft = await self._without_deleted(await self._still_present())
+                reading.candidate = await self._without_deleted(await self._still_present())
         return reading
 
     async def publish(self, reading: Reading, *, fresh: bool = False) -> TenantReload:
         report, plan, name = reading.report, self._context.plan, self.tenant.name
         self._refused = None
-        if reading.draft and reading.wish and (refusal := plan.refusal(name, reading.wish)):
+        if reading.candidate and reading.wish and (refusal := plan.refusal(name, reading.wish)):
             # A corpus that demands full mode in vain stays as it was, but for its deletions.
             report.error, self._refused = refusal, reading.wish
-            present = {document.path for document in reading.draft.manuscript.corpus.documents}
-            reading.draft = await self._without_deleted(present)
-        if reading.draft and not self._is_closed:
+            present = {document.path for document in reading.candidate.tokenized.corpus.documents}
+            reading.candidate = await self._without_deleted(present)
+        if reading.candidate and not self._is_closed:
             try:
-                report.prefilled_tokens = await self._publisher.publish(reading.draft, fresh=fresh)
+                report.prefilled_tokens = await self._publisher.publish(
+                    reading.candidate, fresh=fresh
+                )
             except CagError as error:
                 report.error, self._needs_retry = str(error), True
             new = self.edition
@@ -168,7 +170,7 @@ class Loader:
             if old.placement.mode == planned.mode:
                 self._publisher.replace_placement(planned)
             else:
-                await self._publisher.publish(Draft.of(old))
+                await self._publisher.publish(Candidate.of(old))
                 self._note_attempt()
             self._note_new_mode(old)
 
@@ -183,7 +185,7 @@ class Loader:
         """Replace the KV of the corpus that is being served, without reading any folder."""
         async with self.lock:
             if old := self.edition:
-                await self._publisher.publish(Draft.of(old), fresh=True)
+                await self._publisher.publish(Candidate.of(old), fresh=True)
                 self._note_attempt()
 
     def close(self) -> None:
@@ -217,21 +219,21 @@ class Loader:
         self.unreadable_since, self._locations = None, locations_in(self.seen)
         return corpus
 
-    async def _draft(self, corpus: Corpus, options: TenantOptions) -> Draft:
+    async def _candidate(self, corpus: Corpus, options: TenantOptions) -> Candidate:
         old, runtime = self.edition, self._context.runtime
 
-        def prepare() -> Draft:
+        def prepare() -> Candidate:
             ordered = in_prompt_order(corpus, self._stored_order)
-            earlier = old.manuscript if old else None
-            manuscript = measure(ordered, options, runtime.template, runtime.engine.window, earlier)
+            earlier = old.tokenized if old else None
+            tokenized = measure(ordered, options, runtime.template, runtime.engine.window, earlier)
             if old and old.corpus.documents == ordered.documents:
-                return Draft(manuscript, options, old.index)
+                return Candidate(tokenized, options, old.index)
             index = Index(ordered, runtime.template.count_tokens, old.index if old else None)
-            return Draft(manuscript, options, index)
+            return Candidate(tokenized, options, index)
 
         return await asyncio.to_thread(prepare)
 
-    async def _without_deleted(self, present: Container[str]) -> Draft | None:
+    async def _without_deleted(self, present: Container[str]) -> Candidate | None:
         """After a failure the last good corpus answers, less the documents that are gone."""
         if (old := self.edition) is None:
             return None
@@ -241,7 +243,7 @@ class Loader:
         if not kept or kept == old.corpus.documents:
             return None
         files = tuple(file for file in old.corpus.files if file.path in present)
-        return await self._draft(Corpus(kept, files), old.options)
+        return await self._candidate(Corpus(kept, files), old.options)
 
     async def _still_present(self) -> set[str]:
         places = self._locations.items()

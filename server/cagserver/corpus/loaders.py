@@ -18,7 +18,7 @@ class Loaders:
         """Without `settle_seconds`, no folder is watched."""
         self._context, self._settle_seconds = context, settle_seconds
         self._loaders: dict[Owner, Loader] = {}
-        self._chores: dict[Owner, list[asyncio.Task[None]]] = {}
+        self._tasks: dict[Owner, list[asyncio.Task[None]]] = {}
         self._departures: dict[str, asyncio.Task[None]] = {}
         self._kv_owners: set[str] = set(context.state.recall("kv-owners") or ())
         context.plan.on_change = self._make_room
@@ -34,6 +34,7 @@ class Loaders:
     async def start(self, tenants: Iterable[Owner]) -> list[TenantReload]:
         """The first load. In the plan's order, so that none is prefilled only to give way."""
         self._loaders = {tenant: Loader(tenant, self._context) for tenant in tenants}
+        self._context.runtime.engine.expect_owners(len(self._loaders))
         readings = await asyncio.gather(*(loader.read() for loader in self))
         pairs = sorted(
             zip(self, readings, strict=True),
@@ -42,16 +43,17 @@ class Loaders:
         reports = [await loader.publish(reading) for loader, reading in pairs]
         for loader in self:
             self._keep_running(loader)
-        self._context.chores.repeat(self._erase_idle_kv, _MEND_SECONDS)
+        self._context.tasks.repeat(self._erase_idle_kv, _MEND_SECONDS)
         return reports
 
     def follow_settings(self, tenants: Sequence[Owner]) -> None:
+        self._context.runtime.engine.expect_owners(len(tenants))
         for gone in self._loaders.keys() - set(tenants):
             loader = self._loaders.pop(gone)
             loader.close()
             earlier = self._departures.get(gone.name)
-            work = self._erase_departed(loader, self._chores.pop(gone), earlier)
-            self._departures[gone.name] = self._context.chores.start(work)
+            work = self._erase_departed(loader, self._tasks.pop(gone), earlier)
+            self._departures[gone.name] = self._context.tasks.start(work)
         for tenant in tenants:
             if tenant not in self._loaders:
                 after = self._departures.get(tenant.name)
@@ -73,15 +75,15 @@ class Loaders:
             await asyncio.wait(self._departures.values())
 
     async def close(self) -> None:
-        await self._context.chores.close()
+        await self._context.tasks.close()
         self._context.embedding_threads.shutdown(wait=False, cancel_futures=True)
 
     def _keep_running(self, loader: Loader) -> None:
-        chores = self._context.chores
-        mending = chores.repeat(loader.mend, _MEND_SECONDS, at_once=False)
-        running = self._chores[loader.tenant] = [mending]
+        tasks = self._context.tasks
+        mending = tasks.repeat(loader.mend, _MEND_SECONDS, at_once=False)
+        running = self._tasks[loader.tenant] = [mending]
         if self._settle_seconds is not None:
-            running.append(chores.repeat(FolderWatcher(loader, self._settle_seconds).poll, 0))
+            running.append(tasks.repeat(FolderWatcher(loader, self._settle_seconds).poll, 0))
 
     def _make_room(self, changed: str) -> None:
         for loader in self:
@@ -89,13 +91,13 @@ class Loaders:
                 loader.give_way()
 
     async def _erase_departed(
-        self, loader: Loader, chores: list[asyncio.Task[None]], earlier: asyncio.Task[None] | None
+        self, loader: Loader, tasks: list[asyncio.Task[None]], earlier: asyncio.Task[None] | None
     ) -> None:
         name = loader.tenant.name
         # Not cancelled at once: a thread that is reading would go on, and write after the erasure.
         await loader.ended()
-        for chore in chores:
-            chore.cancel()
+        for task in tasks:
+            task.cancel()
         if earlier:
             await asyncio.wait([earlier])
         await self._context.eraser.departed(name, loader.tenant.kv_owner)

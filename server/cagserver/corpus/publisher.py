@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 from cagserver.corpus.context import LoadContext, Owner
-from cagserver.corpus.edition import Edition, Manuscript
+from cagserver.corpus.edition import Edition, TokenizedCorpus
 from cagserver.corpus.planning import Placement, Wish
 from cagserver.corpus.retries import Backoff
 from cagserver.engines.protocol import OutOfRoom, Prefix
@@ -21,18 +21,18 @@ _MEANWHILE = Placement("retrieval", "the corpus is being warmed", temporary=True
 
 
 @dataclass(frozen=True)
-class Draft:
-    manuscript: Manuscript
+class Candidate:
+    tokenized: TokenizedCorpus
     options: TenantOptions
     index: Index
 
     @classmethod
-    def of(cls, edition: Edition) -> "Draft":
-        return cls(edition.manuscript, edition.options, edition.index)
+    def of(cls, edition: Edition) -> "Candidate":
+        return cls(edition.tokenized, edition.options, edition.index)
 
     @property
     def wish(self) -> Wish:
-        return self.options.mode, self.manuscript.tokens
+        return self.options.mode, self.tokenized.tokens
 
 
 class Publisher:
@@ -52,36 +52,36 @@ class Publisher:
         """None once withdrawn, even if a new tenant has taken the name."""
         return self._context.plan.placement(self._tenant.name) if self._is_planned else None
 
-    async def publish(self, draft: Draft, *, fresh: bool = False) -> int:
+    async def publish(self, candidate: Candidate, *, fresh: bool = False) -> int:
         """As the plan places it. Returns the tokens that were prefilled.
 
         If that fails, retrieval answers meanwhile.
         """
         old, self._is_planned = self.edition, True
-        self._context.plan.set(self._tenant.name, draft.wish)
+        self._context.plan.set(self._tenant.name, candidate.wish)
         try:
             try:
-                return await self._warm_and_swap(draft, fresh)
+                return await self._warm_and_swap(candidate, fresh)
             except OutOfRoom:
                 if old is None:
                     raise
-                self._swap(draft, _MEANWHILE, self._nothing)
+                self._swap(candidate, _MEANWHILE, self._nothing)
                 if old.prefix.token_ids:
                     await self._runtime.residency.released(old.prefix, _DRAIN_SECONDS)
-                return await self._warm_and_swap(draft, fresh)
+                return await self._warm_and_swap(candidate, fresh)
         except Exception as failure:
             error = explained(failure)
-            if draft.options.mode == "full" and old is None:
+            if candidate.options.mode == "full" and old is None:
                 self.withdraw()
                 raise error from None
             log.warning("Tenant %s is answered by retrieval for now. %s", self._tenant.name, error)
-            self._swap(draft, replace(_MEANWHILE, reason=str(error)), self._nothing)
+            self._swap(candidate, replace(_MEANWHILE, reason=str(error)), self._nothing)
             return 0
 
     def replace_placement(self, placement: Placement) -> None:
         """For a change that needs no prefill."""
         if (old := self.edition) and old.placement != placement:
-            self._swap(Draft.of(old), placement, old.prefix)
+            self._swap(Candidate.of(old), placement, old.prefix)
 
     def withdraw(self) -> None:
         edition, self.edition = self.edition, None
@@ -108,12 +108,12 @@ class Publisher:
             self._embedding_retry.note_failure()
             self._start_embedding()
 
-    async def _warm_and_swap(self, draft: Draft, fresh: bool) -> int:
+    async def _warm_and_swap(self, candidate: Candidate, fresh: bool) -> int:
         engine, name = self._runtime.engine, self._tenant.name
-        prefix = Prefix(self._tenant.kv_owner, draft.manuscript.token_ids)
+        prefix = Prefix(self._tenant.kv_owner, candidate.tokenized.token_ids)
         tokens = reused = len(prefix.token_ids)
         if (planned := self.planned) is None or planned.mode == "retrieval":
-            self._swap(draft, planned, self._nothing)
+            self._swap(candidate, planned, self._nothing)
             return 0
         unchanged = self.edition and self.edition.prefix.key == prefix.key
         with self._runtime.residency.holding(prefix):
@@ -125,20 +125,20 @@ class Publisher:
                     log.warning("The corpus of %s is cold. %s", name, warmth.cold_reason)
                 reused = warmth.reused_tokens
             # Meanwhile, another tenant may have taken its place.
-            self._swap(draft, self.planned, prefix)
+            self._swap(candidate, self.planned, prefix)
         return tokens - reused
 
-    def _swap(self, draft: Draft, placement: Placement | None, prefix: Prefix) -> None:
+    def _swap(self, candidate: Candidate, placement: Placement | None, prefix: Prefix) -> None:
         if placement is None or not self._is_planned:
             return  # the tenant was removed while it loaded
         prefix = prefix if placement.mode == "full" else self._nothing
-        old, index = self.edition, draft.index
+        old, index = self.edition, candidate.index
         if old and old.index.passages is index.passages:
-            index = old.index  # it may have gained its vectors since the draft was made
+            index = old.index  # it may have gained its vectors since the candidate was made
         awaits_vectors = self._runtime.embedder is not None and index.kind == "bm25"
         self._runtime.residency.take(prefix)
         self.edition = Edition(
-            draft.manuscript, draft.options, index, placement, prefix, awaits_vectors
+            candidate.tokenized, candidate.options, index, placement, prefix, awaits_vectors
         )
         if old:
             self._runtime.residency.drop(old.prefix)
@@ -153,7 +153,7 @@ class Publisher:
         earlier = self._embedding if self._embedding and not self._embedding[1].done() else None
         if not (earlier and earlier[0] is index):
             work = self._add_vectors(index, earlier[1] if earlier else None)
-            self._embedding = index, self._context.chores.start(work)
+            self._embedding = index, self._context.tasks.start(work)
 
     async def _add_vectors(self, index: Index, superseded: asyncio.Task[None] | None) -> None:
         context, name = self._context, self._tenant.name

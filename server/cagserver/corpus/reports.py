@@ -27,7 +27,7 @@ class TenantReload:
         self.changed = sorted(path for path in now.keys() & was.keys() if now[path] != was[path])
         if new:
             self.corpus, self.mode = new.corpus.version, new.placement.mode
-            self.tokens = new.manuscript.tokens
+            self.tokens = new.tokenized.tokens
             self.failed = [file for file in new.corpus.files if file.status == "failed"]
 
 

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from cagserver.documents.conversion import Conversion
-from cagserver.documents.shelf import Limits
+from cagserver.documents.selection import Limits
 from cagserver.state import write_private
 
 _LIBRARIES = (

@@ -11,7 +11,7 @@ import threading
 from contextlib import suppress
 
 from cagserver.documents.conversion import Conversion
-from cagserver.documents.shelf import Limits
+from cagserver.documents.selection import Limits
 from cagserver.errors import CagError
 
 COMMAND = [sys.executable, "-P", "-m", "cagserver.documents.worker"]

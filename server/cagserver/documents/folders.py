@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from cagserver.documents import FolderGone, Limits, Shelf, read, snapshot
+from cagserver.documents import FolderGone, Limits, Selection, read, snapshot
 from cagserver.documents.corpus import Corpus, FileReport
 from cagserver.documents.walk import Found
 from cagserver.errors import CagError
@@ -30,7 +30,7 @@ class Rested:
 
 @dataclass(frozen=True)
 class Folders:
-    shelf: Shelf
+    selection: Selection
     limits: Limits
     conversions: Path | None
 
@@ -45,10 +45,12 @@ class Folders:
             settings.max_files,
             settings.convert_seconds,
         )
-        return cls(Shelf(options.kb, options.include, options.exclude, never), limits, conversions)
+        return cls(
+            Selection(options.kb, options.include, options.exclude, never), limits, conversions
+        )
 
     def snapshot(self) -> Hashable:
-        return snapshot(self.shelf, self.limits)
+        return snapshot(self.selection, self.limits)
 
     def read(
         self, served: Corpus | None = None, rested: Rested | None = None
@@ -56,7 +58,7 @@ class Folders:
         """The corpus, and the snapshot that it answers to."""
         for _ in range(1 if rested else 5):
             before = rested.snapshot if rested else self.snapshot()
-            corpus = read(self.shelf, self.limits, self.conversions)
+            corpus = read(self.selection, self.limits, self.conversions)
             if (after := self.snapshot()) == before:
                 return corpus, before
             time.sleep(0.2)
@@ -70,7 +72,7 @@ class Folders:
     def require_documents(self, corpus: Corpus) -> None:
         if corpus.documents:
             return
-        place = ", ".join(map(str, self.shelf.folders))
+        place = ", ".join(map(str, self.selection.folders))
         failed = [file for file in corpus.files if file.status == "failed"]
         if failed:
             raise CagError(

@@ -1,4 +1,4 @@
-"""Reads a shelf into a corpus."""
+"""Reads a selection into a corpus."""
 
 import os
 import stat
@@ -11,20 +11,20 @@ from cagserver.documents.conversion import Conversion, Unreadable
 from cagserver.documents.corpus import Corpus, Document, FileReport
 from cagserver.documents.filetypes import needs_converter, suffix_of
 from cagserver.documents.formats.text import convert_text
-from cagserver.documents.shelf import Limits, Shelf
+from cagserver.documents.selection import Limits, Selection
 from cagserver.documents.walk import Found, walk
 
 _LONGEST_TEXT_IN_PROCESS = 256 * 2**10
 """Parsing Markdown can take 500 times its size, so longer text gets the child's limits too."""
 # Timeouts say as much about the machine's load as about the file, so a restart forgets them.
-_timeouts: dict[tuple[Shelf, Limits], dict[str, Conversion]] = {}
+_timeouts: dict[tuple[Selection, Limits], dict[str, Conversion]] = {}
 
 
-def read(shelf: Shelf, limits: Limits, cache_folder: Path | None) -> Corpus:
-    """Blocks while it reads every file's contents. `cache_folder` belongs to this shelf alone."""
+def read(selection: Selection, limits: Limits, cache_folder: Path | None) -> Corpus:
+    """Blocks while it reads every file's contents. `cache_folder` is this selection's alone."""
     documents, reports = [], []
-    with closing(_Reader(shelf, limits, cache_folder)) as reader:
-        for entry in walk(shelf, limits):
+    with closing(_Reader(selection, limits, cache_folder)) as reader:
+        for entry in walk(selection, limits):
             if isinstance(entry, FileReport):
                 reports.append(entry)
                 continue
@@ -41,11 +41,11 @@ def read(shelf: Shelf, limits: Limits, cache_folder: Path | None) -> Corpus:
 
 
 class _Reader:
-    def __init__(self, shelf: Shelf, limits: Limits, cache_folder: Path | None) -> None:
+    def __init__(self, selection: Selection, limits: Limits, cache_folder: Path | None) -> None:
         self._limits = limits
         self._cache = ConversionCache(cache_folder)
         self._converter = Converter(limits)
-        self._timeouts = _timeouts.setdefault((shelf, limits), {})
+        self._timeouts = _timeouts.setdefault((selection, limits), {})
         self._used: set[str] = set()
 
     def convert(self, file: Found) -> Conversion:

@@ -1,4 +1,4 @@
-"""Finds a shelf's files without opening any."""
+"""Finds a selection's files without opening any."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from pathspec import GitIgnoreSpec
 
 from cagserver.documents.corpus import FileReport
 from cagserver.documents.filetypes import Verdict, is_litter, refusal, suffix_of
-from cagserver.documents.shelf import FolderGone, Limits, Shelf
+from cagserver.documents.selection import FolderGone, Limits, Selection
 from cagserver.errors import CagError
 
 _OWN: Verdict = ("ignored", "the server's configuration and state are never documents")
@@ -40,19 +40,19 @@ class _Place:
     location: str
 
 
-def snapshot(shelf: Shelf, limits: Limits) -> Hashable:
+def snapshot(selection: Selection, limits: Limits) -> Hashable:
     """Differs from the last one if a read might give other documents or failures."""
     try:
-        entries = walk(shelf, limits)
+        entries = walk(selection, limits)
     except CagError as error:
         return str(error)
     return tuple(entry for entry in entries if _counts(entry))
 
 
-def walk(shelf: Shelf, limits: Limits) -> list[Found | FileReport]:
+def walk(selection: Selection, limits: Limits) -> list[Found | FileReport]:
     """The files to read and a report on everything else, sorted by path."""
     entries, count = [], 0
-    for entry in _Walk(shelf).entries():
+    for entry in _Walk(selection).entries():
         entries.append(entry)
         count += _counts(entry)
         if count > limits.max_files:
@@ -108,18 +108,18 @@ def _matches(patterns: GitIgnoreSpec, prefix: str, relative: str) -> bool:
 class _Walk:
     """Links wait until all else is seen, so a file keeps its own name and is read only once."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
-        self._include = _patterns("include", shelf.include)
-        self._exclude = _patterns("exclude", shelf.exclude)
-        self._named_suffixes = {suffix_of(pattern) for pattern in shelf.include}
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self._include = _patterns("include", selection.include)
+        self._exclude = _patterns("exclude", selection.exclude)
+        self._named_suffixes = {suffix_of(pattern) for pattern in selection.include}
         self._roots = [
             _Place(prefix, "", os.path.realpath(folder))
-            for prefix, folder in zip(_prefixes(shelf.folders), shelf.folders, strict=True)
+            for prefix, folder in zip(_prefixes(selection.folders), selection.folders, strict=True)
         ]
-        self._never = [os.path.realpath(path) for path in shelf.never]
+        self._never = [os.path.realpath(path) for path in selection.never]
         self._never_inodes = set()
-        for path in shelf.never:
+        for path in selection.never:
             with suppress(OSError):
                 info = path.stat()
                 self._never_inodes.add((info.st_dev, info.st_ino))
@@ -128,7 +128,7 @@ class _Walk:
         self._links: deque[_Place] = deque()
 
     def entries(self) -> Iterator[Found | FileReport]:
-        for root, folder in zip(self._roots, self._shelf.folders, strict=True):
+        for root, folder in zip(self._roots, self._selection.folders, strict=True):
             try:
                 if root.location not in self._seen:
                     self._enter(root)

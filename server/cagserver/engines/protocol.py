@@ -117,6 +117,9 @@ class Engine(Protocol):
     def release(self, prefix: Prefix) -> None:
         """Forget a prefix, once the requests that run on it have ended."""
 
+    def expect_owners(self, count: int) -> None:
+        """How many may ask, so that a flood of the first leaves room for one that is yet unseen."""
+
     async def erase(self, owner: str) -> None:
         """Erase all that is kept of an owner and that no resident prefix needs.
 

@@ -100,6 +100,7 @@ def test_the_batch_is_the_one_that_vllm_is_started_with(tmp_path, extra, size):
 
 async def test_a_flood_that_fills_memory_and_queue_stops_no_other_owner(server, attach, begin):
     engine = await attach(max_queue=4, probe_seconds=1000)
+    engine.expect_owners(2)
     server.proceed.clear()
     flood = [begin(answer(engine, HEAVY, [1], 255)) for _ in range(10)]
     await until(lambda: server.running == 4)
@@ -113,6 +114,7 @@ async def test_a_flood_does_not_fill_the_batch_beside_another_owner(server, atta
     server.capacity = 100_000
     server.caches = [BlockCache(server.capacity)]
     engine = await attach(probe_seconds=1000)
+    engine.expect_owners(2)
     await engine.warm(LIGHT)
     server.proceed.clear()
     for _ in range(260):
@@ -126,6 +128,7 @@ async def test_a_short_warm_goes_between_the_pieces_of_a_long_one(server, attach
     server.capacity = server.card["max_model_len"] = 40_000
     server.caches = [BlockCache(server.capacity)]
     engine = await attach(probe_seconds=1000)
+    engine.expect_owners(2)
     server.answering.clear()
     short = begin(engine.warm(LIGHT))
     long = begin(engine.warm(Prefix("heavy", (1,) * 17_000)))
@@ -137,6 +140,7 @@ async def test_a_short_warm_goes_between_the_pieces_of_a_long_one(server, attach
 
 async def test_a_reload_waits_for_an_answer_that_needs_its_room(server, attach, begin):
     engine = await attach(probe_seconds=1000)
+    engine.expect_owners(2)
     server.proceed.clear()
     running = begin(answer(engine, HEAVY, [1], 900))
     await until(lambda: server.running)

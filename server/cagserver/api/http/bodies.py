@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from starlette.requests import ClientDisconnect, Request
 
-from cagserver.api.http.middleware import Visit, visit_of
+from cagserver.api.http.middleware import RequestContext, context_of
 from cagserver.errors import BadRequest, Overloaded, TooLarge
 
 SCHEMAS = "#/components/schemas/"
@@ -42,8 +42,8 @@ def takes(model: type[Body]) -> dict[str, Any]:
 
 
 async def read_body(request: Request, model: type[B]) -> B:
-    visit = visit_of(request.scope)
-    limit = visit.service.settings.max_body_bytes
+    context = context_of(request.scope)
+    limit = context.service.settings.max_body_bytes
     body = bytearray()
     too_large = int(request.headers.get("content-length", 0)) > limit
     more = True
@@ -54,7 +54,7 @@ async def read_body(request: Request, model: type[B]) -> B:
         body += message.get("body", b"")
         more, too_large = message.get("more_body", False), len(body) > limit
         if len(body) > _SMALL:
-            _count_against_tenant(visit, len(body), _LARGEST_AT_ONCE * limit)
+            _count_against_tenant(context, len(body), _LARGEST_AT_ONCE * limit)
     if too_large:
         raise TooLarge(f"The body is over {limit:,} bytes. Shorten it, or raise max_body_bytes.")
     text = body.removeprefix(b"\xef\xbb\xbf") or b"{}"
@@ -63,13 +63,13 @@ async def read_body(request: Request, model: type[B]) -> B:
     return await asyncio.to_thread(_parse_large, text, model)
 
 
-def _count_against_tenant(visit: Visit, size: int, most: int) -> None:
+def _count_against_tenant(context: RequestContext, size: int, most: int) -> None:
     """The limits on a body's size and on requests in progress would allow 8 GiB between them."""
-    if visit.tenant:
-        held = visit.service.activity.body_bytes
-        held[visit.tenant] += size - visit.body_bytes
-        visit.body_bytes = size
-        if held[visit.tenant] > most:
+    if context.tenant:
+        held = context.service.activity.body_bytes
+        held[context.tenant] += size - context.body_bytes
+        context.body_bytes = size
+        if held[context.tenant] > most:
             raise Overloaded(
                 f"Requests of {most:,} bytes in all are in progress. Try again shortly."
             )

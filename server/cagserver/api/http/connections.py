@@ -31,7 +31,7 @@ class TooSlow(BadRequest):
     status = 408
 
 
-class Lobby:
+class ClientDeadlines:
     """The connections on which the next move is the client's, the longest waiting first."""
 
     def __init__(self, most_connections: int) -> None:
@@ -85,9 +85,9 @@ class _GatheringTransport:
 
 
 class Connection(HttpToolsProtocol):
-    def __init__(self, *, lobby: Lobby, **arguments: Any) -> None:
+    def __init__(self, *, deadlines: ClientDeadlines, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._lobby = lobby
+        self._deadlines = deadlines
         self._receiving = False
         """A request has begun to arrive, and not ended."""
         self._head_bytes = 0
@@ -95,13 +95,13 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _GatheringTransport(transport, self.loop)))
-        if len(self.connections) > self._lobby.most_connections:
-            self._lobby.make_room()
-        self._lobby.enter(self, IDLE_SECONDS)
+        if len(self.connections) > self._deadlines.most_connections:
+            self._deadlines.make_room()
+        self._deadlines.enter(self, IDLE_SECONDS)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._lobby.leave(self)
+        self._deadlines.leave(self)
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
@@ -119,7 +119,7 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._receiving = True
-        self._lobby.enter(self, TRANSFER_SECONDS)
+        self._deadlines.enter(self, TRANSFER_SECONDS)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if len(self.headers) >= _MOST_HEADERS:
@@ -166,18 +166,18 @@ class Connection(HttpToolsProtocol):
             self.drop()
 
     def drop(self) -> None:
-        self._lobby.leave(self)
+        self._deadlines.leave(self)
         self.transport.abort()
 
     def _await_next_move(self) -> None:
         if self._receiving or self not in self.connections:
             return  # an early refusal gives the rest of a body no more time
         if self.flow.write_paused:
-            self._lobby.enter(self, TRANSFER_SECONDS)
+            self._deadlines.enter(self, TRANSFER_SECONDS)
         elif self.cycle.response_complete:
-            self._lobby.enter(self, IDLE_SECONDS)
+            self._deadlines.enter(self, IDLE_SECONDS)
         else:
-            self._lobby.leave(self)
+            self._deadlines.leave(self)
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client offers HTTP/2 with every request, and the parser then skips the body."""
@@ -197,7 +197,7 @@ class Connection(HttpToolsProtocol):
             lines = [*map(b": ".join, response.raw_headers), b"connection: close", b""]
             self.transport.write(STATUS_LINE[error.status] + b"\r\n".join([*lines, response.body]))
         self._receiving = False
-        self._lobby.enter(self, 0)  # closing waits for the client to read
+        self._deadlines.enter(self, 0)  # closing waits for the client to read
         self.transport.close()
 
     def _may_reply(self) -> bool:

@@ -18,7 +18,7 @@ from cagserver.api.http.errors import error_response, no_such_route
 from cagserver.app.service import Service
 from cagserver.auth.principals import Principal, authenticate
 from cagserver.errors import Forbidden, Overloaded, Unavailable, explained
-from cagserver.events import Start
+from cagserver.prompt.events import Start
 
 log = logging.getLogger("cagserver.request")
 
@@ -30,7 +30,7 @@ _POLLED = ("/healthz", "/readyz", "/metrics", "/admin/status", "/static/{path:pa
 
 
 @dataclass(slots=True)
-class Visit:
+class RequestContext:
     """One request: the service for the routes, and what they learn of it for its log line."""
 
     service: Service
@@ -44,17 +44,17 @@ class Visit:
     body_bytes: int = 0
 
 
-def visit_of(scope: Scope) -> Visit:
-    visit: Visit = scope["cag"]
-    return visit
+def context_of(scope: Scope) -> RequestContext:
+    context: RequestContext = scope["cag"]
+    return context
 
 
 def service_of(request: Request) -> Service:
-    return visit_of(request.scope).service
+    return context_of(request.scope).service
 
 
 def principal_of(request: Request) -> Principal:
-    principal = visit_of(request.scope).principal
+    principal = context_of(request.scope).principal
     assert principal, "an open route has none"
     return principal
 
@@ -68,7 +68,7 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-class Doorman:
+class RequestMiddleware:
     """Plain ASGI, since Starlette's `BaseHTTPMiddleware` would hide a client's hang-up."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
@@ -80,11 +80,11 @@ class Doorman:
         headers = Headers(scope=scope)
         offered = headers.get("x-request-id", "")
         request_id = offered if _REQUEST_ID.fullmatch(offered) else random.randbytes(8).hex()
-        visit = scope["cag"] = Visit(self._service, request_id, time.perf_counter())
+        context = scope["cag"] = RequestContext(self._service, request_id, time.perf_counter())
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
-                visit.status = message["status"]
+                context.status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
             await send(message)
 
@@ -92,17 +92,17 @@ class Doorman:
         try:
             self._admit(scope, headers)
             if not access.is_open(scope["path"]):
-                self._authenticate(scope, headers, visit)
+                self._authenticate(scope, headers, context)
             await self._app(scope, receive, send_with_id)
         except ClientDisconnect:
-            visit.status = HUNG_UP
+            context.status = HUNG_UP
         except Exception as error:
             response = error_response(explained(error))
-            if not visit.status:
+            if not context.status:
                 await response(scope, receive, send_with_id)
         finally:
             self._in_progress -= 1
-            self._record(scope, visit)
+            self._record(scope, context)
 
     def _admit(self, scope: Scope, headers: Headers) -> None:
         settings = self._service.settings
@@ -128,17 +128,17 @@ class Doorman:
                 "Add the site to cors_origins, or set CAG_API_KEY."
             )
 
-    def _authenticate(self, scope: Scope, headers: Headers, visit: Visit) -> None:
+    def _authenticate(self, scope: Scope, headers: Headers, context: RequestContext) -> None:
         """Before any body is read. The request counts as its tenant's until `_record`."""
         tenants, in_progress = self._service.tenants, self._service.activity.in_progress
         scheme, _, key = headers.get("authorization", "").partition(" ")
         bearer = key.strip() if scheme.lower() == "bearer" else None
         role = access.role_needed(scope["path"])
-        visit.principal = authenticate(tenants, bearer, role or "reader")
+        context.principal = authenticate(tenants, bearer, role or "reader")
         if role is None:
             raise no_such_route(scope)
-        if tenant := visit.principal.tenant:
-            visit.tenant = tenant.name
+        if tenant := context.principal.tenant:
+            context.tenant = tenant.name
             in_progress[tenant.name] += 1
             share = max(1, tenants.settings.max_connections // 2)
             if in_progress[tenant.name] > share and len(tenants.settings.tenants) > 1:
@@ -146,26 +146,26 @@ class Doorman:
                     f"This tenant has {share} requests in progress. Try again shortly."
                 )
 
-    def _record(self, scope: Scope, visit: Visit) -> None:
-        if visit.tenant:
-            self._service.activity.in_progress[visit.tenant] -= 1
-        if visit.tenant and visit.body_bytes:
-            self._service.activity.body_bytes[visit.tenant] -= visit.body_bytes
-        if visit.tenant and visit.status >= 400:
-            self._service.activity.refusals[visit.tenant, visit.status] += 1
+    def _record(self, scope: Scope, context: RequestContext) -> None:
+        if context.tenant:
+            self._service.activity.in_progress[context.tenant] -= 1
+        if context.tenant and context.body_bytes:
+            self._service.activity.body_bytes[context.tenant] -= context.body_bytes
+        if context.tenant and context.status >= 400:
+            self._service.activity.refusals[context.tenant, context.status] += 1
         # The route's pattern, never the path: that is the client's text, and may hold anything.
         route = getattr(scope.get("route"), "path", "-")
-        if (route in _POLLED and visit.status != 401) or not log.isEnabledFor(logging.INFO):
+        if (route in _POLLED and context.status != 401) or not log.isEnabledFor(logging.INFO):
             return
         fields = {
-            "id": visit.id,
+            "id": context.id,
             "method": scope["method"],
             "route": route,
-            "status": visit.status,
-            "ms": round((time.perf_counter() - visit.began) * 1000, 1),
-            "tenant": visit.tenant,
-            "cache": visit.start and visit.start.cache,
-            "mode": visit.start and visit.start.mode,
-            "tokens": visit.tokens,
+            "status": context.status,
+            "ms": round((time.perf_counter() - context.began) * 1000, 1),
+            "tenant": context.tenant,
+            "cache": context.start and context.start.cache,
+            "mode": context.start and context.start.mode,
+            "tokens": context.tokens,
         }
         logs.write(self._service.settings.log_format, "info", "request", fields)

@@ -13,7 +13,7 @@ from typing import Any
 import uvicorn
 
 from cagserver.api.app import create_app
-from cagserver.api.http.connections import IDLE_SECONDS, Connection, Lobby
+from cagserver.api.http.connections import IDLE_SECONDS, ClientDeadlines, Connection
 from cagserver.api.http.middleware import is_loopback
 from cagserver.app.service import Service
 from cagserver.errors import CagError
@@ -52,8 +52,10 @@ def _room_for_connections(wanted: int) -> int:
 class HttpServer(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._lobby = Lobby(_room_for_connections(2 * service.settings.max_connections))
-        protocol: Any = partial(Connection, lobby=self._lobby)
+        self._deadlines = ClientDeadlines(
+            _room_for_connections(2 * service.settings.max_connections)
+        )
+        protocol: Any = partial(Connection, deadlines=self._deadlines)
         super().__init__(
             uvicorn.Config(
                 create_app(service),
@@ -70,7 +72,7 @@ class HttpServer(uvicorn.Server):
         )
 
     async def on_tick(self, counter: int) -> bool:
-        self._lobby.drop_overdue()
+        self._deadlines.drop_overdue()
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

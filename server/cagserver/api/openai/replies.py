@@ -15,13 +15,13 @@ from typing_extensions import TypedDict
 
 from cagserver.answer.pipeline import Events
 from cagserver.api.http.bodies import read_body
-from cagserver.api.http.middleware import principal_of, visit_of
+from cagserver.api.http.middleware import context_of, principal_of
 from cagserver.api.openai.request import Asking, cache_control
 from cagserver.app import queries
 from cagserver.engines.protocol import Sampling
 from cagserver.errors import CagError, explained
-from cagserver.events import Answer, CacheResult, Delta, End, Source, Start
 from cagserver.models.files import public_name
+from cagserver.prompt.events import Answer, CacheResult, Delta, End, Source, Start
 from cagserver.settings import Mode
 
 KEEP_ALIVE_SECONDS = 5.0
@@ -69,11 +69,13 @@ def server_sent(data: Any, event: str | None = None) -> bytes:
 async def reply_to(
     request: Request, kind: type[Asking], rendering: Callable[[Any, str, Sampling], Rendering]
 ) -> Response:
-    visit, principal = visit_of(request.scope), principal_of(request)
+    context, principal = context_of(request.scope), principal_of(request)
     asking = await read_body(request, kind)
-    runtime, headers = visit.service.running().runtime, request.headers
+    runtime, headers = context.service.running().runtime, request.headers
     question = asking.question(headers, principal.current_tenant().settings.cache_headers)
-    events = queries.ask(visit.service, principal, question, cache_control(headers), visit.began)
+    events = queries.ask(
+        context.service, principal, question, cache_control(headers), context.began
+    )
     sampling = question.with_defaults(runtime.template.output.thinks).sampling
     return _Reply(events, asking, rendering(asking, public_name(runtime.model), sampling))
 
@@ -89,12 +91,12 @@ class _Reply(Response):
         self._last_sent = time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._visit = visit_of(scope)
+        self._context = context_of(scope)
         self._send = send
         async with aclosing(self._events):
             start = await anext(self._events)
             assert isinstance(start, Start)
-            self._start = self._visit.start = start
+            self._start = self._context.start = start
             if start.age is not None:
                 return await self._relay()
             tasks = [asyncio.create_task(job) for job in (self._relay(), self._attend(receive))]
@@ -112,7 +114,7 @@ class _Reply(Response):
         try:
             async for event in self._events:
                 if isinstance(event, Start):
-                    self._start = self._visit.start = event
+                    self._start = self._context.start = event
                 elif isinstance(event, End):
                     return await self._finish(event.answer)
                 elif self._asking.stream:
@@ -122,7 +124,7 @@ class _Reply(Response):
                 raise
             failure = explained(error)
             await self._write(self._rendering.failure(failure), last=True)
-            self._visit.status = failure.status
+            self._context.status = failure.status
 
     async def _attend(self, receive: Receive) -> None:
         """Keep a silent stream alive, and return when the client hangs up."""
@@ -136,7 +138,7 @@ class _Reply(Response):
                     await self._write(self._opening() + b": keep-alive\n\n")
 
     async def _finish(self, answer: Answer) -> None:
-        self._visit.tokens = answer.finish.completion_tokens
+        self._context.tokens = answer.finish.completion_tokens
         cag: Provenance = {
             "cache": self._start.cache,
             "mode": answer.mode,

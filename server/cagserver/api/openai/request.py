@@ -14,7 +14,7 @@ from cagserver.cache.key import digest
 from cagserver.engines.protocol import Sampling
 from cagserver.errors import BadRequest
 from cagserver.prompt import Message
-from cagserver.question import DEFAULTED, CacheControl, Question, split_at_question
+from cagserver.prompt.question import DEFAULTED, CacheControl, Question, split_at_question
 from cagserver.settings import Mode
 
 MOST_MESSAGES = 2048

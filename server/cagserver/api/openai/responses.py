@@ -31,8 +31,8 @@ from cagserver.api.openai.request import (
 )
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import BadRequest, CagError
-from cagserver.events import Answer, Delta
 from cagserver.prompt import Message, ToolCall
+from cagserver.prompt.events import Answer, Delta
 
 router = APIRouter()
 

@@ -30,7 +30,7 @@ Served = list[tuple[list[int], Tensor]]
 
 
 @dataclass(frozen=True)
-class Trial:
+class LogitTrial:
     name: str
     served: Served
     drafts: int
@@ -73,7 +73,7 @@ async def check_logits(scale: Scale, name: str, kernels: list[Kernels] | None) -
     return sound
 
 
-async def _trials(engine: EmbeddedEngine, vocabulary: int) -> list[Trial]:
+async def _trials(engine: EmbeddedEngine, vocabulary: int) -> list[LogitTrial]:
     chance, loop, trials = random.Random(0), engine.loop, []
 
     def tokens(count: int) -> list[int]:
@@ -134,7 +134,7 @@ class _Recorder:
                 self._logits[by_slot[span.slots[-1]]][place] = next(rows)
         return logits
 
-    def end(self, name: str, *, needs_drafts: bool) -> Trial:
+    def end(self, name: str, *, needs_drafts: bool) -> LogitTrial:
         self._loop.runner = self._runner
         served = []
         for request, logits in self._logits.items():
@@ -142,7 +142,7 @@ class _Recorder:
             places = range(len(text) - len(request.answer), len(text))
             served.append((text, torch.stack([logits[place] for place in places])))
         idle = needs_drafts and not self._drafts
-        return Trial(name, served, self._drafts, self._runner.replays, idle)
+        return LogitTrial(name, served, self._drafts, self._runner.replays, idle)
 
 
 @torch.inference_mode()

@@ -45,20 +45,20 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Weights:
+class WeightSizes:
     """How many a step multiplies by."""
 
     body: int
     head: int
 
     @classmethod
-    def of(cls, model: Any) -> "Weights":
+    def of(cls, model: Any) -> "WeightSizes":
         body = sum(weight.numel() for weight in model.get_decoder().layers.parameters())
         return cls(body, model.get_output_embeddings().weight.numel())
 
 
 @dataclass(frozen=True)
-class Load:
+class StepWork:
     prefix: int
     requests: int
     earlier: int
@@ -67,7 +67,9 @@ class Load:
     wanted: int = 1
 
 
-def floors(machine: Machine, weights: Weights, shape: KvShape, load: Load) -> tuple[float, float]:
+def floors(
+    machine: Machine, weights: WeightSizes, shape: KvShape, load: StepWork
+) -> tuple[float, float]:
     """Seconds to read the weights and the KV once, and seconds to do the matrix products."""
     kv_bytes = (load.prefix + load.requests * load.earlier) * shape.token_bytes
     read = (weights.body + weights.head) * shape.dtype.itemsize + kv_bytes

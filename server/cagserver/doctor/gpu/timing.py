@@ -11,7 +11,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from cagserver.doctor.gpu.limits import Load, Machine, Weights, floors
+from cagserver.doctor.gpu.limits import Machine, StepWork, WeightSizes, floors
 from cagserver.doctor.gpu.models import QUESTION_TOKENS, Scale, new_engine
 from cagserver.engines.embedded.attention.kernels import Kernels
 from cagserver.engines.embedded.engine import EmbeddedEngine
@@ -37,7 +37,7 @@ async def time_model(
     scale: Scale, name: str, kernels: list[Kernels] | None, machine: Machine
 ) -> None:
     model = scale.model(name)
-    weights = Weights.of(model)
+    weights = WeightSizes.of(model)
     engine = new_engine(model, kernels, drafts=False, kv_bytes=16 << 20 if scale.tiny else None)
     chance = random.Random(0)
     try:
@@ -53,7 +53,7 @@ async def time_model(
 
 
 async def _time_prefix(
-    engine: EmbeddedEngine, prefix: Prefix, scale: Scale, weights: Weights, machine: Machine
+    engine: EmbeddedEngine, prefix: Prefix, scale: Scale, weights: WeightSizes, machine: Machine
 ) -> None:
     loop, length = engine.loop, len(prefix.token_ids)
     start = time.perf_counter()
@@ -67,7 +67,7 @@ async def _time_prefix(
             await _time(engine, prefix, requests, steps)
         timing = await _time(engine, prefix, requests, scale.steps)
         extra = _peak_bytes(scale.device) - held
-        load = Load(length, requests, QUESTION_TOKENS + scale.steps // 2)
+        load = StepWork(length, requests, QUESTION_TOKENS + scale.steps // 2)
         floor = max(floors(machine, weights, loop.network.shape, load))
         print(
             f"{length:7,}{requests:9}{timing.first_token * 1e3:9.1f}{timing.step * 1e3:9.2f}"

@@ -155,6 +155,9 @@ class EmbeddedEngine:
     def release(self, prefix: Prefix) -> None:
         self.loop.call(lambda: self.loop.prefixes.release(prefix))
 
+    def expect_owners(self, count: int) -> None:
+        """Nothing is kept back here: the scheduler makes room when another owner asks."""
+
     async def erase(self, owner: str) -> None:
         with self._bridge.channel() as channel:
             self.loop.call(lambda: channel.post(self.loop.scheduler.erase(owner)))

@@ -60,8 +60,7 @@ class VllmEngine:
         self._users: Counter[str] = Counter()
         self._renewals: dict[str, str] = {}
         self._queued: Counter[str] = Counter()
-        self._owners: set[str] = set()
-        """Those who have asked since they were last erased."""
+        self._is_shared = False
         self._warmed_owners: set[str] = set()
         self._sweep_at = math.inf
         # One thread, so that a sweep never writes back what a later one has erased.
@@ -179,10 +178,12 @@ class VllmEngine:
         self._share_out_room()
         self._sweep_soon()
 
+    def expect_owners(self, count: int) -> None:
+        self._is_shared = count > 1
+        self._share_out_room()
+
     async def erase(self, owner: str) -> None:
         """vLLM has no way to drop one owner's blocks from its memory, so this is only the disk."""
-        self._owners.discard(owner)
-        self._share_out_room()
         await self._sweep({owner})
 
     async def generate(
@@ -192,9 +193,6 @@ class VllmEngine:
         rank = min(self._ranks, key=lambda rank: rank.load)
         self._refuse_if_unservable(rank, prefix, len(suffix))
         owner, is_queued = prefix.owner, True
-        if owner not in self._owners:
-            self._owners.add(owner)
-            self._share_out_room()
 
         def send() -> Events:
             nonlocal is_queued
@@ -316,12 +314,11 @@ class VllmEngine:
         self._room = self.capacity - _held_tokens(self._prefixes.values(), self._block)
         process = self.supervisor.process
         batch = process.batch if process else USUAL_BATCH
-        is_shared = len(self._owners | {each.owner for each in self._prefixes.values()}) > 1
         # An attached vLLM often holds the prefix already, and a hybrid model only at its end.
         # But other owners get their turns between two pieces.
-        in_pieces = process or facts.staging_tokens or is_shared
+        in_pieces = process or facts.staging_tokens or self._is_shared
         for rank in self._ranks:
-            rank.admission.resize(self._room, batch, is_shared=is_shared)
+            rank.admission.resize(self._room, batch, is_shared=self._is_shared)
             rank.piece = piece_tokens(self._block, facts.staging_tokens) if in_pieces else None
 
     def _reconnected(self) -> None:

@@ -7,7 +7,7 @@ from cagserver.errors import Unavailable
 
 
 @dataclass(frozen=True)
-class Shelf:
+class Selection:
     folders: tuple[Path, ...]
     """With more than one, each path begins with its folder's name."""
     include: tuple[str, ...] = ()
@@ -26,4 +26,4 @@ class Limits:
 
 
 class FolderGone(Unavailable):
-    """One of a shelf's own folders is missing or cannot be listed."""
+    """One of a selection's own folders is missing or cannot be listed."""

@@ -1,4 +1,4 @@
-"""Live traffic comes first: each tenant's share of the engine, and the lulls left for chores."""
+"""Live traffic comes first: each tenant's share of the engine, and the lulls for other work."""
 
 import asyncio
 import threading
@@ -12,7 +12,7 @@ from cagserver.errors import Overloaded
 _THREADS_EACH = 4
 _QUIET_SECONDS = 0.25
 _PATIENCE_SECONDS = 5.0
-"""On a server that is never idle, a chore still gets one small step this often."""
+"""On a server that is never idle, a background task still gets one small step this often."""
 
 
 class Gate:
@@ -62,7 +62,7 @@ class Traffic:
             self._last_live = time.monotonic()
 
     def wait_for_lull(self) -> bool:
-        """Block a chore's thread while answers are being generated. False once we shut down."""
+        """Block a background thread while answers are being generated. False once we shut down."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while self._is_busy(deadline) and not self._closed.wait(0.05):
             pass
