@@ -72,7 +72,7 @@ class Eraser:
         erasures = await self._record(tenant, questions=digest, kv=kv_owner)
         answers = await self._attempt(erasures)
         if causes := [self._failed[each] for each in erasures if each in self._failed]:
-            raise Unavailable(f"The purge is not complete, and will be tried again. {causes[0]}")
+            raise Unavailable(f"The purge failed, and will be tried again. {causes[0]}")
         return answers
 
     async def superseded(
