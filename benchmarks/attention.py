@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import contextlib
 import itertools
+import json
 import statistics
 import tempfile
 import time
@@ -19,7 +20,7 @@ from typing import Any
 
 import aiohttp
 from launching import TINY_MODEL, Cag, cag
-from serving import Reply, checked, distinct_questions, read_stream, throwaway, wait_until_idle
+from serving import Reply, checked, read_stream, throwaway, wait_until_idle
 
 KINDS = ("stock", "shared")
 PROMPTS: dict[str, dict[str, Any]] = {
@@ -66,7 +67,10 @@ def start(kind: str, home: Path, options: argparse.Namespace) -> Any:
 
 def compare(servers: dict[str, Cag], options: argparse.Namespace) -> None:
     paths = {file.name for file in options.kb.iterdir()}
-    unasked = {prompt: distinct_questions(options.questions, paths) for prompt in PROMPTS}
+    rows = map(json.loads, options.questions.read_text(encoding="utf-8").splitlines())
+    about = [row["question"] for row in rows if row.get("document") in (None, *paths)]
+    # Numbered, as a repeated prompt would be found in the KV cache.
+    unasked = (f"{number}. {text}" for number, text in enumerate(itertools.cycle(about), 1))
     for server in servers.values():
         asyncio.run(drive(server, "question", [throwaway().text for _ in range(4)], 4, 4))
     print(
@@ -77,7 +81,7 @@ def compare(servers: dict[str, Cag], options: argparse.Namespace) -> None:
         prompt, clients = case.split(":")[0], int(case.split(":")[1])
         figures: dict[str, list[tuple[float, float]]] = {kind: [] for kind in KINDS}
         for _ in range(options.rounds):
-            batch = list(itertools.islice(unasked[prompt], max(options.least, clients)))
+            batch = list(itertools.islice(unasked, max(options.least, clients)))
             for kind, server in servers.items():
                 wait_until_idle()
                 timing = drive(server, prompt, batch, clients, options.max_tokens)
