@@ -8,9 +8,11 @@ The large corpora are KB's sentences, shuffled into documents of about 1,000 tok
 import argparse
 import contextlib
 import http.client
+import itertools
 import json
 import random
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -19,7 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from launching import cag, timed
+from launching import ADMIN_KEY, cag, timed
 
 from cagserver.documents.question_files import read_questions
 from cagserver.keys import key_hash
@@ -96,6 +98,38 @@ def tenants(home: Path, count: int) -> None:
     show(f"{count} tenants", figures)
 
 
+def neighbour(home: Path, sentences: list[str]) -> None:
+    """A small tenant's edits and changes of key, alone and while another loads 2,000 documents."""
+    write_corpus(home / "next", sentences, 2000)
+    for name in ("small", "large"):
+        write_corpus(home / name, sentences, 1)
+    tables = {name: {"kb": name, "keys": [key_hash(f"{name}0")]} for name in ("small", "large")}
+    with cag(home, tenants=tables, embedder="off", semantic="off", watch=False) as server:
+        numbers, config = itertools.count(1), home / "cag.toml"
+        settings = config.read_text()
+
+        def reload(tenant: str) -> float:
+            return timed(call, server.port, "/admin/reload", {"tenant": tenant}, ADMIN_KEY)
+
+        def change() -> tuple[float, float]:
+            (home / "small/code.md").write_text(f"The door code is {(number := next(numbers))}.")
+            edit = reload("small")
+            config.write_text(settings.replace(key_hash("small0"), key_hash(f"small{number}")))
+            return edit, reload("small")
+
+        alone, beside = [change() for _ in range(10)], []
+        shutil.copytree(home / "next", home / "large", dirs_exist_ok=True)
+        with ThreadPoolExecutor() as pool:
+            loading = pool.submit(reload, "large")
+            while not loading.done():
+                beside.append(change())
+    figures = {"the large load, s": loading.result()}
+    for when, times in (("alone", alone), ("beside it", beside)):
+        for what, seconds in zip(("edit", "revocation"), zip(*times, strict=True), strict=True):
+            figures[f"{what} {when}, ms"] = 1000 * statistics.median(seconds)
+    show("A small tenant beside a large one", figures)
+
+
 def show(title: str, figures: dict[str, float]) -> None:
     print(title, *(f"  {name:<28}{value:>10,.2f}" for name, value in figures.items()), sep="\n")
 
@@ -104,14 +138,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kb", type=Path)
     parser.add_argument("questions", type=Path)
+    parser.add_argument("--neighbour", action="store_true", help="only the last measurement")
     given = parser.parse_args()
     text = " ".join(path.read_text() for path in sorted(given.kb.rglob("*.md")))
     sentences = [each for each in re.split(r"(?<=\.)\s+", text) if "#" not in each]
     with tempfile.TemporaryDirectory() as folder:
-        for count in (200, 2000):
+        for count in () if given.neighbour else (200, 2000):
             documents(Path(folder, f"d{count}"), sentences, read_questions(given.questions), count)
-        for count in (10, 100):
+        for count in () if given.neighbour else (10, 100):
             tenants(Path(folder, f"t{count}"), count)
+        neighbour(Path(folder, "neighbour"), sentences)
 
 
 if __name__ == "__main__":

@@ -132,7 +132,7 @@ async def test_a_crash_leads_to_stock_attention(box, wanted, cause, after):
 async def test_a_vllm_that_hangs_and_has_to_be_killed_leads_to_stock_attention(box):
     engine = await box.start()
     os.kill(box.launches[0]["pids"][0], signal.SIGSTOP)
-    engine._client.stuck = True  # as after a quarter of an hour without a token
+    engine.supervisor.client.stuck = True  # as after a quarter of an hour without a token
     await until(lambda: engine.attention.is_fallback, 90)
     assert had_plugin(box) == [True, False]
 
