@@ -51,6 +51,14 @@ async def test_patterns_mean_what_they_do_in_re(pattern, inline, monkeypatch):
             assert await may_cache(never, Question(text), threads) is not found, text
 
 
+@pytest.mark.parametrize("sign", ["\u26a0\ufe0f", "\u200d", "\u0301", "\u203f", "\u24b6"])
+async def test_a_barred_word_is_found_beside_any_sign(sign):
+    options = TenantOptions(cache_never=[r"\bsalary\b"])
+    with ThreadPoolExecutor(1) as threads:
+        assert not await may_cache(options, Question(f"{sign}salary{sign}"), threads)
+        assert await may_cache(options, Question(f"{sign}salaryman"), threads)
+
+
 async def test_an_ordinary_pattern_is_decided_on_a_long_line():
     options, line = TenantOptions(cache_never=["(?i).*salary.*"]), "some words " * 20_000
     with ThreadPoolExecutor(1) as threads:

@@ -18,6 +18,8 @@ DEADLINE_SECONDS = 1.0
 _INLINE_SECONDS = 0.001
 _INLINE_CHARACTERS = 4000
 """`regex` looks at the clock only now and then, so it overruns by more on a longer text."""
+_NO_PART_OF_A_WORD = re.compile(r"[^\w\x00-\x7f]")
+"""To `re`. `regex` counts marks and joiners, as in an emoji, and would see no word begin there."""
 _LITERAL_BRACE = re.compile(r"(\\N\{[^}]*\}|\\.)|\{(?!\d*,?\d*\})", re.DOTALL)
 
 
@@ -47,13 +49,18 @@ def _passes(options: TenantOptions, question: Question, deadline: float, frees_g
 
     if options.cache_allow and not found(options.cache_allow, question.text):
         return False
-    # A barred word in an earlier turn can come back in the answer. Pasted text may wrap a
-    # phrase, or spell its spaces and accents in another way.
+    # A barred word in an earlier turn can come back in the answer.
     return not options.cache_never or not any(
         found(options.cache_never, text)
         for message in question.messages()
-        for text in {message.text, unicodedata.normalize("NFKC", " ".join(message.text.split()))}
+        for text in _spellings(message.text)
     )
+
+
+def _spellings(text: str) -> set[str]:
+    """Pasted text may wrap a phrase, or spell its spaces and accents in another way."""
+    plain = unicodedata.normalize("NFKC", " ".join(text.split()))
+    return {text, plain} if text.isascii() else {text, plain, _NO_PART_OF_A_WORD.sub(" ", text)}
 
 
 @lru_cache(1024)

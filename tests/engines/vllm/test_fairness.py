@@ -110,6 +110,18 @@ async def test_a_flood_that_fills_memory_and_queue_stops_no_other_owner(server, 
         assert (await answer(engine, LIGHT, [1], 1))[1].cached_tokens == 32
 
 
+async def test_one_large_limit_does_not_reserve_all_memory(server, attach, begin):
+    server.card["max_model_len"] = server.capacity
+    engine = await attach(probe_seconds=1000)
+    engine.expect_owners(2)
+    server.proceed.clear()
+    begin(answer(engine, HEAVY, [1], engine.window - 1))
+    await until(lambda: server.running == 1)
+    async with asyncio.timeout(20):
+        await engine.warm(LIGHT)
+        await answer(engine, LIGHT, [1], 1)
+
+
 async def test_a_flood_does_not_fill_the_batch_beside_another_owner(server, attach, begin):
     server.capacity = 100_000
     server.caches = [BlockCache(server.capacity)]

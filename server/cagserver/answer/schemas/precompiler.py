@@ -9,8 +9,8 @@ from cagserver.answer.compose import Prompt
 from cagserver.engines.protocol import Engine, Prefix, Sampling
 
 _SHORT = 2000
-_LARGE_COUNT = re.compile(r"\d{4}")
-"""As in `maxLength`, which xgrammar unrolls."""
+_LARGE_COUNT = re.compile(r'\d{3}|"pattern')
+"""As in `maxLength` or a pattern's repeats, which xgrammar unrolls."""
 _REMEMBERED = 256
 
 

@@ -42,6 +42,11 @@ class Admission:
     def reserved(self) -> int:
         return self._reserved.total()
 
+    @property
+    def most_for_one(self) -> int:
+        """The KV that one request can reserve, and still leave other owners their part."""
+        return int(self.room * _BUSY_SHARE)
+
     def resize(self, room: int, batch: int, *, is_shared: bool) -> None:
         self.room, self._batch, self._is_shared = room, batch, is_shared
         self._grant()

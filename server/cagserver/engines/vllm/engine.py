@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -40,6 +41,7 @@ log = logging.getLogger(__name__)
 
 _SPARE_BLOCKS = 3
 """One that vLLM never hands out, and two for our probes."""
+_LEAST_ANSWER_TOKENS = 256
 _DOWN = "The model server is down and we are reconnecting. `cag status` shows why."
 """For clients. The fault itself may quote vLLM's log, which knows every tenant."""
 
@@ -193,6 +195,11 @@ class VllmEngine:
         rank = min(self._ranks, key=lambda rank: rank.load)
         self._refuse_if_unservable(rank, prefix, len(suffix))
         owner, is_queued = prefix.owner, True
+        if self._is_shared:
+            # Clients often ask for limits that no answer reaches, and all of it would be reserved.
+            most = rank.admission.most_for_one - rank.cost(prefix, len(suffix) + self._block)
+            limit = min(sampling.max_tokens, max(most, _LEAST_ANSWER_TOKENS))
+            sampling = replace(sampling, max_tokens=limit)
 
         def send() -> Events:
             nonlocal is_queued
