@@ -22,7 +22,7 @@ def store(request):
 
 def stored_bytes(server, store):
     """Everything that the server keeps, wherever it keeps it."""
-    data = b"".join(path.read_bytes() for path in server.state.rglob("*") if path.is_file())
+    data = b"".join(server.stored().values())
     if store:
         with RedisClient.from_url(store["redis_url"]) as client:
             data += b"".join(filter(None, client.mget([b"-", *client.keys()])))

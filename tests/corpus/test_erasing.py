@@ -14,8 +14,7 @@ ZOO = {"zoo.html": "<p>The zebra ticket costs $99.</p>"}
 
 
 def on_disk(server, word=b"zebra"):
-    files = [path for path in server.state.rglob("*") if path.is_file()]
-    return [path.name for path in files if word in path.read_bytes()]
+    return [path.name for path, content in server.stored().items() if word in content]
 
 
 def in_redis(redis, word=b"zebra"):

@@ -233,10 +233,9 @@ def test_a_deleted_document_leaves_nothing_behind(start, kb):
     assert server.ask("Tickets?").json()["cag"]["sources"][0]["path"] == "zoo.html"
 
     def traces():
-        files = [path for path in server.state.rglob("*") if path.is_file()]
         vectors = sqlite3.connect(server.state / "tenants/default/vectors.sqlite")
         rows = vectors.execute("SELECT count(*) FROM vectors").fetchone()[0]
-        return sum(b"zebra" in path.read_bytes() for path in files), rows
+        return sum(b"zebra" in content for content in server.stored().values()), rows
 
     files, rows = traces()
     (kb / "zoo.html").unlink()

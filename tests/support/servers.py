@@ -1,6 +1,7 @@
 """Servers for tests, all on loopback and on free ports."""
 
 import asyncio
+import contextlib
 import json
 import os
 import shutil
@@ -81,6 +82,14 @@ class Server:
     @property
     def admin_key(self):
         return (self.state / "admin.key").read_text()
+
+    def stored(self):
+        """The content of each file in the state folder, where journals come and go."""
+        files = {}
+        for path in self.state.rglob("*"):
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+                files[path] = path.read_bytes()
+        return files
 
     def openai(self, key="none"):
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)

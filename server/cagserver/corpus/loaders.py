@@ -43,7 +43,8 @@ class Loaders:
         reports = [await loader.publish(reading) for loader, reading in pairs]
         for loader in self:
             self._keep_running(loader)
-        self._context.tasks.repeat(self._erase_idle_kv, _MEND_SECONDS)
+        await self._erase_idle_kv()
+        self._context.tasks.repeat(self._erase_idle_kv, _MEND_SECONDS, at_once=False)
         return reports
 
     def follow_settings(self, tenants: Sequence[Owner]) -> None:
