@@ -1,0 +1,51 @@
+"""Keys, and a server that comes and goes."""
+
+import re
+
+from support.page import ask, button, enter_key, expect, go, question_box, send, starting
+from support.servers import write_files, write_tenants
+
+
+def test_the_page_waits_for_a_starting_server_and_outlives_a_stopped_one(visit, serve):
+    server = serve()
+    with starting(server, "Fetching the model"):
+        page = visit(server)
+        expect(page.locator(".gate")).to_contain_text("Fetching the model")
+    ask(page, "Ready?")
+    server.stop()
+    expect(ask(page, "Still there?", "failed")).to_contain_text("cannot be reached")
+    go(page, "Documents")
+    expect(page.get_by_role("heading", name="No answer from the server")).to_be_visible()
+    go(page, "Chat")
+    expect(page.locator(".turn")).to_have_count(2)
+
+
+def test_a_key_opens_one_tenant_and_leaves_nothing_for_the_next(visit, serve, tmp_path):
+    write_files(tmp_path / "other", {"plans.md": "Plans."})
+    write_tenants(tmp_path, {"acme": {}, "zeta": {"kb": "other"}})
+    server = serve()
+    page = visit(server)
+    for key, refusal in [("key-wrong", "not accepted"), ("key-“acme”", "ASCII")]:
+        enter_key(page, "API key", key)
+        expect(page.get_by_role("alert")).to_contain_text(refusal)
+    enter_key(page, "API key", "key-acme")
+    ask(page, "A private matter")
+    assert page.evaluate("localStorage.length") == 0
+
+    write_tenants(tmp_path, {"zeta": {"kb": "other"}})
+    server.reload()
+    send(page, "Revoked?")
+    page.get_by_label("Remember on this device").check()
+    enter_key(page, "API key", "key-zeta")
+    expect(button(page, "plans.md")).to_be_visible()
+    assert not re.search("private matter|answer number", page.content())
+
+    ask(page, "Plans?")
+    button(page, "New chat").click()
+    question_box(page).fill("Unsent")
+    second_tab = page.context.new_page()
+    second_tab.goto(server.url)
+    expect(second_tab.locator("#tenant")).to_have_text("zeta")
+    button(page, "Forget my key").click()
+    expect(page.get_by_label("API key")).to_have_value("")
+    assert page.evaluate("localStorage.length + sessionStorage.length") == 0

@@ -1,0 +1,59 @@
+"""What a person does on the web page."""
+
+from contextlib import contextmanager
+
+import pytest
+
+expect = pytest.importorskip("playwright.sync_api", reason="playwright is not installed").expect
+
+MARKUP = "<img src=x onerror=alert(1)>"
+PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def go(page, view):
+    page.get_by_role("link", name=view, exact=True).click()
+
+
+def question_box(page):
+    return page.get_by_label("Question", exact=True)
+
+
+def send(page, question):
+    question_box(page).fill(question)
+    question_box(page).press("Enter")
+    return page.locator(".turn").last
+
+
+def ask(page, question, ending="done"):
+    turn = send(page, question)
+    expect(turn).to_have_attribute("data-state", ending)
+    return turn
+
+
+def enter_key(page, label, key):
+    page.get_by_label(label, exact=True).fill(key)
+    page.keyboard.press("Enter")
+
+
+def operate(visit, server, **options):
+    page = visit(server, "#operator", **options)
+    enter_key(page, "Admin key", server.admin_key)
+    expect(page.locator(".figures")).to_be_visible()
+    return page
+
+
+def answering(server, *steps):
+    server.engine.script = lambda call: steps
+    return server
+
+
+@contextmanager
+def starting(server, label):
+    parts, server.service.parts = server.service.parts, None
+    with server.service.progress.step(label):
+        yield
+    server.service.parts = parts
