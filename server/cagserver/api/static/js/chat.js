@@ -32,7 +32,6 @@ export class ChatView {
   element = this.#box.element;
 
   constructor() {
-    session.addEventListener("signout", () => this.#box.forget());
     session.addEventListener("change", () => session.library && this.#showLibrary(session.library));
   }
 

@@ -74,11 +74,6 @@ export class ChatBox {
     if (tenant !== this.#conversation.tenant) this.#type(this.#conversation.resume(tenant));
   }
 
-  forget() {
-    this.#conversation.forget();
-    this.#type("");
-  }
-
   enter() {
     this.#fitInput();
     this.#scrollToEnd();

@@ -45,10 +45,6 @@ export class Conversation {
     thisTab.set(this.#draftName, text ? { tenant: this.tenant, text } : null);
   }
 
-  forget() {
-    this.#replace([], []);
-  }
-
   startOver() {
     if (this.turns.length) this.#replace([], this.turns);
   }

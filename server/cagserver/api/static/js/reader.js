@@ -63,7 +63,6 @@ function closesOnBack(dialog) {
   };
   history.pushState(null, "");
   addEventListener("popstate", close, { signal: listening.signal });
-  session.addEventListener("signout", () => dialog.close(), { signal: listening.signal });
   dialog.addEventListener("cancel", (event) => {
     event.preventDefault();
     leave();

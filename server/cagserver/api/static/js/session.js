@@ -1,6 +1,7 @@
 // Who is using the page, and what the server has loaded for them.
 
 import { call, callAs } from "./api.js";
+import { forgetEveryTab, forgetThisTab } from "./forgetting.js";
 import { thisDevice, thisTab } from "./storage.js";
 
 const RETRY_MS = 3000;
@@ -23,6 +24,7 @@ class Session extends EventTarget {
   library = null;
   /** Why the last call for it failed. */
   trouble = null;
+  #user = thisTab.get("user");
   #calls = 0;
   #retry;
 
@@ -73,13 +75,8 @@ class Session extends EventTarget {
 
   /** Throws if the server could not end the session. */
   async signOut() {
-    if (this.person) {
-      await post("sign-out");
-      thisDevice.set("signed-out", true);
-    }
-    this.#forget();
-    this.#keep(null, false);
-    await this.refresh();
+    if (this.person) await post("sign-out");
+    forgetEveryTab({ "signed-out": this.person ? true : thisDevice.get("signed-out") });
   }
 
   async #load(mine) {
@@ -98,11 +95,8 @@ class Session extends EventTarget {
   }
 
   #become(person) {
-    const id = person?.id ?? (this.key ? null : thisTab.get("person"));
-    // A chat outlasts its session's end, but is shown to nobody else.
-    if (id !== thisTab.get("person")) this.#forget();
-    thisTab.set("person", id);
-    if (person && !this.person) thisDevice.set("signed-out", null);
+    this.#noteUser(person?.id ?? this.key);
+    if (person && !this.person) this.#noteSignIn(person.id);
     const own = person?.tenants ?? [];
     const chosen = [thisTab.get("tenant"), thisDevice.get("tenant"), own.length === 1 && own[0]];
     this.person = person;
@@ -111,9 +105,18 @@ class Session extends EventTarget {
     callAs(this.tenant);
   }
 
-  #forget() {
-    this.library = null;
-    this.dispatchEvent(new Event("signout"));
+  /** A tab's work outlasts its key or session, but is shown to nobody else. */
+  #noteUser(user) {
+    if (!user) return;
+    if (this.#user && user !== this.#user) forgetThisTab({ key: thisTab.get("key") });
+    thisTab.set("user", (this.#user = user));
+  }
+
+  /** The cookie serves every tab, so whoever had it before must leave them all. */
+  #noteSignIn(id) {
+    if (id !== (thisDevice.get("person") ?? id)) forgetEveryTab({ person: id });
+    thisDevice.set("person", id);
+    thisDevice.set("signed-out", null);
   }
 
   #keep(key, remember) {

@@ -1,22 +1,39 @@
 // What the browser remembers. Names hold the server's path, as one host may proxy several servers.
 
+export const PREFIX = `cag:1:${new URL("../..", import.meta.url).pathname}:`;
+
 function shelf(storage) {
-  const named = (name) => `cag:1:${new URL("../..", import.meta.url).pathname}:${name}`;
+  let isSealed = false;
+  /** Storage may be blocked or full. The page works on, and forgets at the next load. */
+  const attempt = (use) => {
+    try {
+      return use(window[storage]);
+    } catch {
+      return null;
+    }
+  };
   return {
-    get(name) {
-      try {
-        return JSON.parse(window[storage].getItem(named(name)));
-      } catch {
-        return null;
-      }
+    get: (name) => attempt((items) => JSON.parse(items.getItem(PREFIX + name))),
+    /** Returns whether it is kept. */
+    set: (name, value) =>
+      !isSealed &&
+      attempt((items) => {
+        if (value == null) items.removeItem(PREFIX + name);
+        else items.setItem(PREFIX + name, JSON.stringify(value));
+        return true;
+      }),
+    names: () =>
+      (attempt(Object.keys) ?? [])
+        .filter((name) => name.startsWith(PREFIX))
+        .map((name) => name.slice(PREFIX.length)),
+    /** Leaves only these values. */
+    reset(values) {
+      for (const name of this.names()) if (!(name in values)) this.set(name, null);
+      for (const name in values) this.set(name, values[name]);
     },
-    set(name, value) {
-      try {
-        window[storage].removeItem(named(name));
-        if (value != null) window[storage].setItem(named(name), JSON.stringify(value));
-      } catch {
-        // Storage is blocked or full. The page works on, and forgets at the next load.
-      }
+    /** From now on, this load of the page writes nothing. */
+    seal() {
+      isSealed = true;
     },
   };
 }
