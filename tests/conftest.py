@@ -1,8 +1,8 @@
 import os
-import shutil
 
 import pytest
 
+from support.browser import chromium
 from support.model import load_template
 from support.postgres import Postgres
 from support.servers import InProcess, Process, Redis, write_files
@@ -65,14 +65,8 @@ def live(tmp_path_factory, pytestconfig):
 @pytest.fixture(scope="module")
 def browser():
     """Not for the whole session: Playwright's event loop would be in the way of async tests."""
-    playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not path:
-        pytest.skip("chromium is not on PATH")
-    playwright.expect.set_options(timeout=30_000)
-    with playwright.sync_playwright() as driver:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-        yield driver.chromium.launch(executable_path=path, args=flags)
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture

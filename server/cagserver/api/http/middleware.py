@@ -97,8 +97,7 @@ class RequestMiddleware:
             if message["type"] == "http.response.start":
                 context.status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
-                if context.principal and context.principal.person:
-                    # A proxy would know not to keep a reply to a key, but not one to a cookie.
+                if context.principal:  # or a browser or a proxy would keep it for the next person
                     MutableHeaders(scope=message)["cache-control"] = "no-store"
                 if tenants.origins and not access.is_file(scope["path"]):
                     message["headers"] += origins.cors_headers(tenants, context.principal, origin)
