@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from cagserver import logs
-from cagserver.api.openai import replies
+from cagserver.api import replies
 from support.scripted import ScriptedEngine
 from support.servers import eventually, user
 

@@ -7,29 +7,19 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from cagserver.api.asking import MOST_MESSAGES, Open, TokenLimit, unsupported
 from cagserver.api.http.bodies import takes
 from cagserver.api.http.errors import error_body
-from cagserver.api.openai.replies import (
-    STREAMED,
-    Provenance,
-    Rendering,
-    UrlCitation,
-    reply_to,
-    server_sent,
-    url_citations,
-)
+from cagserver.api.openai.citations import UrlCitation, url_citations
 from cagserver.api.openai.request import (
-    MOST_MESSAGES,
-    Asking,
     Content,
-    Open,
+    OpenAIAsking,
     Role,
-    TokenLimit,
     as_text,
     json_schema_of,
     message_of,
-    unsupported,
 )
+from cagserver.api.replies import STREAMED, Provenance, Rendering, reply_to, server_sent
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import CagError
 from cagserver.prompt import Message, ToolCall
@@ -80,7 +70,7 @@ class StreamOptions(Open):
     include_usage: bool = False
 
 
-class ChatRequest(Asking):
+class ChatRequest(OpenAIAsking):
     messages: list[ChatMessage] = Field(min_length=1, max_length=MOST_MESSAGES)
     max_completion_tokens: TokenLimit | None = None
     max_tokens: TokenLimit | None = None

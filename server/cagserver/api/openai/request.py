@@ -1,32 +1,14 @@
-"""What OpenAI's two kinds of request share, and how either becomes a `Question`."""
+"""What OpenAI's two kinds of request share."""
 
 import json
-import re
-from abc import abstractmethod
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
-from starlette.datastructures import Headers
+from pydantic import Field
 
-from cagserver.api.http.bodies import Body
-from cagserver.cache.key import digest
-from cagserver.engines.protocol import Sampling
-from cagserver.errors import BadRequest
+from cagserver.api.asking import MOST_MESSAGES, Asking, Open, unsupported
 from cagserver.prompt import Message
-from cagserver.prompt.question import DEFAULTED, CacheControl, Question, split_at_question
-from cagserver.settings import Mode
 
-MOST_MESSAGES = 2048
-TokenLimit = Annotated[int, Field(ge=1, le=2**31)]
 Role = Literal["system", "developer", "user", "assistant", "tool", "function"]
-
-_NO_BEARING = {"store", "metadata", "service_tier", "parallel_tool_calls", "prompt_cache_retention"}
-_WHO_ASKS = {"user", "safety_identifier", "prompt_cache_key"}
-
-
-class Open(Body):
-    model_config = ConfigDict(extra="allow")
 
 
 class Part(Open):
@@ -38,75 +20,13 @@ class Part(Open):
 Content = str | Annotated[list[Part], Field(max_length=MOST_MESSAGES)]
 
 
-class Overrides(Body):
-    """Our own extension, for comparing the ways of answering."""
-
-    mode: Mode | None = None
-    focus_tokens: int | None = Field(default=None, ge=0, le=100_000)
-
-
-class Asking(Open):
-    model: str = Field("", description="Any value is accepted.")
-    stream: bool = False
-    temperature: float = Field(0, ge=0, le=2, description="0.6 if the model thinks.")
-    top_p: float = Field(1, ge=0, le=1)
-    tools: tuple[Any, ...] = Field((), description="Never called: answers come from the documents.")
+class OpenAIAsking(Asking):
     tool_choice: str | dict[str, Any] = "auto"
-    cag: Overrides = Overrides()
 
-    @abstractmethod
-    def conversation(self) -> list[Message]: ...
-
-    @abstractmethod
-    def sampling(self) -> Sampling: ...
-
-    def ignored(self) -> list[str]:
-        """Fields that we do not act on, and that might have changed the answer."""
-        names = sorted((self.model_extra or {}).keys() - _NO_BEARING - _WHO_ASKS)
-        return (["tools"] if self.tools and self.tool_choice != "none" else []) + names[:32]
-
-    def question(self, headers: Headers, keyed_headers: Sequence[str]) -> Question:
+    def offered_tools(self) -> tuple[Any, ...]:
         if self.tool_choice not in ("auto", "none"):
             raise unsupported("A forced tool call", "tool_choice")
-        messages = self.conversation()
-        if not any(message.text.strip() for message in messages):
-            raise BadRequest("The messages hold no text. Send a question.", param="messages")
-        before, asked, after = split_at_question(messages)
-        context = {k: v for k, v in (self.model_extra or {}).items() if k not in _NO_BEARING}
-        named = {name.lower(): got for name in keyed_headers if (got := headers.getlist(name))}
-        tools = self.tools if self.tool_choice != "none" else ()
-        return Question(
-            asked.content,
-            before,
-            after,
-            self.sampling(),
-            self.cag.mode,
-            self.cag.focus_tokens,
-            _context_digest(context, named, tools),
-            tuple(name for name in DEFAULTED if name in self.model_fields_set),
-            asked.speaker,
-            offers_tools=bool(self.tools or "functions" in context),
-        )
-
-    def base_sampling(self, max_tokens: int | None, **more: Any) -> Sampling:
-        # A top_p of 0 means the likeliest token only, and vLLM wants it above 0.
-        return Sampling(
-            max_tokens or 0, float(self.temperature), max(1e-6, float(self.top_p)), **more
-        )
-
-
-def _context_digest(*parts: object) -> str:
-    return digest(json.dumps(parts, sort_keys=True)) if any(parts) else ""
-
-
-def unsupported(what: str, param: str) -> BadRequest:
-    error = BadRequest(
-        f"{what} is not supported: this server answers in text, from its documents. "
-        f"Send the request without it ({param}).",
-        param=param,
-    )
-    error.code = "unsupported_parameter"
-    return error
+        return self.tools if self.tool_choice != "none" else ()
 
 
 def message_of(
@@ -125,16 +45,6 @@ def as_text(value: object) -> str:
 
 def json_schema_of(kind: str, schema: dict[str, Any] | None) -> str | None:
     return None if kind == "text" else json.dumps(schema or {"type": "object"})
-
-
-def cache_control(headers: Headers) -> CacheControl:
-    if not (given := ",".join(headers.getlist("cache-control")).lower()):
-        return CacheControl()
-    directives = {part.partition("=")[0].strip() for part in given.split(",")}
-    ages = re.findall(r'max-age\s*=\s*"?(\d+)"?\s*(?:,|$)', given)
-    # An age that cannot be read is taken at its strictest.
-    max_age = min(map(float, ages), default=0.0) if "max-age" in directives else None
-    return CacheControl("no-store" in directives, "no-cache" in directives, max_age)
 
 
 def _text(part: Part, param: str) -> str:

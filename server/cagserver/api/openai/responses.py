@@ -8,28 +8,19 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from cagserver.api.asking import MOST_MESSAGES, Open, TokenLimit, unsupported
 from cagserver.api.http.bodies import takes
 from cagserver.api.http.errors import error_body
-from cagserver.api.openai.replies import (
-    STREAMED,
-    Provenance,
-    Rendering,
-    reply_to,
-    server_sent,
-    url_citations,
-)
+from cagserver.api.openai.citations import url_citations
 from cagserver.api.openai.request import (
-    MOST_MESSAGES,
-    Asking,
     Content,
-    Open,
+    OpenAIAsking,
     Role,
-    TokenLimit,
     as_text,
     json_schema_of,
     message_of,
-    unsupported,
 )
+from cagserver.api.replies import STREAMED, Provenance, Rendering, reply_to, server_sent
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import BadRequest, CagError
 from cagserver.prompt import Message, ToolCall
@@ -71,7 +62,7 @@ class TextOptions(Open):
     format: TextFormat = TextFormat()
 
 
-class ResponsesRequest(Asking):
+class ResponsesRequest(OpenAIAsking):
     input: str | Annotated[list[InputItem], Field(min_length=1, max_length=MOST_MESSAGES)]
     instructions: str = ""
     max_output_tokens: TokenLimit | None = None

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote
 
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect, Request
@@ -16,9 +15,9 @@ from starlette.types import Receive, Scope, Send
 from typing_extensions import TypedDict
 
 from cagserver.answer.pipeline import Events
+from cagserver.api.asking import Asking, cache_control
 from cagserver.api.http.bodies import read_body
 from cagserver.api.http.middleware import context_of, principal_of
-from cagserver.api.openai.request import Asking, cache_control
 from cagserver.app import queries
 from cagserver.engines.protocol import Sampling
 from cagserver.errors import CagError, explained
@@ -55,25 +54,6 @@ class Provenance(TypedDict):
     sources: Sequence[Source]
     citations: Sequence[Citation]
     ignored: Sequence[str]
-
-
-class UrlCitation(TypedDict):
-    start_index: int
-    end_index: int
-    url: str
-    title: str
-
-
-def url_citations(answer: Answer) -> list[UrlCitation]:
-    """OpenAI's form needs a URL, so a document that has none gives its path."""
-    spans = dict.fromkeys((each.start, each.end, each.source) for each in answer.citations)
-    return [_url_citation(start, end, answer.sources[number]) for start, end, number in spans]
-
-
-def _url_citation(start: int, end: int, source: Source) -> UrlCitation:
-    title = (source.title or source.path) + (f", page {source.page}" if source.page else "")
-    url = source.url or quote(source.path)
-    return {"start_index": start, "end_index": end, "url": url, "title": title}
 
 
 class Rendering(ABC):
