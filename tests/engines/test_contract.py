@@ -251,6 +251,6 @@ async def test_a_probe_beside_an_answer_changes_neither(engine, warmed, filler):
         assert scores[token] == pytest.approx(alone[token], abs=0.3)
 
 
-async def test_it_says_whether_a_stop_string_ended_the_answer(engine):
+async def test_it_says_which_stop_string_ended_the_answer(engine):
     stopped = [(await answer(engine, SHARED, COUNTING, stop=(stop,)))[1] for stop in ("6", "never")]
-    assert [finish.at_stop_string for finish in stopped] == [True, False]
+    assert [finish.stop_string for finish in stopped] == ["6", None]

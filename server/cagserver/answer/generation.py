@@ -48,9 +48,10 @@ async def generate(
             if isinstance(piece, Finish):
                 if stops.held:
                     yield Delta(stops.held)
-                yield replace(piece, reason="stop") if stops.found else piece
+                yield replace(piece, reason="stop", stop_string=stops.found) if stops.found else piece
             elif stops.found:
-                yield stopped_early(engine, template, prompt, "".join(written))
+                finish = stopped_early(engine, template, prompt, "".join(written))
+                yield replace(finish, stop_string=stops.found)
                 return
 
 
@@ -67,7 +68,7 @@ class _StopStrings:
         self._stops = stops
         self.held = ""
         """May be the beginning of a stop string."""
-        self.found = False
+        self.found: str | None = None
 
     def release(self, fresh: str) -> str:
         if self.found:
@@ -75,9 +76,9 @@ class _StopStrings:
         if not self._stops:
             return fresh
         text = self.held + fresh
-        if places := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
-            self.found, self.held = True, ""
-            return text[: min(places)]
+        if places := [(at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]:
+            (end, self.found), self.held = min(places), ""
+            return text[:end]
         safe = 0
         while not any(stop.startswith(text[safe:]) for stop in self._stops):
             safe += 1

@@ -200,7 +200,7 @@ class Answering:
             entry = Entry(question.text, answer, time.time())
             could_have_hit = request.live and request.use is Use.READ_AND_STORE
             await self._caches.keep(request.lookup, entry, could_have_hit=could_have_hit)
-        if breaks_off_its_json(question, answer) and not answer.finish.at_stop_string:
+        if breaks_off_its_json(question, answer) and not answer.finish.stop_string:
             raise BadRequest(
                 "The engine could not follow the JSON Schema to its end. Simplify it.",
                 param="response_format",

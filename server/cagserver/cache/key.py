@@ -9,7 +9,7 @@ from cagserver.prompt.framing import FRAMING_VERSION
 from cagserver.prompt.question import Question
 from cagserver.settings import Mode, TenantOptions
 
-_READING_VERSION = 4
+_READING_VERSION = 5
 """Raised with any change to how a model's output becomes an answer, to outdate stored ones."""
 
 

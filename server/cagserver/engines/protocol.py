@@ -54,7 +54,8 @@ class Finish:
     cached_tokens: int
     """Prompt tokens whose KV was really reused."""
     completion_tokens: int
-    at_stop_string: bool = field(default=False, compare=False)
+    stop_string: str | None = field(default=None, compare=False)
+    """The one that ended the answer."""
 
 
 @dataclass(frozen=True)

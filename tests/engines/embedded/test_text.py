@@ -11,7 +11,7 @@ def streamed(tokenizer, tokens, stops=()):
     stream, pieces = TextStream(tokenizer, stops), []
     for token in tokens:
         pieces.append(stream.push(token))
-        if stream.stopped:
+        if stream.stopped_at:
             break
     return "".join(pieces) + stream.flush()
 

@@ -69,8 +69,7 @@ class VllmClient:
         fields = {**_sampling_fields(sampling), **self.fixed_fields, **extra}
         salt = str(extra["cache_salt"])
         body = io.BytesIO(self._body(prefix, suffix, fields))
-        reason = usage = None
-        at_stop_string = False
+        reason = usage = stop_string = None
         options = {"data": body, "headers": _to_rank(rank), "timeout": _PATIENT}
         async with self._request("POST", "/v1/completions", salt, **options) as response:
             async for events in _event_batches(response):
@@ -83,13 +82,14 @@ class VllmClient:
                             yield {int(k.removeprefix("token_id:")): v for k, v in top.items()}
                         text += choice.get("text", "")
                         reason = choice.get("finish_reason") or reason
-                        at_stop_string |= isinstance(choice.get("stop_reason"), str)
+                        if isinstance(choice.get("stop_reason"), str):
+                            stop_string = choice["stop_reason"]
                 if text:
                     yield text
                 if failure:
                     raise self._error(failure.get("code"), failure, salt)
         finish = self._finish(reason, usage, len(prefix.token_ids) + len(suffix))
-        yield replace(finish, at_stop_string=at_stop_string)
+        yield replace(finish, stop_string=stop_string)
 
     def hang_up(self) -> None:
         """Fail the requests that wait on a vLLM which is lost."""

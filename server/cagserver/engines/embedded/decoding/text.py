@@ -17,7 +17,7 @@ class TextStream:
         self._context_tokens = 0
         self._decoded = 0
         self._held = ""
-        self.stopped = False
+        self.stopped_at: str | None = None
 
     def push(self, token: int) -> str:
         """The text that is now safe to show."""
@@ -45,9 +45,9 @@ class TextStream:
         if not self._stops:
             return fresh
         text = self._held + fresh
-        if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
-            self.stopped, self._held = True, ""
-            return text[: min(found)]
+        if found := [(at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]:
+            (end, self.stopped_at), self._held = min(found), ""
+            return text[:end]
         starts = (at for at in range(len(text)) if self._begins_stop(text[at:]))
         safe = next(starts, len(text))
         self._held = text[safe:]

@@ -87,7 +87,7 @@ class Request:
                 if self.sampler.grammar:
                     self.sampler.grammar.advance(token)
                 text += self.text.push(token)
-            if token in self.end_tokens or self.text.stopped:
+            if token in self.end_tokens or self.text.stopped_at:
                 reason = "stop"
             elif len(self.answer) == self.max_tokens:
                 reason = "length"
@@ -100,5 +100,5 @@ class Request:
         if reason:
             prompt_tokens = len(self.prefix.token_ids) + len(self.suffix)
             usage = prompt_tokens, self.cached_tokens or 0, len(self.answer)
-            self.emit(Finish(reason, *usage, at_stop_string=self.text.stopped))
+            self.emit(Finish(reason, *usage, stop_string=self.text.stopped_at))
         return reason is not None
