@@ -15,6 +15,7 @@ from cagserver.engines.protocol import Sampling
 from cagserver.errors import BadRequest
 from cagserver.prompt import Message
 from cagserver.prompt.question import DEFAULTED, CacheControl, Question, split_at_question
+from cagserver.prompt.tools import Toolset
 from cagserver.settings import Mode
 
 MOST_MESSAGES = 2048
@@ -74,7 +75,7 @@ class Asking(Open):
             _context_digest(context, named, self.offered_tools()),
             tuple(name for name in DEFAULTED if name in self.model_fields_set),
             asked.speaker,
-            offers_tools=bool(self.tools or "functions" in context),
+            tools=Toolset(()) if self.tools or "functions" in context else None,
         )
 
     def base_sampling(self, max_tokens: int | None, **more: Any) -> Sampling:

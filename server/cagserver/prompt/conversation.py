@@ -9,6 +9,7 @@ class ToolCall(NamedTuple):
     id: str
     name: str
     arguments: str
+    """JSON text. In a client's history it may be any text."""
 
 
 class Message(NamedTuple):

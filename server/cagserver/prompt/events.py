@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cagserver.engines.protocol import Finish
+from cagserver.prompt.conversation import ToolCall
 from cagserver.settings import Mode
 
 CacheResult = Literal["miss", "exact", "semantic", "coalesced", "bypass"]
 Verdict = Literal["supported", "unsupported", "declined", "chat", "unchecked"]
+FinishReason = Literal["stop", "length", "tool_calls"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,12 @@ class Answer:
     """Retrieved before the corpus had its vectors."""
     verdict: Verdict = "unchecked"
     citations: tuple[Citation, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
+    """They follow the text, which may be empty."""
+
+    @property
+    def finish_reason(self) -> FinishReason:
+        return "tool_calls" if self.calls and self.finish.reason == "stop" else self.finish.reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,8 +70,12 @@ class Start:
 
 @dataclass(frozen=True, slots=True)
 class Delta:
+    """Holds one of the three. They come in the order reasoning, text, calls."""
+
     text: str = ""
     reasoning: str = ""
+    call: ToolCall | None = None
+    """Whole: it has a new id, names a tool on offer, and its arguments are a JSON object."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from cagserver.engines.protocol import Sampling
 from cagserver.prompt import Message
+from cagserver.prompt.tools import Toolset
 from cagserver.settings import GroundingChoice, Mode
 
 _GREEDY = Sampling(max_tokens=0)
@@ -42,7 +43,7 @@ class Question:
     """The name that came with `text`."""
     grounding: GroundingChoice | None = None
     """In place of the tenant's. No client can set it."""
-    offers_tools: bool = False
+    tools: Toolset | None = None
 
     def with_defaults(self, model_thinks: bool) -> "Question":
         """Requests that come to the same sampling are equal afterwards, and share their answers."""
