@@ -13,7 +13,7 @@ MOST_QUESTION_CHARACTERS = 2000
 MOST_EARLIER_MESSAGES = 20
 MOST_EARLIER_CHARACTERS = 6000
 
-_AS_SENT = {"json_schema": "response_format", "offers_tools": "tools", "speaker": "name"}
+_AS_SENT = {"json_schema": "response_format", "speaker": "name"}
 
 
 def confine(
