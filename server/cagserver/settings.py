@@ -257,6 +257,9 @@ class Settings(BaseSettings, TenantSettings):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = _setting(
         "auto", "The precision of weights and KV. `auto` takes what is fast here."
     )
+    weight_dtype: Literal["auto", "model", "int8"] = _setting(
+        "auto", "On a CPU. With `dtype` unset, `auto` takes `int8` from a billion weights up."
+    )
     device: str = _setting("auto", "The embedded engine's torch device.")
     attention: AttentionChoice = _setting(
         "auto", "In vLLM: `shared` reads a corpus once a step. `auto` falls back to `stock`."

@@ -18,6 +18,7 @@ from cagserver.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_LARGE_MODEL = 10**9
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
@@ -34,6 +35,7 @@ class Choice:
     value_bytes: int = 2
     """Of the dtype that the engine will compute in."""
     main_memory_bytes: int = field(default_factory=main_memory_bytes)
+    int8_weights: bool = False
 
     @property
     def card_bytes(self) -> int | None:
@@ -68,7 +70,8 @@ class Choice:
             stated = flag_number(settings.vllm_args, "--max-model-len")
             shape = replace(shape, window=int(stated or shape.window * shape.rope_stretch))
         template = ChatTemplate.load(folder)
-        return cls(engine, card, name, folder, shape, template, 4 if float32 else 2)
+        choice = cls(engine, card, name, folder, shape, template, 4 if float32 else 2)
+        return replace(choice, int8_weights=_rounds_weights(choice, settings))
 
     def require_servable(self) -> None:
         """Refuses what can be refused without the weights. vLLM judges for itself."""
@@ -82,6 +85,26 @@ def flag_number(flags: Sequence[str], name: str) -> float:
     """A number as vLLM reads it, such as 32k or 8G. 0 for "auto", -1 and what vLLM will refuse."""
     found = re.fullmatch(r"(\d*\.?\d+)([kmgKMG]?)", flag_value(flags, name) or "")
     return float(found[1]) * _UNITS[found[2]] if found else 0
+
+
+def _rounds_weights(choice: Choice, settings: Settings) -> bool:
+    """A smaller model gains less by it, and its answers suffer more."""
+    is_large = choice.shape.weights and choice.shape.weights.plain_values >= _LARGE_MODEL
+    is_asked = settings.weight_dtype == "int8"
+    if not is_asked and not (settings.weight_dtype == settings.dtype == "auto" and is_large):
+        return False
+    if choice.engine == "embedded" and not choice.card:
+        from cagserver.engines.embedded.network.loading import takes_int8
+
+        if takes_int8(choice.folder, settings.dtype, settings.device, if_faster=not is_asked):
+            return True
+    if is_asked:
+        raise CagError(
+            'weight_dtype = "int8" needs the embedded engine on an x86 processor under Linux, and '
+            "a dense Llama, Mistral, Qwen or SmolLM model. Remove the setting, or serve a "
+            "quantised checkpoint."
+        )
+    return False
 
 
 def _computes_in_float32(engine: str, card: Card | None, settings: Settings) -> bool:

@@ -104,7 +104,13 @@ def _vllm_card_budget(choice: Choice, settings: Settings, cards: int) -> int:
 def _embedded_budget(choice: Choice) -> int:
     if choice.card:
         return kv_budget_bytes("cuda", _weight_bytes(choice), memory_bytes=choice.card.free_bytes)
-    return kv_budget_bytes("cpu", _weight_bytes(choice), memory_bytes=choice.main_memory_bytes)
+    weights = choice.shape.weights
+    return kv_budget_bytes(
+        "cpu",
+        _weight_bytes(choice),
+        memory_bytes=choice.main_memory_bytes,
+        int8_values=weights.plain_values if weights and choice.int8_weights else None,
+    )
 
 
 def _weight_bytes(choice: Choice) -> int:

@@ -44,7 +44,9 @@ async def start_runtime(
         if choice.engine == "vllm":
             engine, kv_dtype = await _vllm(choice.model, folder, settings, kv_dtype, kv_folder)
         else:
-            engine = await asyncio.to_thread(_embedded, folder, settings, kv_folder, fingerprint)
+            engine = await asyncio.to_thread(
+                _embedded, choice, folder, settings, kv_folder, fingerprint
+            )
     name = settings.embedder or DEFAULT_EMBEDDER
     embedder = None if name == "off" else Embedder(name, settings.embedder_device)
     name = settings.reranker or DEFAULT_RERANKER
@@ -61,13 +63,18 @@ def _claim_kv_folder(engine: str, settings: Settings, state: State) -> Path | No
     return in_use
 
 
-def _embedded(folder: Path, settings: Settings, kv_folder: Path | None, weights_id: str) -> Engine:
+def _embedded(
+    choice: Choice, folder: Path, settings: Settings, kv_folder: Path | None, weights_id: str
+) -> Engine:
     from cagserver.engines.embedded import EmbeddedEngine
 
+    if choice.int8_weights:
+        log.info('The weights are rounded to 8 bits, for speed. weight_dtype = "model" keeps them.')
     return EmbeddedEngine.load(
         folder,
         dtype=settings.dtype,
         device=settings.device,
+        int8=choice.int8_weights,
         kv_bytes=settings.kv_bytes,
         drafts=settings.drafts is not False,
         snapshot_folder=kv_folder,

@@ -19,7 +19,7 @@ Verdict = Literal["ok", "warn", "FAIL", "skip"]
 
 _HIDDEN = "***"
 _SHOWN_SETTINGS = (
-    *("engine", "dtype", "device", "attention", "drafts"),
+    *("engine", "dtype", "weight_dtype", "device", "attention", "drafts"),
     *("kv_dtype", "kv_bytes", "kv_disk_bytes", "vllm_memory_share"),
 )
 _SECRET_NAME = re.compile(r"(key|token|secret|password)$", re.IGNORECASE)

@@ -22,7 +22,7 @@ from cagserver.settings import CONFIG_NAME, Settings
 from cagserver.state import State
 
 _KEPT_SETTINGS = (
-    *("model", "engine", "dtype", "device", "drafts"),
+    *("model", "engine", "dtype", "weight_dtype", "device", "drafts"),
     *("attention", "kv_", "vllm_", "embedder", "reranker"),
 )
 _STOP_SECONDS = 60

@@ -8,7 +8,9 @@ import torch
 from llvmlite import binding
 
 from cagserver.engines.embedded.compiled.network import CompiledNetwork
+from cagserver.engines.embedded.compiled.sizes import ModelSizes
 from cagserver.engines.embedded.kv import SlotPool
+from cagserver.engines.embedded.network.architecture import Architecture
 from cagserver.engines.embedded.network.fused import FusedNetwork
 from cagserver.engines.embedded.network.loading import build_network
 from cagserver.engines.embedded.network.stock import StockNetwork
@@ -37,8 +39,8 @@ def plain_torch():
 
 def compiled(model, target):
     dtype, processor = TARGETS[target]
-    model = copy.deepcopy(model).to(dtype)
-    return CompiledNetwork(model, StockNetwork(model).shape, processor)
+    sizes = ModelSizes.of(Architecture.of(model.config), dtype, processor)
+    return CompiledNetwork(copy.deepcopy(model).to(dtype), sizes)
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +71,8 @@ def test_any_shape_and_batch_on_any_number_of_threads(seed, target):
     heads = chance.randint(1, 3)
     query_heads = heads * (1, 3, 7, 2, 13)[seed]
     model = toy_model(
-        "qwen3" if seed % 2 else "llama",
+        ("llama", "qwen3", "smollm3", "qwen3", "llama")[seed],
+        **({"no_rope_layers": [0, 1]} if seed == 2 else {}),
         num_key_value_heads=heads,
         num_attention_heads=query_heads,
         head_dim=(6, 80, 32, 128, 10)[seed],

@@ -16,6 +16,7 @@ from cagserver.engines.embedded.attention import kernels, selfcheck
 from cagserver.engines.embedded.attention.kernels import PLAIN
 from cagserver.engines.embedded.attention.layout import bucket
 from cagserver.engines.embedded.decoding.sampling import SampledRow, Sampler, adjust
+from cagserver.engines.embedded.network.architecture import Architecture
 from cagserver.engines.embedded.network.fused import FusedNetwork
 from cagserver.engines.embedded.runner import KernelRunner
 from cagserver.engines.protocol import Prefix, Sampling
@@ -302,7 +303,9 @@ def test_a_step_and_its_sampling_read_nothing_back_from_the_device():
     """Tensors on the meta device have shapes and no contents, and do not mix with the host's."""
     meta = torch.device("meta")
     model = toy_model("qwen3", head_dim=16).to(meta, torch.bfloat16)
-    network = FusedNetwork(model, kv.KvShape(2, 2, 2, 16, torch.bfloat16, meta))
+    network = FusedNetwork(
+        model, Architecture.of(model.config), kv.KvShape(2, 2, 2, 16, torch.bfloat16, meta)
+    )
     pool = kv.SlotPool(network.shape, 2048)
     runner = KernelRunner(network, pool, replace(PADDED, attend=lambda *arguments: None))
     how = Sampling(9, temperature=1, top_p=0.5, frequency_penalty=1, logit_bias=((1, 2.0),))

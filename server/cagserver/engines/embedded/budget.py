@@ -7,11 +7,20 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _LEAST_BYTES = 512 << 20
 _GPU_WORKSPACE_BYTES = 2 << 30
 _LIVE_TOKENS = 4096
+_INT8_BYTES = 33 / 32
+"""For a weight, with its share of a scale."""
 
 
-def kv_budget_bytes(device: str, weight_bytes: int, *, memory_bytes: int | None = None) -> int:
+def kv_budget_bytes(
+    device: str,
+    weight_bytes: int,
+    *,
+    memory_bytes: int | None = None,
+    int8_values: int | None = None,
+) -> int:
     """The default KV budget, when weights of this size have yet to be loaded.
 
+    `int8_values` is their number, if they will be rounded to 8 bits.
     `memory_bytes` stands in for the device's memory. Only measuring a GPU imports torch.
     """
     if device.startswith("cuda"):
@@ -21,7 +30,8 @@ def kv_budget_bytes(device: str, weight_bytes: int, *, memory_bytes: int | None 
             memory_bytes = torch.cuda.mem_get_info(device)[0]
         return max(0, int(0.9 * memory_bytes) - weight_bytes - _GPU_WORKSPACE_BYTES)
     # Main memory is shared with everything else, so the budget follows the model's size.
-    spare = (memory_bytes or main_memory_bytes()) - weight_bytes
+    held = int(int8_values * _INT8_BYTES) if int8_values else weight_bytes
+    spare = (memory_bytes or main_memory_bytes()) - held
     return max(0, min(max(_LEAST_BYTES, 3 * weight_bytes // 2), spare // 2))
 
 

@@ -21,7 +21,12 @@ from cagserver.engines.embedded.decoding.text import TextStream
 from cagserver.engines.embedded.events import EventBridge
 from cagserver.engines.embedded.kv import KvShape
 from cagserver.engines.embedded.loop import StepLoop
-from cagserver.engines.embedded.network.loading import build_network, read_model
+from cagserver.engines.embedded.network.loading import (
+    build_network,
+    choose_device,
+    choose_dtype,
+    read_model,
+)
 from cagserver.engines.embedded.scheduling.batching import SchedulerConfig
 from cagserver.engines.embedded.scheduling.request import Event, Request
 from cagserver.engines.embedded.scheduling.snapshots import Snapshots
@@ -58,25 +63,31 @@ class EmbeddedEngine:
         snapshot_bytes: int = 8 << 30,
         weights_id: str = "",
         kernels: Sequence[Kernels] | None = None,
+        int8_with: torch.dtype | None = None,
     ) -> None:
         """Serve a transformers model, on its device and in its dtype. The model is used up.
 
         The first of `kernels` that passes its check is used, or else their plain twins. By default
-        they are the device's, and on a CPU the whole step is compiled if it can be.
+        they are the device's, and on a CPU the whole step is compiled if it can be. With
+        `int8_with`, it has 8-bit weights, and that dtype for the rest.
         """
         if snapshot_folder and not weights_id:
             raise ValueError("Snapshots need a weights_id, or other weights could restore them.")
         weight_bytes = sum(weight.nbytes for weight in model.parameters())
+        int8_values = None
+        if int8_with:
+            int8_values = model.num_parameters()
+            weight_bytes = int8_values * int8_with.itemsize
         with torch.no_grad(), _fitting(model.device):
-            network = build_network(model, compiled=kernels is None)
+            network = build_network(model, compiled=kernels is None, int8_with=int8_with)
         shape = network.shape
         self.kernels = PLAIN
         if not isinstance(network, WholeNetwork):
             self.kernels = first_sound(network, kernels_for(shape) if kernels is None else kernels)
-        self.capacity = _capacity(shape, kv_bytes, weight_bytes)
+        self.capacity = _capacity(shape, kv_bytes, weight_bytes, int8_values)
         self.window: int = min(model.config.max_position_embeddings, self.capacity)
         self.identity = (
-            f"embedded {shape.dtype} {shape.device.type} "
+            f"embedded {shape.dtype}{' int8' if int8_with else ''} {shape.device.type} "
             f"torch {torch.__version__} transformers {transformers.__version__}"
         )
         snapshots = None
@@ -102,6 +113,7 @@ class EmbeddedEngine:
         *,
         dtype: str = "auto",
         device: str = "auto",
+        int8: bool = False,
         kv_bytes: int | None = None,
         max_queue: int = 256,
         drafts: bool = True,
@@ -113,7 +125,9 @@ class EmbeddedEngine:
 
         def build() -> EmbeddedEngine:
             return cls(
-                *read_model(model_folder, dtype, device),
+                # Weights that are about to be rounded need not be widened first.
+                *read_model(model_folder, None if int8 else dtype, device),
+                int8_with=choose_dtype(dtype, choose_device(device)) if int8 else None,
                 kv_bytes=kv_bytes,
                 max_queue=max_queue,
                 drafts=drafts,
@@ -270,13 +284,17 @@ def _fitting(device: torch.device) -> Iterator[None]:
         ) from error
 
 
-def _capacity(shape: KvShape, kv_bytes: int | None, weight_bytes: int) -> int:
+def _capacity(
+    shape: KvShape, kv_bytes: int | None, weight_bytes: int, int8_values: int | None
+) -> int:
     if kv_bytes is None:
         before_weights = None
         if shape.device.type == "cuda":
             torch.cuda.empty_cache()
             before_weights = torch.cuda.mem_get_info(shape.device)[0] + weight_bytes
-        kv_bytes = kv_budget_bytes(str(shape.device), weight_bytes, memory_bytes=before_weights)
+        kv_bytes = kv_budget_bytes(
+            str(shape.device), weight_bytes, memory_bytes=before_weights, int8_values=int8_values
+        )
     capacity = kv_bytes // shape.token_bytes
     if capacity < _LEAST_CAPACITY:
         raise CagError(

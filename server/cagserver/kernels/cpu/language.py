@@ -100,6 +100,18 @@ class Value:
     def sqrt(self) -> "Value":
         return self.code.call("llvm.sqrt.f32", FLOAT, self)
 
+    def rounded(self) -> "Value":
+        return self.code.call(f"llvm.rint.v{self.lanes}f32", self.raw.type, self)
+
+    def to(self, element: Any) -> "Value":
+        """The same numbers in another type. Only bytes count as unsigned."""
+        builder = self.code.builder
+        if FLOAT in (self.element, element):
+            convert = builder.sitofp if element == FLOAT else builder.fptosi
+        else:
+            convert = builder.zext if self.element == BYTE else builder.trunc
+        return Value(self.code, convert(self.raw, _type(element, self.lanes)))
+
     def bits_as(self, element: Any) -> "Value":
         lanes = self.lanes * _BYTES[self.element] // _BYTES[element]
         return Value(self.code, self.code.builder.bitcast(self.raw, _type(element, lanes)))

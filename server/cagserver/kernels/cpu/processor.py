@@ -21,6 +21,8 @@ class Processor:
     """The 32-bit words in a register."""
     registers: int
     has_amx: bool = False
+    has_vnni: bool = False
+    """It multiplies bytes, four to a word."""
 
     @classmethod
     def for_dtype(cls, dtype: torch.dtype) -> "Processor | None":
@@ -36,8 +38,14 @@ class Processor:
         singles = dtype == torch.float32 and has["avx2"] and has["fma"]
         if not ((pairs or singles) and hasattr(_openmp(), "GOMP_parallel")):
             return None
-        lanes, registers = (16, 32) if has["avx512f"] else (8, 16)
-        return cls(binding.get_host_cpu_name(), has.flatten(), lanes, registers, has["amx-bf16"])
+        wide = has["avx512f"] and has["avx512bw"]
+        return cls(
+            binding.get_host_cpu_name(),
+            has.flatten(),
+            *((16, 32) if wide else (8, 16)),
+            has_amx=has["amx-bf16"],
+            has_vnni=has["avx512vnni" if wide else "avxvnni"],
+        )
 
 
 class Team:

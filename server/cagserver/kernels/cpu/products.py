@@ -4,8 +4,9 @@ A product's right side is stored in panels, each [depth in words, panel columns]
 straight through. While one is multiplied the next is fetched, which hides the wait for memory.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
@@ -57,6 +58,58 @@ class Matrix:
         return Matrix(self.row(index), self.pitch)
 
 
+@dataclass(frozen=True)
+class Fetch:
+    """Memory to fetch a little of at each step of a product."""
+
+    start: Pointer
+    pace: Value
+    is_wide: bool
+    """A step reads two cache lines."""
+
+    def after(self, steps: Index) -> "Fetch":
+        return replace(self, start=self.start + steps * self.pace)
+
+    def some(self) -> None:
+        self.start.prefetch()
+        if self.is_wide:
+            (self.start + self.pace // 2).prefetch()
+
+
+def fetching(band: Band, ahead: Pointer, steps: Index, step_bytes: int) -> Fetch:
+    """Between them, all bands fetch as much from `ahead` as one of them reads."""
+    pace = (band.count + step_bytes - 1) // band.count
+    return Fetch(ahead.to(BYTE) + band.index * steps * pace, pace, step_bytes > 4 * LINE_WORDS)
+
+
+def heights(sizes: Sizes, band: Band) -> Iterator[int]:
+    """Code is written for each height, so that its sums stay in registers."""
+    for height in range(1, sizes.height + 1):
+        with band.height.code.when(band.height.equals(height)):
+            yield height
+
+
+def sum_products(
+    starts: Sequence[Value],
+    rows: Sequence[Pointer],
+    panel: Pointer,
+    steps: Index,
+    add: Callable[[Value, Value, Value], Value],
+    fetch: Fetch,
+) -> list[tuple[Value, Value]]:
+    """Each row's sums for both halves of a panel. A step takes one word of each row."""
+    lanes = starts[0].lanes
+    sums = [(Variable(start), Variable(start)) for start in starts]
+    for at in panel.code.range(0, steps):
+        fetch.after(at).some()
+        halves = panel.load(at * 2 * lanes, lanes), panel.load(at * 2 * lanes + lanes, lanes)
+        for row, pair in zip(rows, sums, strict=True):
+            word = row.to(WORD)[at].repeat(lanes)
+            for total, half in zip(pair, halves, strict=True):
+                total.value = add(total.value, half, word)
+    return [(first.value, second.value) for first, second in sums]
+
+
 def multiply(
     sizes: Sizes,
     band: Band,
@@ -68,29 +121,18 @@ def multiply(
     panels: Index = 1,
     ahead: Pointer,
 ) -> None:
-    """`right` has a panel in each row. Between them, all bands fetch its size from `ahead`."""
-    code, lanes = left.start.code, sizes.lanes
-    pace = (band.count + 4 * sizes.panel - 1) // band.count
-    ahead = ahead.to(BYTE) + band.index * panels * depth * pace
-    for height in range(1, sizes.height + 1):
-        with code.when(band.height.equals(height)):
-            for panel in code.range(0, panels):
-                zeros = code.constant(0.0, lanes=lanes)
-                sums = [(Variable(zeros), Variable(zeros)) for _ in range(height)]
-                for at in code.range(0, depth):
-                    fetched = ahead + (panel * depth + at) * pace
-                    fetched.prefetch()
-                    if sizes.panel > LINE_WORDS:
-                        (fetched + pace // 2).prefetch()
-                    words = right.row(panel) + at * sizes.panel
-                    halves = words.load(0, lanes), words.load(lanes, lanes)
-                    for row, pair in enumerate(sums):
-                        word = left.row(row).to(WORD)[at].repeat(lanes)
-                        for total, half in zip(pair, halves, strict=True):
-                            total.value = _add_product(sizes, total.value, half, word)
-                for row, pair in enumerate(sums):
-                    for half_index, total in enumerate(pair):
-                        out.row(row)[panel * sizes.panel + half_index * lanes] = total.value
+    """`right` has a panel in each row. Meanwhile, its size is fetched from `ahead`."""
+    code, add = left.start.code, partial(_add_product, sizes)
+    fetch = fetching(band, ahead, panels * depth, 4 * sizes.panel)
+    for height in heights(sizes, band):
+        zeros = [code.constant(0.0, lanes=sizes.lanes)] * height
+        rows = [left.row(row) for row in range(height)]
+        for panel in code.range(0, panels):
+            fetched = fetch.after(panel * depth)
+            sums = sum_products(zeros, rows, right.row(panel), depth, add, fetched)
+            for row, pair in enumerate(sums):
+                for at, total in zip((0, sizes.lanes), pair, strict=True):
+                    out.row(row)[panel * sizes.panel + at] = total
 
 
 def _add_product(sizes: Sizes, total: Value, first: Value, second: Value) -> Value:

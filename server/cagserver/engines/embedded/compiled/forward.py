@@ -8,10 +8,11 @@ from typing import Generic, NamedTuple
 from cagserver.engines.embedded.compiled.sizes import ModelSizes
 from cagserver.engines.embedded.compiled.weights import CompiledWeights, Linear, linears
 from cagserver.kernels.cpu.attention import write_attention
+from cagserver.kernels.cpu.int8 import multiply_blocks, quantise
 from cagserver.kernels.cpu.language import FLOAT, INT, WORD, Code, Index, Pointer, Value, Variable
 from cagserver.kernels.cpu.passes import N, PassReader
 from cagserver.kernels.cpu.processor import ENTRY, Kernel, Team
-from cagserver.kernels.cpu.products import Matrix, bands, exp2, multiply
+from cagserver.kernels.cpu.products import Band, Matrix, bands, exp2, multiply
 from cagserver.kernels.plan import END, OFFSET
 
 
@@ -37,6 +38,8 @@ class Buffers(NamedTuple, Generic[N]):
     normed: N
     inner: N
     """[rows, pitch] each."""
+    quantised: N
+    """Words [rows, quantised pitch]."""
     qkv: N
     """Float32 [rows, padded QKV width]."""
     queries: N
@@ -66,16 +69,17 @@ class _Forward:
         self._all = Attending(*self._passes.read(len(Attending._fields)))
         self._rows, self._wanted = self._all.rows, self._passes[len(Attending._fields)]
         self._linears = linears(sizes)
-        self._hidden = Matrix(code.pointer(buffers.hidden, FLOAT), sizes.padded(sizes.width))
-        self._qkv = Matrix(code.pointer(buffers.qkv, FLOAT), sizes.padded(sizes.qkv_width))
+        self._hidden = Matrix(code.pointer(buffers.hidden, FLOAT), sizes.padded(sizes.model.width))
+        self._qkv = Matrix(code.pointer(buffers.qkv, FLOAT), sizes.padded(sizes.model.qkv_width))
         self._normed = Matrix(code.pointer(buffers.normed, sizes.stored), sizes.pitch)
         self._inner = Matrix(code.pointer(buffers.inner, sizes.stored), sizes.pitch)
+        self._quantised = Matrix(code.pointer(buffers.quantised, WORD), sizes.quantised_pitch)
         self._queries = Matrix(
-            code.pointer(buffers.queries, sizes.stored), sizes.query_heads * sizes.head_size
+            code.pointer(buffers.queries, sizes.stored), sizes.model.attended_width
         )
 
     def write(self) -> None:
-        code, sizes, layers = self._code, self._sizes, self._sizes.layers
+        code, sizes, layers = self._code, self._sizes, self._sizes.model.layers
         for layer in code.range(0, layers):
             self._layer(layer, layer.equals(layers - 1))
         with code.when(self._wanted > 0):
@@ -83,7 +87,7 @@ class _Forward:
             logits = code.pointer(self._buffers.logits, FLOAT)
             head = self._panels("head", 0)
             for row, column, sums in self._linear(self._normed, self._wanted, head, head):
-                logits[row * sizes.padded(sizes.vocabulary) + column] = sums
+                logits[row * sizes.padded(sizes.model.vocabulary) + column] = sums
 
     def _layer(self, layer: Value, last: Value) -> None:
         code, sizes = self._code, self._sizes
@@ -113,19 +117,19 @@ class _Forward:
 
     def _norm(self, rows: Value, index: Index) -> None:
         code, sizes = self._code, self._sizes
-        lanes = math.gcd(sizes.width, sizes.panel)
-        weight = code.pointer(self._weights.norms, FLOAT) + index * sizes.width
+        lanes = math.gcd(sizes.model.width, sizes.panel)
+        weight = code.pointer(self._weights.norms, FLOAT) + index * sizes.model.width
         for row in self._shared(rows):
             hidden, squares = self._hidden.row(row), Variable(code.constant(0.0, lanes=lanes))
-            for at in code.range(0, sizes.width, lanes):
+            for at in code.range(0, sizes.model.width, lanes):
                 some = hidden.load(at, lanes)
                 squares.value += some * some
-            factor = self._norm_factor(squares.value, sizes.width)
-            for at in code.range(0, sizes.width, lanes):
+            factor = self._norm_factor(squares.value, sizes.model.width)
+            for at in code.range(0, sizes.model.width, lanes):
                 self._normed.row(row)[at] = hidden.load(at, lanes) * factor * weight.load(at, lanes)
 
     def _norm_factor(self, squares: Value, width: int) -> Value:
-        return 1 / (squares.sum() / width + self._sizes.epsilon).sqrt()
+        return 1 / (squares.sum() / width + self._sizes.model.epsilon).sqrt()
 
     def _linear(
         self, left: Matrix, rows: Value, own: tuple[Linear, Matrix], then: tuple[Linear, Matrix]
@@ -136,16 +140,28 @@ class _Forward:
         tile = Matrix(code.scratch(FLOAT, sizes.height * sizes.panel), sizes.panel)
         first, end = self._team.share(linear.panels)
         handover = following_panels.row(self._team.share(following.panels)[0])
+        if sizes.blocks:
+            for row in self._shared(rows):
+                quantise(sizes.blocks, left.row(row), self._quantised.row(row), linear.inputs)
+            left = self._quantised
         for panel in code.range(first, end):
-            bias, weights = panels.row(panel), Matrix(panels.row(panel) + sizes.panel, 0)
+            bias, weights = panels.row(panel), panels.row(panel) + sizes.panel
             ahead = panels.row(panel + 1).unless((panel + 1).equals(end), handover)
             for band in bands(code, sizes, rows):
-                band_rows = left.below(band.first)
-                multiply(sizes, band, band_rows, weights, tile, depth=linear.depth, ahead=ahead)
+                self._multiply(linear, band, left.below(band.first), weights, tile, ahead)
                 for row in code.range(0, band.height):
                     sums = tile.row(row).load(0, sizes.panel) + bias.to(FLOAT).load(0, sizes.panel)
                     yield band.first + row, panel * sizes.panel, sums
         self._team.meet()
+
+    def _multiply(
+        self, linear: Linear, band: Band, left: Matrix, panel: Pointer, out: Matrix, ahead: Pointer
+    ) -> None:
+        sizes = self._sizes
+        if blocks := sizes.blocks:
+            multiply_blocks(blocks, sizes, band, left, panel, out, depth=linear.inputs, ahead=ahead)
+        else:
+            multiply(sizes, band, left, Matrix(panel, 0), out, depth=linear.words, ahead=ahead)
 
     def _add_to_hidden(self, results: Iterator[tuple[Value, Value, Value]]) -> None:
         for row, column, sums in results:
@@ -159,33 +175,36 @@ class _Forward:
                     row, offset = reader.row(entry), reader.field(entry, OFFSET)
                     qkv, queries = Matrix(self._qkv.row(row), size), self._queries.row(row)
                     for head in code.range(0, sizes.query_heads):
-                        queries[head * size] = self._rotated(qkv.row(head), row, 2 * layer)
+                        queries[head * size] = self._rotated(qkv.row(head), row, layer, 0)
                     for head in code.range(0, sizes.heads):
                         key = qkv.row(sizes.query_heads + head)
                         # A row's own key is the last that it sees.
                         place = reader.key(offset, reader.field(entry, END) - 1, head)
-                        place[0] = self._rotated(key, row, 2 * layer + 1)
+                        place[0] = self._rotated(key, row, layer, 1)
                         place[reader.table.to_values] = key.load(sizes.heads * size, size)
         self._team.meet()
 
-    def _rotated(self, source: Pointer, row: Value, norm: Value) -> Value:
+    def _rotated(self, source: Pointer, row: Value, layer: Value, kind: int) -> Value:
+        """`kind` is 0 for a query and 1 for a key."""
         code, size = self._code, self._sizes.head_size
         head = source.load(0, size)
-        if self._sizes.head_norms:
-            weight = code.pointer(self._weights.head_norms, FLOAT).load(norm * size, size)
+        if self._sizes.model.head_norms:
+            norms = code.pointer(self._weights.head_norms, FLOAT)
+            weight = norms.load((2 * layer + kind) * size, size)
             head *= self._norm_factor(head * head, size) * weight
         cos, sin = (
             code.pointer(table, FLOAT).load(row * size, size)
             for table in (self._buffers.cos, self._buffers.sin)
         )
-        return head * cos + (0 - head).pick(range(size // 2, size + size // 2), head) * sin
+        rotated = head * cos + (0 - head).pick(range(size // 2, size + size // 2), head) * sin
+        return (code.pointer(self._weights.rotates, INT)[layer] > 0).choose(rotated, head)
 
     def _move_wanted_up(self) -> None:
         code, sizes = self._code, self._sizes
         with code.when(self._team.member.equals(0)):
             for row in code.range(0, self._wanted):
                 source = code.pointer(self._buffers.wanted, INT)[row]
-                _copy(self._hidden.row(source), self._hidden.row(row), sizes.width)
+                _copy(self._hidden.row(source), self._hidden.row(row), sizes.model.width)
                 words = self._queries.pitch // sizes.per_word
                 _copy(self._queries.row(source), self._queries.row(row), words)
         self._team.meet()
@@ -211,7 +230,7 @@ class _Forward:
     def _panels(self, name: str, layer: Index) -> tuple[Linear, Matrix]:
         linear = self._linears[name]
         start = self._code.pointer(getattr(self._weights, name), WORD)
-        panels = Matrix(start, (1 + linear.depth) * self._sizes.panel)
+        panels = Matrix(start, (1 + linear.words) * self._sizes.panel)
         return linear, panels.below(layer * linear.panels)
 
 

@@ -15,43 +15,30 @@ from cagserver.engines.embedded.compiled.forward import Attending, Buffers, comp
 from cagserver.engines.embedded.compiled.sizes import ModelSizes
 from cagserver.engines.embedded.compiled.weights import head_rows, take_weights
 from cagserver.engines.embedded.kv import KvShape, SlotPool, round_up
+from cagserver.engines.embedded.network.architecture import Architecture
 from cagserver.engines.embedded.step import Span
 from cagserver.kernels.cpu.passes import PassTables, address
 from cagserver.kernels.cpu.processor import Processor
 
 
-def compiled_network(model: Any, shape: KvShape) -> "CompiledNetwork | None":
-    """For a model that `can_fuse`. None if the kernel does not suit it or this processor."""
-    config, layers = model.config, model.model.layers
-    dense = not any(hasattr(layer.mlp, "experts") for layer in layers)
-    in_words = config.hidden_size % 2 == config.intermediate_size % 2 == 0
-    processor = Processor.for_dtype(shape.dtype)
+def kernel_sizes(
+    architecture: Architecture, dtype: torch.dtype, *, int8: bool = False
+) -> ModelSizes | None:
+    """None if the kernel does not suit the model or this processor."""
+    processor = Processor.for_dtype(dtype)
     # torch's products on AMX multiply bfloat16 several times as fast as vector instructions do.
-    if not processor or (processor.has_amx and shape.dtype == torch.bfloat16):
+    if not processor or (processor.has_amx and dtype == torch.bfloat16 and not int8):
         return None
-    return CompiledNetwork(model, shape, processor) if dense and in_words else None
+    return ModelSizes.of(architecture, dtype, processor, int8=int8)
 
 
 class CompiledNetwork:
-    def __init__(self, model: Any, shape: KvShape, processor: Processor) -> None:
-        config, body = model.config, model.model
-        attention = body.layers[0].self_attn
-        self.shape = shape
-        self.vocabulary: int = model.lm_head.out_features
-        self._sizes = ModelSizes(
-            processor,
-            shape.dtype,
-            shape.heads,
-            shape.group,
-            shape.head_size,
-            layers=shape.layers,
-            width=config.hidden_size,
-            inner=config.intermediate_size,
-            vocabulary=self.vocabulary,
-            epsilon=config.rms_norm_eps,
-            scale=attention.scaling,
-            head_norms=hasattr(attention, "q_norm"),
+    def __init__(self, model: Any, sizes: ModelSizes) -> None:
+        body, self._sizes = model.model, sizes
+        self.shape = shape = KvShape(
+            sizes.model.layers, sizes.heads, sizes.group, sizes.head_size, sizes.dtype, model.device
         )
+        self.vocabulary = sizes.model.vocabulary
         self._kernel = compile_forward(self._sizes)
         self._rotary = body.rotary_emb
         tied = body.embed_tokens.weight is model.lm_head.weight
@@ -69,12 +56,12 @@ class CompiledNetwork:
         tables = [_tables(plan, pool, slots, threads)] * 2
         if len(wanted) < rows:
             tables[1] = _tables(Layout(spans, only_wanted=True), pool, slots, threads)
-        hidden = torch.zeros(rows, sizes.padded(sizes.width))
-        hidden[:, : sizes.width] = self._embed(torch.tensor(plan.tokens))
+        hidden = torch.zeros(rows, sizes.padded(sizes.model.width))
+        hidden[:, : sizes.model.width] = self._embed(torch.tensor(plan.tokens))
         angles = self._rotary(hidden, torch.tensor([plan.positions]))
         cos, sin = (part.contiguous() for part in angles)
         logits = torch.empty(len(wanted), sizes.padded(self.vocabulary))
-        taken = array("q", [0] * sizes.layers)
+        taken = array("q", [0] * sizes.model.layers)
 
         argument = array("q", [weight.data_ptr() for weight in self._weights])
         argument.extend(
@@ -95,7 +82,7 @@ class CompiledNetwork:
 
     def _embed(self, tokens: Tensor) -> Tensor:
         if self._embeddings is None:
-            return head_rows(self._weights.head, tokens, self.shape.dtype)
+            return head_rows(self._sizes, self._weights.head, tokens)
         return functional.embedding(tokens, self._embeddings)
 
     def _working_memory(self, rows: int, parts: int) -> dict[str, int]:
@@ -104,8 +91,9 @@ class CompiledNetwork:
         needs = {
             "normed": rows * sizes.pitch * stored,
             "inner": rows * sizes.pitch * stored,
-            "qkv": rows * sizes.padded(sizes.qkv_width) * 4,
-            "queries": rows * sizes.query_heads * self.shape.head_size * stored,
+            "quantised": rows * sizes.quantised_pitch * 4,
+            "qkv": rows * sizes.padded(sizes.model.qkv_width) * 4,
+            "queries": rows * sizes.model.attended_width * stored,
             "parts": parts * sizes.query_heads * sizes.part_width * 4,
         }
         *starts, end = accumulate((round_up(size, 64) for size in needs.values()), initial=0)

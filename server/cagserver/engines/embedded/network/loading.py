@@ -13,7 +13,8 @@ from transformers.integrations.heterogeneity import AmbiguousGlobalPerLayerAttri
 from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING, AutoHfQuantizer
 
 from cagserver.engines.embedded.cores import limit_kernel_caches
-from cagserver.engines.embedded.network.fused import FusedNetwork, can_fuse
+from cagserver.engines.embedded.network.architecture import Architecture
+from cagserver.engines.embedded.network.fused import FusedNetwork
 from cagserver.engines.embedded.network.stock import StockNetwork, check_config, refuse
 from cagserver.engines.embedded.step import Network, WholeNetwork
 from cagserver.errors import CagError, first_line
@@ -105,10 +106,10 @@ def _cause(error: Exception) -> str:
     return first_line(error).rstrip(".")
 
 
-def read_model(folder: Path, dtype: str, device: str) -> tuple[Any, Tokenizer, set[int]]:
-    """The model, its tokenizer and the tokens that end an answer."""
+def read_model(folder: Path, dtype: str | None, device: str) -> tuple[Any, Tokenizer, set[int]]:
+    """The model, its tokenizer and the tokens that end an answer. With no `dtype`, as stored."""
     place = choose_device(device)
-    precision = choose_dtype(dtype, place)
+    precision = choose_dtype(dtype, place) if dtype else "auto"
     config = read_config(folder)
     try:
         # Where mistral_common is installed, the default is a backend with no `tokenizers` inside.
@@ -148,18 +149,34 @@ def _unused_scales(unexpected: set[str]) -> list[str]:
     ]
 
 
-def build_network(model: Any, *, compiled: bool = False) -> Network | WholeNetwork:
-    """The fastest network for a model, which is of no other use afterwards."""
+def takes_int8(folder: Path, dtype: str, device: str, *, if_faster: bool) -> bool:
+    """Whether the weights can be run in 8 bits. That takes the compiled kernel."""
+    place, architecture = choose_device(device), Architecture.of(read_config(folder))
+    if place.type != "cpu" or not architecture:
+        return False
+    from cagserver.engines.embedded.compiled.network import kernel_sizes
+
+    sizes = kernel_sizes(architecture, choose_dtype(dtype, place), int8=True)
+    return sizes is not None and not (if_faster and sizes.processor.has_amx)
+
+
+def build_network(
+    model: Any, *, compiled: bool = False, int8_with: torch.dtype | None = None
+) -> Network | WholeNetwork:
+    """The fastest network for a model, which is of no other use afterwards.
+
+    `int8_with` is the dtype of all but the weights, for a model that `takes_int8`.
+    """
     check_config(model.config)
     limit_kernel_caches()
     model.eval().requires_grad_(False)
-    stock = StockNetwork(model)
-    if not can_fuse(model):
-        return stock
-    if compiled and model.device.type == "cpu":
+    architecture = Architecture.of(model.config)
+    if architecture and compiled and model.device.type == "cpu":
         # LLVM is loaded only where it is used.
-        from cagserver.engines.embedded.compiled.network import compiled_network
+        from cagserver.engines.embedded.compiled.network import CompiledNetwork, kernel_sizes
 
-        if network := compiled_network(model, stock.shape):
-            return network
-    return FusedNetwork(model, stock.shape)
+        if sizes := kernel_sizes(architecture, int8_with or model.dtype, int8=bool(int8_with)):
+            return CompiledNetwork(model, sizes)
+    assert not int8_with
+    stock = StockNetwork(model)
+    return FusedNetwork(model, architecture, stock.shape) if architecture else stock
