@@ -20,6 +20,8 @@ from cagserver.settings import Mode
 
 MOST_MESSAGES = 2048
 TokenLimit = Annotated[int, Field(ge=1, le=2**31)]
+Stop = Annotated[str, Field(max_length=1000)]
+Stops = Annotated[list[Stop], Field(max_length=16)]
 
 _NO_BEARING = {"store", "metadata", "service_tier", "parallel_tool_calls", "prompt_cache_retention"}
 _WHO_ASKS = {"user", "safety_identifier", "prompt_cache_key"}

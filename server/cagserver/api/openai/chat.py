@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from cagserver.api.asking import MOST_MESSAGES, Open, TokenLimit, unsupported
+from cagserver.api.asking import MOST_MESSAGES, Open, Stop, Stops, TokenLimit, unsupported
 from cagserver.api.http.bodies import takes
 from cagserver.api.http.errors import error_body
 from cagserver.api.openai.citations import UrlCitation, url_citations
@@ -27,7 +27,6 @@ from cagserver.prompt.events import Answer, Delta
 
 router = APIRouter()
 
-Stop = Annotated[str, Field(max_length=1000)]
 Bias = Annotated[float, Field(ge=-100, le=100)]
 
 
@@ -75,7 +74,7 @@ class ChatRequest(OpenAIAsking):
     max_completion_tokens: TokenLimit | None = None
     max_tokens: TokenLimit | None = None
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
-    stop: Stop | Annotated[list[Stop], Field(max_length=16)] = ""
+    stop: Stop | Stops = ""
     presence_penalty: float = Field(0.0, ge=-2, le=2)
     frequency_penalty: float = Field(0.0, ge=-2, le=2)
     logit_bias: dict[Annotated[int, Field(ge=0, lt=2**31)], Bias] = Field(
