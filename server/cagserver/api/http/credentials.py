@@ -10,7 +10,8 @@ from cagserver.errors import Unauthorized
 
 async def identify(service: Service, headers: Headers, needed: Role) -> Principal:
     scheme, _, key = headers.get("authorization", "").partition(" ")
-    bearer = key.strip() if scheme.lower() == "bearer" else None
+    # Anthropic's clients may send both, and then the second is often their key for Anthropic.
+    bearer = key.strip() if scheme.lower() == "bearer" else headers.get("x-api-key")
     try:
         return authenticate(service.tenants, bearer, needed)
     except Unauthorized:

@@ -1,14 +1,20 @@
-"""Every failure leaves in OpenAI's error shape."""
+"""Every failure leaves in OpenAI's error shape, or in Anthropic's for a client of that API."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import BaseModel
 from starlette.responses import JSONResponse
 from starlette.types import Scope
 
-from cagserver.errors import CagError, NotFound
+from cagserver.errors import CagError, ContextTooLong, NotFound
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPES = _TYPES | {
+    404: "not_found_error",
+    413: "request_too_large",
+    503: "overloaded_error",
+}
 
 
 class ErrorDetail(BaseModel):
@@ -22,22 +28,54 @@ class ErrorBody(BaseModel):
     error: ErrorDetail
 
 
+class AnthropicErrorDetail(BaseModel):
+    type: str
+    message: str
+    details: dict[Literal["error_code"], str]
+
+
+class AnthropicErrorBody(BaseModel):
+    type: Literal["error"]
+    error: AnthropicErrorDetail
+
+
 def error_body(error: CagError) -> dict[str, Any]:
     general = "server_error" if error.status >= 500 else "invalid_request_error"
-    kind = _TYPES.get(error.status, general)
-    message = str(error).encode(errors="replace").decode()
+    kind, message = _TYPES.get(error.status, general), _message(error)
     return {"error": {"message": message, "type": kind, "param": error.param, "code": error.code}}
 
 
-def error_response(error: CagError) -> JSONResponse:
+def anthropic_error_body(error: CagError) -> dict[str, Any]:
+    general = "api_error" if error.status >= 500 else "invalid_request_error"
+    kind = _ANTHROPIC_TYPES.get(error.status, general)
+    # Agents look for these words, and then shorten their history.
+    message = "prompt is too long: " * isinstance(error, ContextTooLong) + _message(error)
+    details = {"error_code": error.code}
+    return {"type": "error", "error": {"type": kind, "message": message, "details": details}}
+
+
+def speaks_anthropic(scope: Mapping[str, Any]) -> bool:
+    """Its SDKs name their version on every route. A request refused early may have no path yet."""
+    return f"{scope.get('path')}/".startswith("/v1/messages/") or any(
+        name == b"anthropic-version" for name, _ in scope.get("headers", ())
+    )
+
+
+def error_response(error: CagError, scope: Mapping[str, Any]) -> JSONResponse:
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    return JSONResponse(error_body(error), error.status, headers)
+    body = anthropic_error_body(error) if speaks_anthropic(scope) else error_body(error)
+    return JSONResponse(body, error.status, headers)
 
 
 def no_such_route(scope: Scope) -> NotFound:
+    chat = "/v1/messages" if speaks_anthropic(scope) else "/v1/chat/completions"
     return NotFound(
         f"{scope['method']} {scope['path'][:200]} is not served here. "
-        "Chat is at POST /v1/chat/completions, and /openapi.json lists every route."
+        f"Chat is at POST {chat}, and /openapi.json lists every route."
     )
+
+
+def _message(error: CagError) -> str:
+    return str(error).encode(errors="replace").decode()
