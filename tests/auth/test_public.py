@@ -39,7 +39,7 @@ def test_a_public_key_asks_and_nothing_more(site):
     assert server.cache([*user("Open?"), ASSISTANT, *user("When?")], key="site") == "miss"
     assert server.cache("Short?", key="site", max_tokens=5, temperature=0, tools=[]) == "miss"
     assert server.openai("site").responses.create(model="m", input="Open?").output_text
-    open_to_it = {"/v1/chat/completions", "/v1/responses", "/v1/feedback"}
+    open_to_it = {"/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/feedback"}
     for path, operations in server.http.get("/openapi.json").json()["paths"].items():
         for method, operation in operations.items():
             if operation["security"] and path not in open_to_it:

@@ -11,6 +11,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cagserver import __version__
 from cagserver.api import admin, documents, feedback, monitoring, page, sign_in
+from cagserver.api.anthropic import messages
+from cagserver.api.anthropic.request import CountRequest, MessagesRequest
 from cagserver.api.http.access import is_open
 from cagserver.api.http.bodies import SCHEMAS, Body
 from cagserver.api.http.errors import ErrorBody, error_response, no_such_route
@@ -22,6 +24,8 @@ from cagserver.errors import BadRequest
 _BODIES: list[type[Body]] = [
     chat.ChatRequest,
     responses.ResponsesRequest,
+    MessagesRequest,
+    CountRequest,
     documents.SearchRequest,
     admin.ReloadRequest,
     admin.PurgeRequest,
@@ -80,9 +84,20 @@ def create_app(service: Service) -> ASGIApp:
             Exception: _leave_to_the_middleware,
         },
     )
-    for routes in (chat, responses, documents, feedback, admin, monitoring, sign_in, page):
+    for routes in (
+        chat,
+        responses,
+        messages,
+        documents,
+        feedback,
+        admin,
+        monitoring,
+        sign_in,
+        page,
+    ):
         app.include_router(routes.router)
-    return RequestMiddleware(_Direct(app, [*chat.router.routes, *responses.router.routes]), service)
+    direct = [route for each in (chat, responses, messages) for route in each.router.routes]
+    return RequestMiddleware(_Direct(app, direct), service)
 
 
 async def _leave_to_the_middleware(request: Request, error: Exception) -> Response:
@@ -92,7 +107,7 @@ async def _leave_to_the_middleware(request: Request, error: Exception) -> Respon
 async def _no_such_route(request: Request, refusal: HTTPException) -> Response:
     error = no_such_route(request.scope)
     error.status = refusal.status_code
-    response = error_response(error)
+    response = error_response(error, request.scope)
     response.headers.update(refusal.headers or {})
     return response
 
@@ -100,4 +115,4 @@ async def _no_such_route(request: Request, refusal: HTTPException) -> Response:
 async def _bad_parameter(request: Request, invalid: RequestValidationError) -> Response:
     first = invalid.errors()[0]
     param = str(first["loc"][-1])
-    return error_response(BadRequest(f"{param}: {first['msg']}.", param=param))
+    return error_response(BadRequest(f"{param}: {first['msg']}.", param=param), request.scope)

@@ -1,6 +1,7 @@
 """What a tenant may see of its own corpus: the model, the documents and search. And uploads."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
@@ -27,6 +28,12 @@ class Model:
     """The tokens that a client has for its messages and the answer."""
     full_mode_len: int
     """The tokens that fit beside the whole corpus. A longer conversation gets retrieval."""
+    # The same again, as Anthropic's clients read it.
+    display_name: str
+    created_at: datetime
+    max_input_tokens: int
+    type: Literal["model"] = "model"
+    lifecycle: Literal["active"] = "active"
     object: Literal["model"] = "model"
     owned_by: str = "cagserver"
 
@@ -34,6 +41,9 @@ class Model:
 @dataclass(frozen=True)
 class Models:
     data: list[Model]
+    first_id: str
+    last_id: str
+    has_more: bool = False
     object: Literal["list"] = "list"
 
 
@@ -46,7 +56,8 @@ class SearchRequest(Body):
 @router.get("/models")
 async def list_models(request: Request) -> Models:
     """The one model, and the room that a client has."""
-    return Models([_model(request)])
+    model = _model(request)
+    return Models([model], model.id, model.id)
 
 
 @router.get("/models/{model:path}")
@@ -102,4 +113,6 @@ def _model(request: Request) -> Model:
     service = service_of(request)
     room, name = queries.room(service, principal_of(request)), service.running().runtime.model
     most = max(room.beside_corpus, room.by_retrieval)
-    return Model(public_name(name), int(service.started_at), most, room.beside_corpus)
+    name, started = public_name(name), int(service.started_at)
+    created = datetime.fromtimestamp(started, UTC)
+    return Model(name, started, most, room.beside_corpus, name, created, most)

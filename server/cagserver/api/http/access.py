@@ -8,6 +8,8 @@ _ANY = ()
 _ROLES: tuple[tuple[tuple[str, ...], str, Role], ...] = (
     (("POST",), "/v1/chat/completions/", "public"),
     (("POST",), "/v1/responses/", "public"),
+    (("POST",), "/v1/messages/count_tokens/", "reader"),
+    (("POST",), "/v1/messages/", "public"),
     (("POST",), "/v1/feedback/", "public"),
     (_ANY, "/v1/feedback/", "editor"),
     (_ANY, "/v1/gaps/", "editor"),

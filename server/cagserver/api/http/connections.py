@@ -193,7 +193,7 @@ class Connection(HttpToolsProtocol):
 
     def _refuse(self, error: CagError) -> None:
         if self._may_reply():
-            response = error_response(error)
+            response = error_response(error, self.scope or {})
             lines = [*map(b": ".join, response.raw_headers), b"connection: close", b""]
             self.transport.write(STATUS_LINE[error.status] + b"\r\n".join([*lines, response.body]))
         self._receiving = False

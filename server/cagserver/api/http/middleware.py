@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cagserver import logs
 from cagserver.api.http import access, origins
 from cagserver.api.http.credentials import identify
-from cagserver.api.http.errors import error_response, no_such_route
+from cagserver.api.http.errors import error_response, no_such_route, speaks_anthropic
 from cagserver.api.http.visitors import visitor_of
 from cagserver.app.service import Service
 from cagserver.auth.principals import Principal
@@ -97,6 +97,8 @@ class RequestMiddleware:
             if message["type"] == "http.response.start":
                 context.status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                if speaks_anthropic(scope):
+                    message["headers"].append((b"request-id", request_id.encode()))
                 if context.principal:  # or a browser or a proxy would keep it for the next person
                     MutableHeaders(scope=message)["cache-control"] = "no-store"
                 if tenants.origins and not access.is_file(scope["path"]):
@@ -112,7 +114,7 @@ class RequestMiddleware:
         except ClientDisconnect:
             context.status = HUNG_UP
         except Exception as error:
-            response = error_response(explained(error))
+            response = error_response(explained(error), scope)
             if not context.status:
                 await response(scope, receive, send_with_id)
         finally:
