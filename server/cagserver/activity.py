@@ -58,7 +58,8 @@ class Activity:
         self.verdicts: Counter[tuple[str, str]] = Counter()
         """By tenant and verdict."""
         self.refusals: Counter[tuple[str, int]] = Counter()
-        """By tenant and HTTP status."""
+        self.last_refused: dict[tuple[str, int], float] = {}
+        """Both by tenant and HTTP status. The tenant is empty if the caller was not let in."""
         self.by_key: Counter[tuple[str, str, int]] = Counter()
         """Requests by tenant, key's name and HTTP status."""
         self.in_progress: Counter[str] = Counter()
@@ -84,6 +85,10 @@ class Activity:
         if start.cache not in ("miss", "bypass"):
             self.add(tenant, "saved_tokens", answer.finish.completion_tokens)
             self.add(tenant, "saved_seconds", max(0.0, answer.seconds - seconds))
+
+    def refused(self, tenant: str, status: int) -> None:
+        self.refusals[tenant, status] += 1
+        self.last_refused[tenant, status] = time.time()
 
     def missed(self, key: Key, question: Question) -> None:
         """Notice a miss that only the digits in a system message caused, as a clock's do."""

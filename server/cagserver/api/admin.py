@@ -13,11 +13,12 @@ from cagserver.api.http.bodies import Body, read_body, takes
 from cagserver.api.http.errors import error_body
 from cagserver.api.http.middleware import service_of
 from cagserver.api.openai.chat import ChatRequest
-from cagserver.app import operations
+from cagserver.app import library, operations
+from cagserver.app.library import Library
 from cagserver.app.operations import ShadowSummary, TopQuestion
 from cagserver.app.service import Service
 from cagserver.app.status import Status, describe
-from cagserver.corpus.reports import ReloadReport
+from cagserver.corpus.reports import Change, ReloadReport
 from cagserver.errors import CagError
 from cagserver.prompt.events import CacheResult
 
@@ -30,6 +31,7 @@ async def _service(request: Request) -> Service:
 
 Admin = Annotated[Service, Depends(_service)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
+Known = Annotated[str | None, Query(description="A `revision`, whose files are not sent again.")]
 
 
 class ReloadRequest(Body):
@@ -69,6 +71,18 @@ async def status(service: Admin) -> Status:
     return describe(service)
 
 
+@router.get("/library")
+async def list_files(service: Admin, tenant: str, known: Known = None) -> Library:
+    """What became of one tenant's files. Their text is only for the tenant's own keys."""
+    return library.of_tenant(service, service.tenants.named(tenant)[0], known)
+
+
+@router.get("/changes")
+async def changes(service: Admin, tenant: str | None = None, limit: Limit = 20) -> list[Change]:
+    """The loads since the start that changed a file, or began or ended an error."""
+    return library.changes(service, service.tenants.named(tenant), limit)
+
+
 @router.post("/reload", response_model=ReloadReport, openapi_extra=takes(ReloadRequest))
 async def reload(request: Request, service: Admin) -> ReloadReport | JSONResponse:
     """Read the settings and the folders again. A failure is a 409 that also holds the report."""
@@ -96,7 +110,7 @@ async def warm(request: Request, service: Admin) -> Warmed:
 
 @router.get("/top")
 async def top(service: Admin, tenant: str | None = None, limit: Limit = 20) -> list[TopQuestion]:
-    """The most asked questions."""
+    """The most asked questions. 503 while the answer cache is failing."""
     return await operations.top(service, tenant, limit)
 
 

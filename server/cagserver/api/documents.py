@@ -7,11 +7,14 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
+from cagserver.api.admin import Known, Limit
 from cagserver.api.http.bodies import Body, read_body, read_bytes, takes
 from cagserver.api.http.middleware import principal_of, service_of
-from cagserver.app import queries, uploads
+from cagserver.app import library, queries, uploads
+from cagserver.app.library import Library
 from cagserver.app.queries import Documents, DocumentText, Passages
 from cagserver.app.uploads import Deleted, Uploaded
+from cagserver.corpus.reports import Change
 from cagserver.errors import BadRequest
 from cagserver.models.files import public_name
 
@@ -81,6 +84,18 @@ async def search(request: Request, response: Response) -> Passages:
 async def list_documents(request: Request) -> Documents:
     """What became of each file, and its tokens. Excluded and hidden files are left out."""
     return queries.list_documents(service_of(request), principal_of(request))
+
+
+@router.get("/library")
+async def follow_documents(request: Request, known: Known = None) -> Library:
+    """The files and the state of their loading, also while none is served. Made to be polled."""
+    return library.own(service_of(request), principal_of(request), known)
+
+
+@router.get("/changes")
+async def list_changes(request: Request, limit: Limit = 20) -> list[Change]:
+    """For editors: what was added, changed and removed since the start, the latest first."""
+    return library.own_changes(service_of(request), principal_of(request), limit)
 
 
 @router.get("/documents/{path:path}")

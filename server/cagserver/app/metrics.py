@@ -47,7 +47,7 @@ class _Collector:
             "unanswered",
             "Requests refused or cut short.",
             "tenant status",
-            activity.refusals.items(),
+            [(labels, count) for labels, count in activity.refusals.items() if labels[0]],
         )
         yield _counter("verdicts", "Answers given.", "tenant verdict", activity.verdicts.items())
         by_key = activity.by_key.items()

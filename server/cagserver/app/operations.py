@@ -1,14 +1,17 @@
 """What the operator may do, by whichever route. A tenant of None stands for all of them."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from cagserver.app.service import Service
-from cagserver.cache.semantic.shadow import WouldBeHit
+from cagserver.cache.semantic.shadow import MOST_SUMMED, WouldBeHit
 from cagserver.corpus.reports import ReloadReport
 from cagserver.errors import BadRequest, Unavailable
 from cagserver.prompt.events import CacheResult
 from cagserver.prompt.question import CacheControl, Question
+from cagserver.settings import SemanticChoice
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,12 @@ class ShadowSummary:
     tokens: int
     seconds: float
     latest: list[WouldBeHit]
+    """Of the present corpus. The sums also cover earlier ones."""
+    mode: SemanticChoice
+    period_seconds: float
+    """The sums reach back this far at most, as a hit expires with its answers."""
+    is_capped: bool
+    """There may be more than were summed."""
 
 
 async def reload(
@@ -73,19 +82,32 @@ async def warm(service: Service, tenant: str | None, question: Question) -> Cach
 
 async def top(service: Service, tenant: str | None, limit: int) -> list[TopQuestion]:
     popularity = service.running().caches.popularity
-    found = [
-        TopQuestion(each.name, question, count)
-        for each in service.tenants.named(tenant)
-        for question, count in await popularity.top_questions(each.name, limit)
-    ]
+    with _needing_the_store(service):
+        found = [
+            TopQuestion(each.name, question, count)
+            for each in service.tenants.named(tenant)
+            for question, count in await popularity.top_questions(each.name, limit)
+        ]
     return sorted(found, key=lambda each: -each.count)[:limit]
 
 
 async def shadow(service: Service, tenant: str | None, limit: int) -> list[ShadowSummary]:
-    summaries = []
+    report, summaries = service.running().caches.shadow, []
     for each in service.tenants.named(tenant):
-        report = service.running().caches.shadow
-        hits, latest = await report.savings(each.name), await report.latest(each.name, limit)
-        tokens, seconds = sum(hit.tokens for hit in hits), sum(hit.seconds for hit in hits)
-        summaries.append(ShadowSummary(each.name, len(hits), tokens, seconds, latest))
+        with _needing_the_store(service):
+            hits, latest = await report.savings(each.name), await report.latest(each.name, limit)
+        sums = len(hits), sum(hit.tokens for hit in hits), sum(hit.seconds for hit in hits)
+        scope = each.settings.semantic, each.settings.cache_ttl, len(hits) >= MOST_SUMMED
+        summaries.append(ShadowSummary(each.name, *sums, latest, *scope))
     return summaries
+
+
+@contextmanager
+def _needing_the_store(service: Service) -> Iterator[None]:
+    """A failing store reads as empty, which suits a request and would make a report untrue."""
+    store = service.running().caches.store
+    fault, errors = store.fault, store.errors
+    yield
+    if fault or store.errors != errors:
+        cause = store.fault or fault or ""
+        raise Unavailable(f"This cannot be told while the answer cache is failing. {cause}".strip())

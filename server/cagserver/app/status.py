@@ -7,11 +7,12 @@ from typing import Literal, get_args
 
 from cagserver import __version__
 from cagserver.activity import Served
+from cagserver.app import problems
+from cagserver.app.problems import Problem
 from cagserver.app.service import Running, Service
 from cagserver.auth.tenants import Tenant
 from cagserver.connectors.syncer import SyncStatus
-from cagserver.corpus.edition import Edition
-from cagserver.corpus.loader import GRACE_SECONDS, Loader
+from cagserver.corpus.loader import Loader
 from cagserver.prompt.events import CacheResult, Verdict
 from cagserver.settings import GroundingChoice, Mode, SemanticChoice
 from cagserver.tasks.progress import Step
@@ -39,7 +40,22 @@ class TenantStatus:
     warm_share: float | None = None
     cold_starts: dict[str, int] = field(default_factory=dict)
     syncs: list[SyncStatus] = field(default_factory=list)
+    changed_at: float | None = None
+    """When a load last changed its files, or began or ended an error."""
+    is_down: bool = False
+    """For a reason of its own, which `ready` may not show."""
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Refusals:
+    """Requests since the start that ended with one HTTP status. 499 is a hang-up."""
+
+    tenant: str | None
+    """None for callers who were not let in."""
+    status: int
+    count: int
+    last_at: float
 
 
 @dataclass(frozen=True)
@@ -88,9 +104,13 @@ class Status:
     """None until a tenant needs it."""
     store: StoreStatus | None
     tenants: list[TenantStatus]
+    problems: list[Problem]
+    """All that is wrong, the worst first, the tenants' included."""
     warnings: list[str]
-    """All that is wrong, the tenants' warnings included."""
+    """The same, as lines of text."""
     recent: list[Served]
+    refusals: list[Refusals]
+    """The latest first."""
 
 
 def why_not_ready(service: Service) -> str | None:
@@ -114,13 +134,16 @@ def describe(service: Service) -> Status:
     served: dict[str, Counter[str]] = {}
     for (name, cache, _), count in service.activity.requests.items():
         served.setdefault(name, Counter())[cache] += count
-    tenants = [_tenant(service, t, served.get(t.name, Counter())) for t in service.tenants]
-    faults = [service.tenants.trouble, service.state_fault, service.rates.fault]
-    faults += [service.tenants.advice, *(service.sign_in.faults if service.sign_in else ())]
+    tenants = {t.name: _tenant(service, t, served.get(t.name, Counter())) for t in service.tenants}
+    found = _problems(service)
+    for problem in found:
+        if problem.tenant:
+            tenants[problem.tenant].warnings.append(problem.text)
+            tenants[problem.tenant].is_down |= problem.severity == "error"
     attention = engine = grounding = store = None
     if parts := service.parts:
         runs, kept = parts.runtime.engine, parts.caches.store
-        resident = sum(tenant.tokens for tenant in tenants if tenant.mode == "full")
+        resident = sum(tenant.tokens for tenant in tenants.values() if tenant.mode == "full")
         attention, kv_dtype = runs.attention, service.kv_dtype
         engine = EngineStatus(
             runs.name,
@@ -134,22 +157,12 @@ def describe(service: Service) -> Status:
             kv_dtype.name,
             kv_dtype.reason,
         )
-        _advise_on_kv(tenants, service, parts)
         if (judge := parts.grounding.judge).thresholds:
             checked_by: Literal["model", "entailment"] = (
                 "model" if judge.can_check else "entailment"
             )
             grounding = GroundingStatus(judge.can_decline, checked_by)
-        if fault := parts.grounding.checker.fault:
-            faults.append(f"Answers cannot be checked for now. {fault}")
         store = StoreStatus(kept.name, kept.fault, kept.errors)
-        faults += [runs.fault, kept.fault and f"The answer cache is failing. {kept.fault}"]
-        faults += [parts.caches.semantic.fault, kv_dtype.failure, *parts.eraser.faults]
-        faults += [*parts.questions.recorder.faults, *parts.owners.warnings]
-        if attention.is_fallback:
-            faults.append(f"Attention fell back to stock, which is slower. {attention.detail}")
-    warnings = [fault for fault in faults if fault]
-    warnings += [f"{tenant.name}: {warning}" for tenant in tenants for warning in tenant.warnings]
     return Status(
         __version__,
         why_not_ready(service) is None,
@@ -159,9 +172,11 @@ def describe(service: Service) -> Status:
         engine,
         grounding,
         store,
-        tenants,
-        warnings,
+        list(tenants.values()),
+        found,
+        list(map(str, found)),
         list(service.activity.recent),
+        _refusals(service),
     )
 
 
@@ -178,65 +193,40 @@ def _tenant(service: Service, tenant: Tenant, served: Counter[str]) -> TenantSta
         dict(counts),
     )
     status.syncs = service.connectors.statuses(tenant.name)
-    status.warnings += [each.warning for each in status.syncs if each.warning]
     if service.parts:
         _add_loader(status, service.parts.loaders.of(tenant), service.parts)
-    if counts["stamped_misses"]:
-        status.warnings.append(
-            f"{counts['stamped_misses']} repeated questions missed the cache because their system "
-            "messages differ only in digits. If a client stamps the time there, turn that off."
-        )
     return status
 
 
 def _add_loader(status: TenantStatus, loader: Loader, parts: Running) -> None:
-    if loader.trouble:
-        status.warnings.append(loader.trouble + _fate(loader))
-    if loader.embedding_trouble:
-        status.warnings.append(f"Search goes by words alone for now. {loader.embedding_trouble}")
+    status.files = dict(Counter(file.status for file in loader.corpus.files))
+    status.changed_at = latest.at if (latest := loader.history.latest) else None
     if (edition := loader.edition) is None:
         return
-    if warning := parts.watchdog.warning(loader):
-        status.warnings.append(warning)
-    _add_edition(status, edition)
+    status.corpus, status.tokens = edition.corpus.version, edition.tokenized.tokens
+    status.mode, status.reason = edition.placement.mode, edition.placement.reason
+    status.retrieval = edition.index.kind
     if edition.prefix.token_ids:
         health = parts.runtime.engine.health(edition.prefix)
         status.warm, status.warm_share = health.cold_reason is None, health.warm_share
         status.cold_starts = health.cold_starts
-        if health.cold_reason:
-            status.warnings.append(f"The corpus is cold. {health.cold_reason}")
 
 
-def _advise_on_kv(statuses: list[TenantStatus], service: Service, parts: Running) -> None:
-    editions = {each.tenant.name: each.edition for each in parts.loaders if each.edition}
-    wishes = {name: (e.options.mode, e.tokenized.tokens) for name, e in editions.items()}
-    advice = service.kv_dtype.advice(wishes, parts.runtime.engine.capacity)
-    for status in statuses:
-        if status.name in advice:
-            status.warnings.append(advice[status.name])
+def _problems(service: Service) -> list[Problem]:
+    found = list(problems.of_server(service))
+    found += [each for tenant in service.tenants for each in problems.of_tenant(service, tenant)]
+    if parts := service.parts:
+        editions = {each.tenant.name: each.edition for each in parts.loaders if each.edition}
+        wishes = {name: (e.options.mode, e.tokenized.tokens) for name, e in editions.items()}
+        advice = service.kv_dtype.advice(wishes, parts.runtime.engine.capacity)
+        found += [Problem("warning", text, name) for name, text in advice.items()]
+    return problems.worst_first(found)
 
 
-def _fate(loader: Loader) -> str:
-    if loader.edition is None:
-        return " Requests get 503."
-    if loader.unreadable_since is None:
-        return " The last good corpus answers."
-    left = max(0, GRACE_SECONDS - (time.monotonic() - loader.unreadable_since))
-    return f" The last good corpus answers for {left:.0f} s more."
-
-
-def _add_edition(status: TenantStatus, edition: Edition) -> None:
-    status.corpus, status.tokens = edition.corpus.version, edition.tokenized.tokens
-    status.mode, status.reason = edition.placement.mode, edition.placement.reason
-    if edition.placement.temporary:
-        status.warnings.append(f"Retrieval answers for now: {edition.placement.reason}")
-    status.retrieval = edition.index.kind
-    status.files = dict(Counter(file.status for file in edition.corpus.files))
-    losses = [file for file in edition.corpus.files if file.status != "ignored" and file.reason]
-    losses.sort(key=lambda file: file.status != "failed")
-    status.warnings += [
-        f"{file.path} {'failed' if file.status == 'failed' else 'needs a look'}: {file.reason}"
-        for file in losses[:10]
-    ]
-    if len(losses) > 10:
-        status.warnings.append(f"{len(losses) - 10} more files need a look; see `cag check`.")
+def _refusals(service: Service) -> list[Refusals]:
+    activity = service.activity
+    found = (
+        Refusals(tenant or None, status, activity.refusals[tenant, status], at)
+        for (tenant, status), at in activity.last_refused.items()
+    )
+    return sorted(found, key=lambda each: -each.last_at)

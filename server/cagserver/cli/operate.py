@@ -1,6 +1,7 @@
 """`cag status` and `cag reload`."""
 
 import time
+from collections import Counter
 from datetime import timedelta
 from typing import Annotated, Any
 
@@ -18,6 +19,16 @@ from cagserver.cli.output import (
 )
 
 _MOST_SHOWN = 12
+_HUNG_UP = 499
+_CAUSES = {
+    "start": "at the start",
+    "watcher": "automatically",
+    "reload": "by a reload",
+    "sync": "by a sync or an upload",
+    "settings": "by new settings",
+    "ocr": "by OCR",
+    "retry": "by a retry",
+}
 
 
 def status(
@@ -39,6 +50,8 @@ def status(
 def _show_status(found: dict[str, Any], url: str) -> None:
     uptime = timedelta(seconds=int(found["uptime_seconds"]))
     state = "ready" if found["ready"] else "NOT READY"
+    if down := sum(tenant["is_down"] for tenant in found["tenants"]):
+        state += f", {counted(down, 'tenant')} DOWN"
     say(f"cagserver {found['version']} at {url}: {state}, up {uptime}")
     if step := found["step"]:
         share = f" ({step['done'] / step['total']:.0%})" if step["total"] else ""
@@ -53,27 +66,39 @@ def _show_status(found: dict[str, Any], url: str) -> None:
         say(f"KV         {held}" + (why and f", in {engine['kv_dtype']}, {why}"))
         store = found["store"]
         say(f"Store      {store['name']}, {'FAILING' if store['fault'] else 'ok'}\n")
-    tenants = sorted(found["tenants"], key=lambda tenant: not tenant["warnings"])
+    _show_tenants(found)
+    for problem, line in zip(found["problems"][:_MOST_SHOWN], found["warnings"], strict=False):
+        say(f"{problem['severity']}: {line}")
+    if rest := found["problems"][_MOST_SHOWN:]:
+        say(f"and {len(rest)} more; --json has them all")
+
+
+def _show_tenants(found: dict[str, Any]) -> None:
+    refused = Counter[str]()
+    for each in found["refusals"]:
+        refused[each["tenant"]] += each["count"] if each["status"] != _HUNG_UP else 0
+    tenants = sorted(found["tenants"], key=lambda each: (not each["is_down"], not each["warnings"]))
     shown = tenants[:_MOST_SHOWN]
     headers = ["Tenant", "Corpus", ">Files", ">Tokens", "Mode", ">Warm", ">Answers", ">Hits"]
-    show_table([*headers, ">Busy"], map(_tenant_row, shown))
+    rows = ([*_tenant_row(tenant), refused[tenant["name"]]] for tenant in shown)
+    show_table([*headers, ">Busy", ">Refused"], rows)
     if len(tenants) > len(shown):
         say(f"and {len(tenants) - len(shown)} more; --json has them all")
     say()
     for tenant in shown:
+        name = tenant["name"]
         colds = ", ".join(f"{count} {cause}" for cause, count in tenant["cold_starts"].items())
         if tenant["reason"] and (len(shown) <= 4 or tenant["mode"] != "full"):
-            say(f"{tenant['name']}: {tenant['reason']}{colds and f'; prefills: {colds}'}")
+            say(f"{name}: {tenant['reason']}{colds and f'; prefills: {colds}'}")
+        if tenant["changed_at"] and len(shown) <= 4:
+            say(f"{name}: last change {_ago(tenant['changed_at'])}")
         for source in tenant["syncs"]:
-            say(f"{tenant['name']}: {source['source']}, {_synced(source['synced_at'])}")
-    for warning in found["warnings"][:_MOST_SHOWN]:
-        say(f"warning: {warning}")
+            at = source["synced_at"]
+            say(f"{name}: {source['source']}, {f'synced {_ago(at)}' if at else 'not yet synced'}")
 
 
-def _synced(at: float | None) -> str:
-    if at is None:
-        return "not yet synced"
-    return f"synced {timedelta(seconds=max(0, int(time.time() - at)))} ago"
+def _ago(at: float) -> str:
+    return f"{timedelta(seconds=max(0, int(time.time() - at)))} ago"
 
 
 def hit_share(requests: dict[str, int], *layers: str) -> str:
@@ -125,9 +150,7 @@ def reload(
 
 def _show_reload(report: dict[str, Any]) -> None:
     for tenant in report["tenants"]:
-        changes = [
-            (kind, path) for kind in ("added", "changed", "removed") for path in tenant[kind]
-        ]
+        changes = _lines_of(tenant)
         if tenant["corpus"] is None:
             say(f"{tenant['name']}: not served")
         else:
@@ -136,7 +159,21 @@ def _show_reload(report: dict[str, Any]) -> None:
                 f"{tenant['name']}: {outcome}; corpus {tenant['corpus']}, {tenant['mode']} mode, "
                 f"{tenant['tokens']:,} tokens, {tenant['prefilled_tokens']:,} prefilled"
             )
-        for kind, path in changes:
-            say(f"  {kind:<8} {path}")
+        for line in changes:
+            say(f"  {line}")
+        if not changes and (last := tenant["earlier_change"]) and last["cause"] != "start":
+            say(f"  last change {_ago(last['at'])}, {_CAUSES[last['cause']]}:")
+            lines = _lines_of(last)
+            rest = sum(last["counts"].values()) - len(lines)
+            for line in filter(None, [*lines, rest and f"and {rest} more", last["error"]]):
+                say(f"    {line}")
+        new = {file["path"] for file in tenant["newly_failed"]}
         for file in tenant["failed"]:
-            say(f"  failed   {file['path']}: {file['reason']}")
+            if file["path"] not in new:
+                say(f"  failed   {file['path']}: {file['reason']} (as before)")
+
+
+def _lines_of(change: dict[str, Any]) -> list[str]:
+    lines = [f"failed   {file['path']}: {file['reason']}" for file in change["newly_failed"]]
+    kinds = ("added", "changed", "removed")
+    return lines + [f"{kind:<8} {path}" for kind in kinds for path in change[kind]]

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from cagserver.cache.key import digest
 from cagserver.cache.semantic import Glossary
 from cagserver.corpus.planning import Placement
 from cagserver.documents.corpus import Corpus, Document, text_digest
+from cagserver.documents.walk import is_withheld
 from cagserver.engines.protocol import Prefix
 from cagserver.prompt import DEFAULT_INSTRUCTIONS, ChatTemplate, document_text, system_text
 from cagserver.prompt.events import Source
@@ -43,6 +45,10 @@ class TokenizedCorpus:
     def by_path(self) -> dict[str, Document]:
         return {document.path: document for document in self.corpus.documents}
 
+    @cached_property
+    def revision(self) -> str:
+        return revision_of(self.corpus)
+
     def files(self) -> list[FileStatus]:
         tokens = {each.path: self.document_tokens[each.digest] for each in self.corpus.documents}
         return [
@@ -70,6 +76,12 @@ class Edition:
         title, url = document.title or None, document.link(passage.start) or None
         place = passage.heading, passage.page, passage.start
         return Source(passage.path, passage.text, *place, title, url)
+
+
+def revision_of(corpus: Corpus) -> str:
+    """Changes with the list of files that a tenant sees, and tells nothing of the others."""
+    shown = (file for file in corpus.files if not is_withheld(file.status, file.reason))
+    return digest(corpus.version, [(file.path, file.status, file.reason) for file in shown])
 
 
 def in_prompt_order(corpus: Corpus, earlier_order: Sequence[str]) -> Corpus:

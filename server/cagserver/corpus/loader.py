@@ -5,22 +5,23 @@ A loader waits for no other. They meet only in the KV plan.
 
 import asyncio
 import logging
-import os
 import time
-from collections.abc import Awaitable, Container, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
 from cagserver.corpus.context import LoadContext, Owner
 from cagserver.corpus.edition import Edition, in_prompt_order, measure
+from cagserver.corpus.fallback import NO_ROOM, NOT_SERVED, FileStamps, leaving_out, part_that_fits
 from cagserver.corpus.planning import Wish
 from cagserver.corpus.publisher import Candidate, Publisher
-from cagserver.corpus.reports import TenantReload
+from cagserver.corpus.reports import Cause, History, Setback, TenantReload
 from cagserver.corpus.retries import Backoff
 from cagserver.corpus.scans import ScanReader
+from cagserver.corpus.stored import StoredCorpus
 from cagserver.documents import FolderGone
-from cagserver.documents.corpus import Corpus, version_of
-from cagserver.documents.folders import Rested, StillChanging, locations_in
+from cagserver.documents.corpus import Corpus
+from cagserver.documents.folders import Rested, StillChanging
 from cagserver.errors import CagError, Unavailable, explained
 from cagserver.remotes import Remote
 from cagserver.retrieval import Index
@@ -37,7 +38,10 @@ class Reading:
     """The first half of a load."""
 
     report: TenantReload
+    cause: Cause
     old: Edition | None
+    before: Corpus
+    setback: Setback | None = None
     candidate: Candidate | None = None
     is_whole: bool = False
     """All of the folders were read."""
@@ -57,6 +61,8 @@ class Loader:
         self.tenant = tenant
         self.trouble: str | None = None
         """Why the last load failed."""
+        self.setback: Setback | None = None
+        self.history = History()
         self.unreadable_since: float | None = None
         self.seen: Hashable = None
         """How its files stood at the last load."""
@@ -64,20 +70,36 @@ class Loader:
         self._context, self._after = context, after
         self._publisher = Publisher(tenant, context)
         self._read_with: TenantOptions | None = None
-        self._locations: Mapping[str, str] = {}
-        """Where each file was, when they were last read."""
-        self._stored_order: Sequence[str] = () if after else context.state.recall_order(tenant.name)
-        """Of the documents whose answers, vectors and KV may be stored, by this run or the last."""
+        self._stamps = FileStamps()
+        self._stored = StoredCorpus(tenant, context, is_erased=after is not None)
         self._needs_retry = self._is_closed = False
         self._scans = ScanReader(tenant.name, context)
         self._as_read = Corpus(())
         """What the folders held at the last load, for scans to join."""
+        self._unserved = Corpus(())
         self._refused: Wish | None = None
         self._retry = Backoff()
 
     @property
     def edition(self) -> Edition | None:
         return self._publisher.edition
+
+    @property
+    def corpus(self) -> Corpus:
+        """The edition's. Without one it has no documents, but says what became of each file."""
+        return self.edition.corpus if self.edition else self._unserved
+
+    @property
+    def serves_unread_folders(self) -> bool:
+        """What was read earlier answers, as the folders cannot be read now."""
+        return self.edition is not None and self.setback in ("folder_gone", "not_loaded")
+
+    @property
+    def grace_seconds(self) -> float | None:
+        """How much longer the text of a missing folder answers."""
+        if self.edition is None or self.unreadable_since is None:
+            return None
+        return max(0, self.unreadable_since + GRACE_SECONDS - time.monotonic())
 
     @property
     def embedding_trouble(self) -> str | None:
@@ -106,7 +128,12 @@ class Loader:
         raise Unavailable("The documents are being loaded. Try again shortly.")
 
     async def load(
-        self, *, fresh: bool = False, rested: Rested | None = None, with_grace: bool = False
+        self,
+        cause: Cause,
+        *,
+        fresh: bool = False,
+        rested: Rested | None = None,
+        with_grace: bool = False,
     ) -> TenantReload:
         """`with_grace` is for a load that nobody asked for: a missing folder may yet return."""
         async with self.lock:
@@ -114,13 +141,15 @@ class Loader:
                 return TenantReload(self.tenant.name)
             if self._after:
                 await asyncio.wait([self._after])
-            reading = await self.read(rested, with_grace=with_grace)
+            reading = await self.read(cause, rested, with_grace=with_grace)
             return await self.publish(reading, fresh=fresh)
 
-    async def read(self, rested: Rested | None = None, *, with_grace: bool = False) -> Reading:
+    async def read(
+        self, cause: Cause, rested: Rested | None = None, *, with_grace: bool = False
+    ) -> Reading:
         """Raises `StillChanging` only if `rested` is given."""
         self._read_with = self.tenant.settings
-        return await self._reading(self._read_folders(rested, with_grace), self._read_with)
+        return await self._reading(cause, self._read_folders(rested, with_grace), self._read_with)
 
     async def read_scans(self) -> TenantReload | None:
         """Waits until there are scans, gives OCR one turn at them, and publishes what it read."""
@@ -128,44 +157,47 @@ class Loader:
         async with self.lock:
             if self._is_closed or not self._read_with or not self._scans.queue.has_finished:
                 return None
-            return await self.publish(await self._reading(self._with_scans(), self._read_with))
+            reading = await self._reading("ocr", self._with_scans(), self._read_with)
+            return await self.publish(reading)
 
-    async def _reading(self, source: Awaitable[Corpus], options: TenantOptions) -> Reading:
-        reading, self._needs_retry = Reading(TenantReload(self.tenant.name), self.edition), False
+    async def _reading(
+        self, cause: Cause, source: Awaitable[Corpus], options: TenantOptions
+    ) -> Reading:
+        reading = Reading(TenantReload(self.tenant.name), cause, self.edition, self.corpus)
+        selection, self._needs_retry = self.tenant.folders.selection, False
         try:
             if (corpus := await source).documents:
                 reading.candidate = await self._candidate(corpus, options)
+            if cause != "ocr":
+                self._stamps = await asyncio.to_thread(FileStamps.of, selection, self.seen)
             reading.is_whole = True
         except StillChanging:
             raise
         except Exception as error:
             reading.report.error = str(explained(error))
+            reading.setback = "folder_gone" if isinstance(error, FolderGone) else "not_loaded"
             self._needs_retry = not isinstance(error, CagError)
             await self._scans.forget()
-            present = await self._still_present()
-            if isinstance(error, FolderGone):  # it may return, unlike what a source has deleted
-                present |= self._in_local_folders(self._locations)
-            reading.candidate = await self._without_deleted(present)
+            reading.candidate = await self._fall_back(self._without_outdated())
         return reading
 
     async def publish(self, reading: Reading, *, fresh: bool = False) -> TenantReload:
         report, plan, name = reading.report, self._context.plan, self.tenant.name
         self._refused = None
-        if reading.candidate and reading.wish and (refusal := plan.refusal(name, reading.wish)):
-            # A corpus that demands full mode in vain stays as it was, but for its deletions.
-            report.error, self._refused = refusal, reading.wish
-            present = {document.path for document in reading.candidate.tokenized.corpus.documents}
-            reading.candidate = await self._without_deleted(present)
+        wanted = reading.candidate if reading.is_whole else None
+        if wanted and (refusal := plan.refusal(name, wanted.wish)):
+            report.error, reading.setback, self._refused = refusal, "too_large", wanted.wish
+            reading.candidate = await self._fall_back(self._part_that_fits(wanted))
         if reading.candidate and not self._is_closed:
             try:
                 report.prefilled_tokens = await self._publisher.publish(
                     reading.candidate, fresh=fresh
                 )
             except CagError as error:
-                report.error, self._needs_retry = str(error), True
+                report.error, reading.setback, self._needs_retry = str(error), "not_loaded", True
             new = self.edition
-            if new and new.options.mode == "full" and new.placement.temporary:
-                report.error = new.placement.reason
+            if new and new.options.mode == "full" and new.placement.temporary and not report.error:
+                report.error, reading.setback = new.placement.reason, "not_warm"
         self._note_attempt()
         await self._conclude(reading)
         self._scans.wake()
@@ -176,11 +208,10 @@ class Loader:
         self._publisher.embed_again_if_due()
         if self.lock.locked():
             return
-        since = self.unreadable_since
-        if self.edition and since is not None and time.monotonic() - since > GRACE_SECONDS:
-            await self.load()
+        if self.grace_seconds == 0:
+            await self.load("retry")
         elif await self._is_due_again():
-            await self.load(with_grace=True)
+            await self.load("retry", with_grace=True)
         else:
             await self.follow_plan()
 
@@ -243,15 +274,14 @@ class Loader:
             await self._scans.forget()
             raise
         except Exception as error:
-            is_gone = isinstance(error, FolderGone)
+            is_gone, self._as_read = isinstance(error, FolderGone), corpus or Corpus(())
             self.unreadable_since = (self.unreadable_since or time.monotonic()) if is_gone else None
             # Unreadable files get no grace.
             if (is_gone and not with_grace) or (corpus is not None and not is_gone):
                 self.trouble = str(error)
                 self._publisher.withdraw()
             raise
-        self.unreadable_since, self._locations = None, locations_in(self.seen)
-        self._as_read = corpus
+        self.unreadable_since, self._as_read = None, corpus
         if not corpus.documents:  # but scans, whose earlier text must not answer meanwhile
             self._publisher.withdraw()
         return corpus
@@ -269,7 +299,7 @@ class Loader:
         old, runtime = self.edition, self._context.runtime
 
         def prepare() -> Candidate:
-            ordered = in_prompt_order(corpus, self._stored_order)
+            ordered = in_prompt_order(corpus, self._stored.order)
             earlier = old.tokenized if old else None
             tokenized = measure(ordered, options, runtime.template, runtime.engine.window, earlier)
             if old and old.corpus.documents == ordered.documents:
@@ -279,44 +309,61 @@ class Loader:
 
         return await asyncio.to_thread(prepare)
 
-    async def _without_deleted(self, present: Container[str]) -> Candidate | None:
-        """After a failure the last good corpus answers, less the documents that are gone."""
+    async def _fall_back(self, choice: Awaitable[Candidate | None]) -> Candidate | None:
+        """If this fails too, nothing answers: the edition may hold outdated text."""
+        try:
+            candidate = await choice
+        except Exception as error:
+            log.error("%s is not served. %s", self.tenant.name, explained(error))
+            candidate, self._needs_retry = None, True
+        if candidate is None:
+            self._publisher.withdraw()
+        return candidate
+
+    async def _without_outdated(self) -> Candidate | None:
         if (old := self.edition) is None:
             return None
-        kept = tuple(document for document in old.corpus.documents if document.path in present)
-        if not kept:
-            self._publisher.withdraw()
-        if not kept or kept == old.corpus.documents:
-            return None
-        files = tuple(file for file in old.corpus.files if file.path in present)
-        return await self._candidate(Corpus(kept, files), old.options)
+        if not (outdated := await self._outdated()):
+            return Candidate.of(old)
+        rest = leaving_out(old.corpus, outdated)
+        return await self._candidate(rest, old.options) if rest.documents else None
 
-    def _in_local_folders(self, locations: Mapping[str, str]) -> set[str]:
-        mirrors = os.path.realpath(self._context.state.mirrors_folder(self.tenant.name))
-        return {path for path, at in locations.items() if not at.startswith(f"{mirrors}/")}
+    async def _part_that_fits(self, wanted: Candidate) -> Candidate | None:
+        if (old := self.edition) is None:
+            return None
+        context, name, engine = self._context, self.tenant.name, self._context.runtime.engine
+        # These two may be why it does not fit.
+        earlier = old.options.model_dump(include={"mode", "instructions"})
+        options = wanted.options.model_copy(update=earlier)
+
+        def fits(part: Corpus) -> bool:
+            size = measure(part, options, context.runtime.template, engine.window, wanted.tokenized)
+            return not context.plan.refusal(name, (options.mode, size.tokens))
+
+        part = await asyncio.to_thread(part_that_fits, wanted.tokenized, old.tokenized, fits)
+        return await self._candidate(part, options) if part.documents else None
+
+    async def _outdated(self) -> dict[str, str | None]:
+        """The documents that are served, and have changed or gone since they were read."""
+        selection, in_grace = self.tenant.folders.selection, self.unreadable_since is not None
+        found = await asyncio.to_thread(self._stamps.outdated, selection, in_grace=in_grace)
+        return {each.path: found[each.path] for each in self.corpus.documents if each.path in found}
 
     def _require_local_files(self) -> None:
         """Uploads and mirrors must not hide that a mount point has turned empty."""
-        kb, now = self.tenant.settings.kb, locations_in(self.seen)
-        before = self._locations if self.edition and self.edition.options.kb == kb else {}
-        if self._in_local_folders(before) and not self._in_local_folders(now):
+        kb = self.tenant.settings.kb
+        had_some = self.edition and self.edition.options.kb == kb and self._stamps.has_local_files
+        if had_some and not FileStamps.of(self.tenant.folders.selection, self.seen).has_local_files:
             place = ", ".join(str(entry) for entry in kb if isinstance(entry, Path))
             raise FolderGone(f"There are no documents in {place}. Add some, or check its mount.")
-
-    async def _still_present(self) -> set[str]:
-        places = self._locations.items()
-        return await asyncio.to_thread(lambda: {p for p, at in places if os.access(at, os.F_OK)})
 
     async def _is_due_again(self) -> bool:
         if self._needs_retry and self._retry.is_due:
             return True
         if self._refused and not self._context.plan.refusal(self.tenant.name, self._refused):
             return True
-        if not (self.trouble and (served := self.edition)) or self.unreadable_since:
-            return False
-        # Past a limit, a folder's snapshot shows no more changes, but deletions must apply.
-        present = await self._still_present()
-        return any(document.path not in present for document in served.corpus.documents)
+        # While the folders cannot be walked, the watcher sees no change in them.
+        return self.serves_unread_folders and bool(await self._outdated())
 
     def _note_attempt(self) -> None:
         if self._needs_retry or (self.edition and self.edition.placement.temporary):
@@ -327,7 +374,7 @@ class Loader:
     def _note_new_mode(self, old: Edition) -> None:
         if (new := self.edition) and new.placement.mode != old.placement.mode:
             if self.trouble == old.placement.reason:
-                self.trouble = None
+                self.trouble = self.setback = None
             placement = new.placement
             log.info(
                 "%s is now in %s mode: %s.", self.tenant.name, placement.mode, placement.reason
@@ -336,8 +383,12 @@ class Loader:
 
     async def _conclude(self, reading: Reading) -> None:
         report, old, new, name = reading.report, reading.old, self.edition, self.tenant.name
-        report.compare(old, new)
-        self.trouble = report.error
+        reason = NO_ROOM if reading.setback == "too_large" else NOT_SERVED
+        unserved = Corpus(()) if new else self._as_read
+        self._unserved = leaving_out(unserved, {each.path: reason for each in unserved.documents})
+        report.compare(reading.before, self.corpus, new)
+        self.trouble, self.setback = report.error, reading.setback
+        self.history.note(report, reading.cause, reading.setback)
         self._context.activity.add(name, "failed_reloads" if report.error else "reloads")
         if report.error:
             log.error("Cannot load the documents of %s. %s", name, report.error)
@@ -358,31 +409,15 @@ class Loader:
             self._context.rewarm(name)
 
     async def _erase_superseded(self, reading: Reading) -> None:
-        context, name, new = self._context, self.tenant.name, self.edition
-        if not (new or reading.old):
+        old, new = reading.old, self.edition
+        if not (new or old):
             if self.unreadable_since is None:
                 return  # a first load that failed has shown no document to be gone
-            if not self._stored_order:
-                await context.eraser.erase(name, "conversions")
-        order = [document.digest for document in new.corpus.documents] if new else []
-        earlier, self._stored_order = self._stored_order, order
-        if order == list(earlier):
-            return
-        erasing = None
-        if earlier:
-            # After a restart, a deletion cannot be told from an edit.
-            report = reading.report
-            deleted = not new or report.removed or len(report.added) == len(order)
-            if not new:
-                await self._publisher.embedding_ended()
-            work = await context.eraser.superseded(
-                name,
-                version_of(earlier),
-                self.tenant.kv_owner if deleted else None,
-                conversions=not (reading.is_whole and (new or self.has_unread_scans)),
-            )
-            erasing = work if deleted else None
-        # Only now, as the note is all that would lead a later run to what is to be erased.
-        await asyncio.to_thread(context.state.remember_order, name, order)
-        if erasing:
-            await erasing
+            if not self._stored.order:
+                await self._context.eraser.erase(self.tenant.name, "conversions")
+        if not new:
+            await self._publisher.embedding_ended()
+        # After a restart, a deletion cannot be told from an edit.
+        keeps_all = old and new and old.tokenized.by_path.keys() <= new.tokenized.by_path.keys()
+        is_pruned = reading.is_whole and bool(new or self.has_unread_scans)
+        await self._stored.replace(self.corpus, has_deletions=not keeps_all, is_pruned=is_pruned)

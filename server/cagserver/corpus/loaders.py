@@ -47,7 +47,7 @@ class Loaders:
         for tenant in tenants:
             self._add(tenant)
         self._context.runtime.engine.expect_owners(len(self._loaders))
-        readings = await asyncio.gather(*(loader.read() for loader in self))
+        readings = await asyncio.gather(*(loader.read("start") for loader in self))
         pairs = sorted(
             zip(self, readings, strict=True),
             key=lambda pair: precedence(pair[0].tenant.name, pair[1].wish or ("retrieval", 0)),

@@ -4,7 +4,7 @@ import asyncio
 
 from cagserver.corpus.context import LoadContext
 from cagserver.corpus.loader import Loader
-from cagserver.corpus.reports import TenantReload
+from cagserver.corpus.reports import Cause, TenantReload
 
 _PATIENCE_SECONDS = 2
 """After this, a reload lets its other changes go live without a slow source."""
@@ -30,22 +30,23 @@ class MirrorFollower:
         """Returns once all that the mirrors now hold is live, or has failed to load."""
         async with self._turn:
             if self._has_changed.is_set():
-                report = await self._load(with_grace=True)
+                report = await self._load("sync", with_grace=True)
                 self._prefilled_tokens += report.prefilled_tokens
             await self.erase_leftovers()
 
     async def reload(self, asked_at: float, *, fresh: bool, force: bool) -> TenantReload:
         """The report also covers what went live while the last source was still syncing."""
         loader, connectors = self._loader, self._context.connectors
-        old, prefilled = loader.edition, self._prefilled_tokens
+        before, earlier, prefilled = loader.corpus, loader.history.latest, self._prefilled_tokens
         if syncs := connectors.sync(self._name, asked_at, force=force):
             _, slow = await asyncio.wait(syncs, timeout=_PATIENCE_SECONDS)
             if slow:
                 self.note_change()
                 await asyncio.wait(slow, timeout=LONGEST_WAIT_SECONDS)
         async with self._turn:
-            report = await self._load(fresh=fresh)
-        report.compare(old, loader.edition)
+            report = await self._load("reload", fresh=fresh)
+        report.compare(before, loader.corpus, loader.edition)
+        report.earlier_change = earlier
         report.prefilled_tokens += self._prefilled_tokens - prefilled
         statuses = connectors.statuses(self._name)
         report.sync_errors = [each.failure for each in statuses if each.failure]
@@ -58,6 +59,8 @@ class MirrorFollower:
         if self._context.connectors.has_leftovers(self._name):
             await self._context.eraser.erase(self._name, "mirrors")
 
-    async def _load(self, *, fresh: bool = False, with_grace: bool = False) -> TenantReload:
+    async def _load(
+        self, cause: Cause, *, fresh: bool = False, with_grace: bool = False
+    ) -> TenantReload:
         self._has_changed.clear()
-        return await self._loader.load(fresh=fresh, with_grace=with_grace)
+        return await self._loader.load(cause, fresh=fresh, with_grace=with_grace)

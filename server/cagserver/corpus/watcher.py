@@ -66,13 +66,13 @@ class FolderWatcher:
         if loader.lock.locked():
             return
         if loader.has_new_settings:
-            await loader.load(with_grace=True)
+            await loader.load("settings", with_grace=True)
             return
         snapshot, cost = await asyncio.to_thread(look)
         self._pause = max(_POLL_SECONDS, cost / _SHARE_OF_A_CORE)
         if rested := self._debounce.observe(time.monotonic(), snapshot, loader.seen):
             with contextlib.suppress(StillChanging):
-                await loader.load(rested=rested, with_grace=True)
+                await loader.load("watcher", rested=rested, with_grace=True)
         await loader.follow_plan()
 
 

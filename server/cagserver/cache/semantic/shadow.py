@@ -27,7 +27,7 @@ class Saving:
 
 
 _HIT, _SAVING = TypeAdapter(WouldBeHit), TypeAdapter(Saving)
-_MOST_SUMMED = 10_000
+MOST_SUMMED = 10_000
 
 
 class ShadowReport:
@@ -66,5 +66,5 @@ class ShadowReport:
 
     async def savings(self, tenant: str) -> list[Saving]:
         """Of the latest would-be hits, on this corpus and on earlier ones."""
-        rows = await self._store.ranked(tenant, "saving", _MOST_SUMMED)
+        rows = await self._store.ranked(tenant, "saving", MOST_SUMMED)
         return [_SAVING.validate_json(row.value) for row in rows]
