@@ -15,6 +15,7 @@ from cagserver.settings import load_settings
 from cagserver.state import State
 
 _CONNECT_SECONDS = 5
+_STATUS_SECONDS = 30
 
 
 class NoServer(CagError):
@@ -94,7 +95,9 @@ class Client:
             kind = HTTPSConnection if address.scheme == "https" else HTTPConnection
             connection = kind(address.netloc, timeout=_CONNECT_SECONDS)
             connection.connect()
-            connection.sock.settimeout(None)  # a reload takes as long as its prefill
+            # A reload takes as long as its prefill, but only a frozen server is slow with this.
+            is_quick = path.startswith("/admin/status")
+            connection.sock.settimeout(_STATUS_SECONDS if is_quick else None)
             method, payload = ("GET", None) if body is None else ("POST", json.dumps(body))
             connection.request(method, address.path + path, payload, headers)
             response = connection.getresponse()

@@ -20,6 +20,7 @@ _LONGEST_NAME = 200
 """In bytes."""
 _NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u2028\u2029\ufffd]")
 _NOT_LIVE = "The change is stored, but not live yet. `cag status` tells the operator why."
+_OTHERS_UNREADABLE = "The other documents cannot be read, so nothing was changed."
 
 
 class UnreadableUpload(BadRequest):
@@ -95,13 +96,17 @@ async def _store(
     """Takes it back if it cannot go live. Returns whether it replaced an upload."""
     tenant = principal.current_tenant("editor")
     store, loader = service.connectors.uploads, service.running().loaders.of(tenant)
+    if loader.serves_unread_folders:  # trying it would take the file that it replaces out of use
+        await loader.load("retry", with_grace=True)
+    if loader.serves_unread_folders:
+        raise Unavailable(_OTHERS_UNREADABLE)
     earlier = await store.get(tenant.name, name)
     principal.current_tenant("editor")
     await store.put(tenant.name, name, content)
     await asyncio.to_thread(_reuse_conversions, tenant, folder)
     await _go_live(service, tenant)
-    # With a failed prefill, retrieval answers from the new corpus all the same.
-    if loader.trouble and not (loader.edition and loader.edition.placement.temporary):
+    is_live = loader.edition and _prefix(tenant) + name in loader.edition.tokenized.by_path
+    if loader.trouble and not is_live:
         principal.current_tenant("editor")
         if earlier is None:
             await store.delete(tenant.name, name)
@@ -110,7 +115,7 @@ async def _store(
         is_folder_gone = loader.unreadable_since is not None
         await _go_live(service, tenant)
         if is_folder_gone:
-            raise Unavailable("The other documents cannot be read, so nothing was changed.")
+            raise Unavailable(_OTHERS_UNREADABLE)
         raise DoesNotFit(
             "The documents cannot be loaded with this file, so nothing was changed. They may "
             "have outgrown full mode or max_files. The server's log tells the operator why."

@@ -86,7 +86,8 @@ def shadow(
     for each in found:
         say(
             f"{each['tenant']}: {counted(each['would_be_hits'], 'would-be hit')}, which would "
-            f"have saved {each['tokens']:,} tokens and {each['seconds']:,.1f} s"
+            f"have saved {each['tokens']:,} tokens and {each['seconds']:,.1f} s "
+            f"(within {each['period_seconds'] / 3600:g} h; semantic is now {each['mode']})"
         )
         for hit in each["latest"]:
             say(f"\n  Asked    {brief(hit['question'])}\n    fresh  {brief(hit['fresh_answer'])}")

@@ -13,6 +13,7 @@ _ROLES: tuple[tuple[tuple[str, ...], str, Role], ...] = (
     (("POST",), "/v1/feedback/", "public"),
     (_ANY, "/v1/feedback/", "editor"),
     (_ANY, "/v1/gaps/", "editor"),
+    (_ANY, "/v1/changes/", "editor"),
     (_ANY, "/v1/corrections/", "editor"),
     (("PUT", "DELETE"), "/v1/documents/uploads/", "editor"),
     (_ANY, "/v1/", "reader"),

@@ -31,6 +31,7 @@ _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _HOST = re.compile(r"(?:\[(.+)\]|([^:]+))(?::\d+)?")
 _FROM_A_PROXY = frozenset(["forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip"])
 _POLLED = ("/healthz", "/readyz", "/metrics", "/admin/status", "/static/{path:path}", "/widget.js")
+_UNLOGGED = (*_POLLED, "/v1/library", "/admin/library")
 
 
 @dataclass(slots=True)
@@ -187,14 +188,15 @@ class RequestMiddleware:
             context.counted_in[context.tenant] -= 1
         if context.tenant and context.body_bytes:
             self._service.activity.body_bytes[context.tenant] -= context.body_bytes
-        if context.tenant and context.status >= 400:
-            self._service.activity.refusals[context.tenant, context.status] += 1
+        is_stranger = context.principal is None and not access.is_open(scope["path"])
+        if context.status >= 400 and (context.tenant or is_stranger):
+            self._service.activity.refused(context.tenant or "", context.status)
         key = context.principal and context.principal.name
         if context.tenant and key:
             self._service.activity.by_key[context.tenant, key, context.status] += 1
         # The route's pattern, never the path: that is the client's text, and may hold anything.
         route = getattr(scope.get("route"), "path", "-")
-        if (route in _POLLED and context.status != 401) or not log.isEnabledFor(logging.INFO):
+        if (route in _UNLOGGED and context.status != 401) or not log.isEnabledFor(logging.INFO):
             return
         fields = {
             "id": context.id,
