@@ -91,7 +91,7 @@ def test_the_old_corpus_answers_until_the_new_one_is_warm(start, kb):
         first = pool.submit(server.reload)
         eventually(lambda: len(server.engine.warmed) == 2)
         assert ask(server) == ("miss", "full", ["$180", "25 days"])
-        assert "Prefilling" in server.status()["step"]["label"]
+        assert "into memory" in server.status()["step"]["label"]
         (kb / "leave.md").write_text("Now 35 days.")
         second = pool.submit(server.reload)
         server.engine.may_warm.set()

@@ -29,6 +29,8 @@ class TenantStatus:
     """Answers since the start, by how they were served."""
     verdicts: dict[str, int]
     counts: dict[str, float]
+    record_days: float
+    """How long its questions are kept. 0 if they are not."""
     corpus: str | None = None
     mode: Mode | None = None
     reason: str | None = None
@@ -191,6 +193,7 @@ def _tenant(service: Service, tenant: Tenant, served: Counter[str]) -> TenantSta
         {result: served[result] for result in get_args(CacheResult)},
         {each: service.activity.verdicts[tenant.name, each] for each in get_args(Verdict)},
         dict(counts),
+        tenant.settings.days_recorded,
     )
     status.syncs = service.connectors.statuses(tenant.name)
     if service.parts:

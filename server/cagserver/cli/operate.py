@@ -162,15 +162,20 @@ def _show_reload(report: dict[str, Any]) -> None:
         for line in changes:
             say(f"  {line}")
         if not changes and (last := tenant["earlier_change"]) and last["cause"] != "start":
-            say(f"  last change {_ago(last['at'])}, {_CAUSES[last['cause']]}:")
-            lines = _lines_of(last)
-            rest = sum(last["counts"].values()) - len(lines)
-            for line in filter(None, [*lines, rest and f"and {rest} more", last["error"]]):
-                say(f"    {line}")
+            _show_earlier(last)
         new = {file["path"] for file in tenant["newly_failed"]}
         for file in tenant["failed"]:
             if file["path"] not in new:
                 say(f"  failed   {file['path']}: {file['reason']} (as before)")
+
+
+def _show_earlier(change: dict[str, Any]) -> None:
+    say(f"  last change {_ago(change['at'])}, {_CAUSES[change['cause']]}:")
+    lines = _lines_of(change)
+    if rest := sum(change["counts"].values()) - len(lines):
+        lines.append(f"and {rest} more")
+    for line in lines or [change["error"] or "the documents load again"]:
+        say(f"    {line}")
 
 
 def _lines_of(change: dict[str, Any]) -> list[str]:

@@ -118,7 +118,7 @@ class Publisher:
         unchanged = self.edition and self.edition.prefix.key == prefix.key
         with self._runtime.residency.holding(prefix):
             if fresh or not unchanged or engine.health(prefix).cold_reason:
-                label = f"Prefilling {tokens:,} tokens for {name}"
+                label = f"Reading {tokens:,} tokens of {name} into memory"
                 with self._context.progress.step(label) as step:
                     warmth = await engine.warm(prefix, step.advance_to, fresh=fresh)
                 if warmth.cold_reason:
