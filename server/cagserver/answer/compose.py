@@ -101,7 +101,10 @@ def _whole_corpus(
 ) -> Prompt:
     focus = edition.options.focus_tokens if question.focus_tokens is None else question.focus_tokens
     if (budget := min(focus, room - len(bare))) > 0:
-        passages = edition.index.search(question.text, budget, question.earlier, lexical=True)
+        # Each of these tokens attends over the whole corpus.
+        passages = edition.index.search(
+            question.text, budget, question.earlier, lexical=True, sparing=True
+        )
         focused = template.suffix(_with_passages(question, passages), direct=question.wants_json)
         if len(focused) <= room:
             return Prompt("full", edition.prefix, focused, question.sampling, passages)

@@ -48,7 +48,9 @@ async def generate(
             if isinstance(piece, Finish):
                 if stops.held:
                     yield Delta(stops.held)
-                yield replace(piece, reason="stop", stop_string=stops.found) if stops.found else piece
+                yield (
+                    replace(piece, reason="stop", stop_string=stops.found) if stops.found else piece
+                )
             elif stops.found:
                 finish = stopped_early(engine, template, prompt, "".join(written))
                 yield replace(finish, stop_string=stops.found)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-FRAMING_VERSION = 3
+FRAMING_VERSION = 4
 """Raised with any change to what a prompt says, so that older answers are not served."""
 DEFAULT_INSTRUCTIONS = (
     "Answer questions using only the documents provided. Be brief and exact. "

@@ -86,22 +86,24 @@ class Index:
         earlier: Sequence[str] = (),
         *,
         lexical: bool = False,
+        sparing: bool = False,
         path: str | None = None,
     ) -> list[Passage]:
         """Best first, and none if nothing bears on the query. Their `quote` fits `max_tokens`.
 
         `earlier` holds the turns before the query, oldest first. `lexical` skips the models.
-        `path` is a gitignore pattern for the documents to search.
+        `sparing` stops short of the budget once more would add little. `path` is a gitignore
+        pattern for the documents to search.
         """
         query = _ends(query, _LONGEST_QUERY)
         turns = [_ends(turn, _LONGEST_TURN) for turn in earlier[-_TURNS:]]
-        asked = json.dumps([query, max_tokens, turns, lexical, path])
+        asked = json.dumps([query, max_tokens, turns, lexical, sparing, path])
         key = hashlib.sha256(asked.encode()).digest()
         with self._lock:
             if key in self._results:
                 self._results.move_to_end(key)
                 return list(self._results[key])
-        found = self._search(query, max_tokens, turns, lexical, path)
+        found = self._search(query, max_tokens, turns, lexical, sparing, path)
         with self._lock:
             self._results[key] = found
             if len(self._results) > _CACHED_RESULTS:
@@ -132,7 +134,13 @@ class Index:
         vectors.keep_only([passage.searched for passage in self.passages], folder)
 
     def _search(
-        self, text: str, budget: int, turns: list[str], lexical: bool, path: str | None
+        self,
+        text: str,
+        budget: int,
+        turns: list[str],
+        lexical: bool,
+        sparing: bool,
+        path: str | None,
     ) -> list[Passage]:
         allowed = self._allowed(path)
         if not allowed.any() or budget <= 0:
@@ -159,7 +167,7 @@ class Index:
             )
             for number, odds in ranking.items()
         ]
-        return pack(candidates, budget, set(query.subjects), self._count_tokens)
+        return pack(candidates, budget, set(query.subjects), self._count_tokens, sparing=sparing)
 
     def _allowed(self, pattern: str | None) -> Mask:
         if pattern is None:

@@ -22,6 +22,8 @@ _LEAST_CHANCE = 0.002
 # What a passage is worth for being whole, beside 1 for all its sentences: a condition or an
 # exception rarely repeats the question's words.
 _WHOLENESS = 1.0
+_LEAST_GAIN = 0.05
+"""Of a further sentence in a sparing search, beside the worth of those already taken."""
 _GAP_TOKENS = 1
 _SHORTEST_PART = 16
 
@@ -36,10 +38,15 @@ class Candidate:
 
 
 def pack(
-    ranked: Sequence[Candidate], budget: int, wanted: set[str], count_tokens: CountTokens
+    ranked: Sequence[Candidate],
+    budget: int,
+    wanted: set[str],
+    count_tokens: CountTokens,
+    *,
+    sparing: bool = False,
 ) -> list[Passage]:
     """Best first. Quoted together, they take at most `budget` tokens. `wanted` holds the stems
-    to keep if not even the best sentence fits."""
+    to keep if not even the best sentence fits. `sparing` leaves out what adds little."""
     whole: list[Passage] = []
     for candidate in ranked:
         if candidate.passage.tokens > budget - _SHARED_TOKENS:
@@ -55,7 +62,9 @@ def pack(
     ]
     if not whole and contenders[0].least_tokens > budget:
         return _best_words(contenders[0], budget, wanted, count_tokens)
-    parts = _best_sentences(contenders, budget, count_tokens)
+    parts = _best_sentences(contenders, budget, count_tokens, _LEAST_GAIN * sparing)
+    if sparing:
+        return whole + parts
     budget -= sum(count_tokens(quote(parts)))
     # An unlikely passage is taken whole or not at all.
     for candidate, _ in rest[len(contenders) :]:
@@ -119,21 +128,23 @@ class _Contender:
 
 
 def _best_sentences(
-    contenders: Sequence[_Contender], budget: int, count_tokens: CountTokens
+    contenders: Sequence[_Contender], budget: int, count_tokens: CountTokens, least_gain: float
 ) -> list[Passage]:
     """Takes what is worth most for its tokens, again and again, until nothing fits."""
     steps: list[tuple[_Contender, set[int]]] = []
-    room = budget
+    room, gained = budget, 0.0
     while True:
         labels = {contender.label for contender, _ in steps}
         offers = [
-            (worth / (tokens + _GAP_TOKENS), tokens, contender, choice)
+            (worth, tokens, contender, choice)
             for contender in contenders
             for worth, tokens, choice in contender.offers(contender.label in labels, room)
+            if worth >= least_gain * gained
         ]
         if not offers:
             break
-        _, tokens, contender, choice = max(offers, key=lambda offer: offer[0])
+        worth, tokens, contender, choice = max(offers, key=lambda o: o[0] / (o[1] + _GAP_TOKENS))
+        gained += worth
         contender.taken |= choice
         steps.append((contender, choice))
         room -= tokens + _GAP_TOKENS
