@@ -1,4 +1,11 @@
-from cagserver.engines.embedded.decoding.drafts import Drafter, NgramIndex, worthwhile_chance
+import random
+from itertools import accumulate
+from operator import mul
+
+import pytest
+
+from cagserver.engines.embedded.decoding.drafts import Drafter, NgramIndex
+from cagserver.engines.embedded.scheduling.costs import StepCosts
 from cagserver.engines.protocol import Prefix
 from engines.embedded.toy_models import Steps, ask
 
@@ -22,10 +29,31 @@ def test_drafting_stops_when_it_fails_and_resumes_when_it_would_work():
         assert bool(drafted(drafter, index, tokens)) == drafts
 
 
-def test_a_fuller_batch_gets_shorter_drafts():
-    index = NgramIndex(range(50))
-    lengths = [len(drafted(Drafter(), index, [1, 2, 3], worthwhile_chance(n, 14))) for n in (1, 64)]
-    assert lengths[0] > 2 and lengths[1] == 0
+def costs_with(free_rows):
+    costs = StepCosts()
+    for rows in (200, 1, 30):
+        for slowed in (3, 1):
+            costs.note(rows, slowed * 0.01 * max(rows, free_rows))
+    return costs
+
+
+def test_a_fuller_batch_or_a_slower_processor_gets_shorter_drafts():
+    chances = [0.5 * 0.8**at for at in range(12)]
+    slow, fast = costs_with(4), costs_with(100)
+    assert (slow.free_rows, fast.free_rows) == pytest.approx((4, 100))
+    assert 1 < slow.paying_drafts(chances, 1, 1) < 6 < fast.paying_drafts(chances, 1, 1)
+    assert slow.paying_drafts(chances, 16, 16) == 0 < fast.paying_drafts(chances, 16, 16)
+    assert slow.paying_drafts(chances, 1 + 25, 1) == 0, "beside a prompt"
+
+
+def test_guessing_stops_only_at_drafts_that_cannot_pay():
+    chance = random.Random(0)
+    for _ in range(500):
+        costs, requests = costs_with(chance.uniform(1, 150)), chance.randint(1, 64)
+        chances = list(accumulate((chance.random() ** 0.3 for _ in range(12)), mul))
+        rows = requests + chance.choice([0, 0, 40])
+        paying = chances[: costs.paying_drafts(chances, rows, requests)]
+        assert all(each >= costs.least_chance(rows) for each in paying)
 
 
 async def test_one_answer_is_never_drafted_from_another(start):

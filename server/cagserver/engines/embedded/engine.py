@@ -307,9 +307,5 @@ def _capacity(
 def _config(device: torch.device, queue: int, drafts: bool) -> SchedulerConfig:
     config = partial(SchedulerConfig, queue=queue, drafts=drafts)
     if device.type == "cpu":
-        return config(
-            64, prompt_rows=256, enough_rows=24, warming_rows=128, shared_rows=64, fixed_rows=16
-        )
-    return config(
-        256, prompt_rows=2048, enough_rows=2048, warming_rows=512, shared_rows=256, fixed_rows=96
-    )
+        return config(64, prompt_rows=256, enough_rows=24, warming_rows=128, shared_rows=64)
+    return config(256, prompt_rows=2048, enough_rows=2048, warming_rows=512, shared_rows=256)

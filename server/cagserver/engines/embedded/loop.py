@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -104,14 +105,19 @@ class StepLoop:
         return self.fault is None
 
     def _compute(self, work: list[Work]) -> None:
+        spans, began = [span for _, span in work], time.perf_counter()
         try:
-            logits = self.forward([span for _, span in work]).float()
+            logits = self.forward(spans).float()
             chosen = self._choose(work, logits)
         except Exception as error:
             if len(work) == 1:
                 self._fail(work[0][0], error)
                 return
         else:
+            # A GPU is only waited for where there are logits to choose from.
+            if chosen:
+                rows = sum(len(span.tokens) for span in spans)
+                self.scheduler.costs.note(rows, time.perf_counter() - began)
             self._record(work, chosen, logits)
             return
         # Nothing was recorded, so each can be run again alone, and only the culprit fails.

@@ -91,14 +91,6 @@ class Drafter:
         return guesses
 
 
-def worthwhile_chance(requests: int, fixed_rows: int) -> float:
-    """The chance above which a draft yields more than its row costs.
-
-    Without drafts, a step costs `fixed_rows + requests` rows and gives each request one token.
-    """
-    return min(0.9, 1.15 * requests / (fixed_rows + requests))
-
-
 def _longest_matches(
     text: NDArray[np.int64], places: NDArray[np.int64], tokens: list[int]
 ) -> tuple[list[int], int]:

@@ -30,8 +30,6 @@ class SchedulerConfig:
     """Tokens of a prefix in a step that also serves requests."""
     shared_rows: int
     """The size of a step while several owners ask. Prompts get at least half of it."""
-    fixed_rows: int
-    """What a step costs whatever its size, as a number of rows."""
     drafts: bool
 
 

@@ -8,9 +8,10 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import Future
 
-from cagserver.engines.embedded.decoding.drafts import Drafter, worthwhile_chance
+from cagserver.engines.embedded.decoding.drafts import Drafter
 from cagserver.engines.embedded.kv import SlotPool, shared_length
 from cagserver.engines.embedded.scheduling.batching import BatchPolicy, SchedulerConfig
+from cagserver.engines.embedded.scheduling.costs import StepCosts
 from cagserver.engines.embedded.scheduling.prefixes import CachedPrefix, Prefixes, PrefixState
 from cagserver.engines.embedded.scheduling.request import Request
 from cagserver.engines.embedded.scheduling.turns import TurnCache
@@ -35,6 +36,7 @@ class Scheduler:
         self._turns = TurnCache(pool, self._capacity // 6)
         self._drafters: defaultdict[str, Drafter] = defaultdict(Drafter)
         self._policy = BatchPolicy(config)
+        self.costs = StepCosts()
         self.waiting: FairQueue[Request] = FairQueue()
         self.running: list[Request] = []
         """Oldest first."""
@@ -287,20 +289,25 @@ class Scheduler:
         return True
 
     def _spans(self, counts: dict[Request, int]) -> list[Work]:
-        least = worthwhile_chance(len(counts), self._config.fixed_rows)
-        spans: list[Work] = []
+        answering = {
+            each for each, count in counts.items() if each.answer and count == each.pending
+        }
+        rows, spans = sum(counts.values()), list[Work]()
         for request, count in counts.items():
-            answering = request.answer and count == request.pending
-            drafts = self._draft(request, least) if answering else []
+            drafts = self._draft(request, rows, len(answering)) if request in answering else []
             spans.append((request, request.span(count, drafts)))
         return spans
 
-    def _draft(self, request: Request, least: float) -> list[int]:
+    def _draft(self, request: Request, rows: int, requests: int) -> list[int]:
         if not self._config.drafts or request.sampler.grammar:
             return []
         index = request.resident.index if request.resident else None
-        request.guesses = self._drafters[request.prefix.owner].guess(index, request.tokens, least)
-        drafts = [guess.token for guess in request.guesses if guess.chance >= least]
+        drafter = self._drafters[request.prefix.owner]
+        request.guesses = guesses = drafter.guess(
+            index, request.tokens, self.costs.least_chance(rows)
+        )
+        count = self.costs.paying_drafts([guess.chance for guess in guesses], rows, requests)
+        drafts = [guess.token for guess in guesses[:count]]
         del drafts[request.max_tokens - len(request.answer) - 1 :]
         if not self._free_up(len(drafts)):
             return []
