@@ -1,12 +1,17 @@
-"""The web page and the widget: files that hold no data, so they need no key."""
+"""The web page and the widget: files that hold no data, so they need no key, and the brand."""
 
 import gzip
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
-from starlette.responses import FileResponse
+from starlette.responses import FileResponse, JSONResponse
 from starlette.staticfiles import StaticFiles
+
+from cagserver.api.http.credentials import identify
+from cagserver.api.http.middleware import service_of
+from cagserver.errors import CagError
 
 router = APIRouter(include_in_schema=False)
 
@@ -46,6 +51,22 @@ async def page(request: Request) -> Response:
 @router.api_route("/widget.js", methods=["GET", "HEAD"])
 async def widget(request: Request) -> Response:
     return await static_file(request, "widget.js")
+
+
+@router.get("/brand")
+async def brand(request: Request) -> Response:
+    """The caller's tenant's. A stranger gets the top level's name and colour, to sign in under.
+
+    It is open also so that a page view does not use up a visitor's questions.
+    """
+    service = service_of(request)
+    top = service.settings
+    shown: dict[str, object] = {"name": top.brand_name, "color": top.brand_color}
+    with suppress(CagError):
+        own = (await identify(service, request.headers, "public")).current_tenant("public").settings
+        asked = own.suggested_questions
+        shown = {"name": own.brand_name, "color": own.brand_color, "questions": asked}
+    return JSONResponse(shown, headers={"Cache-Control": "no-store"})
 
 
 @router.api_route("/static/{path:path}", methods=["GET", "HEAD"])
