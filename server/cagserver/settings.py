@@ -117,6 +117,12 @@ def _as_issuer(url: str) -> str:
     return url.removesuffix("/.well-known/openid-configuration").rstrip("/")
 
 
+def _as_color(value: str) -> str:
+    if not re.fullmatch("#?([0-9a-fA-F]{3}){1,2}", value):
+        raise ValueError('it takes hexadecimal digits in quotes, such as "#0d7064"')
+    return "#" + value.removeprefix("#")
+
+
 T = TypeVar("T")
 Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 Place = Annotated[Path, BeforeValidator(_as_path), BeforeValidator(_as_typed)]
@@ -186,6 +192,18 @@ class TenantOptions(BaseModel):
     record_days: float | None = _setting(
         None, "Days that [questions](feedback.md) are kept. Unset: 30, or 0 without a cache.", ge=0
     )
+    chat_days: float | None = _setting(
+        None, "Days that an account keeps [chats](page.md#saved-chats). Unset: `record_days`.", ge=0
+    )
+    brand_name: Word | None = _setting(None, "The [name](page.md#branding) on the page and widget.")
+    brand_color: Annotated[str, AfterValidator(_as_color)] | None = _setting(
+        None, "Their colour, such as `#0d7064`."
+    )
+    suggested_questions: Many[Word] = _setting((), "Questions that an empty chat offers.")
+
+    @property
+    def days_of_chats(self) -> float:
+        return self.days_recorded if self.chat_days is None else self.chat_days
 
     @property
     def days_recorded(self) -> float:

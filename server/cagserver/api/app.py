@@ -10,7 +10,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from cagserver import __version__
-from cagserver.api import admin, documents, feedback, monitoring, page, sign_in
+from cagserver.api import admin, chats, documents, feedback, monitoring, page, sign_in
 from cagserver.api.anthropic import messages
 from cagserver.api.anthropic.request import CountRequest, MessagesRequest
 from cagserver.api.http.access import is_open
@@ -90,6 +90,7 @@ def create_app(service: Service) -> ASGIApp:
         messages,
         documents,
         feedback,
+        chats,
         admin,
         monitoring,
         sign_in,

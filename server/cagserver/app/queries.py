@@ -46,6 +46,8 @@ class Documents:
     role: Role
     record_days: float
     """How long questions are kept. 0 if they are not."""
+    chat_days: float
+    """Likewise for the chats of people who sign in."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,7 @@ def list_documents(service: Service, principal: Principal) -> Documents:
         [file for file in edition.tokenized.files() if not is_withheld(file.status, file.reason)],
         principal.role,
         principal.current_tenant().settings.days_recorded,
+        principal.current_tenant().settings.days_of_chats,
     )
 
 

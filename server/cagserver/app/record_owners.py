@@ -162,9 +162,9 @@ def _digest(value: object) -> str:
 def _names_with_records(connection: "Connection") -> tuple[set[str], set[str]]:
     from sqlalchemy import select
 
-    from cagserver.records.tables import exchanges, uploads
+    from cagserver.records.tables import chats, exchanges, uploads
 
     def names_in(table: "Table") -> set[str]:
         return set(connection.scalars(select(table.c.tenant).distinct()))
 
-    return names_in(uploads), names_in(exchanges)
+    return names_in(uploads), names_in(exchanges) | names_in(chats)

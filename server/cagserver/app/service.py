@@ -16,6 +16,7 @@ from cagserver.answer.grounding.reply import Grounding
 from cagserver.answer.pipeline import Answering
 from cagserver.answer.rewarming import Rewarmer
 from cagserver.answer.watchdog import Watchdog
+from cagserver.app.chats import SWEEP_SECONDS, SavedChats
 from cagserver.app.choice import Choice
 from cagserver.app.kv_dtype import KvDtype, choose_kv_dtype
 from cagserver.app.questions.keeping import QuestionRecords
@@ -70,6 +71,7 @@ class Running:
     grounding: Grounding
     questions: QuestionRecords
     owners: RecordOwners
+    chats: SavedChats
 
 
 class Service:
@@ -165,6 +167,7 @@ class Service:
         parts.questions.start(on_restore=self.connectors.poll_uploads)
         self._tasks.repeat(self._mend, 2)
         self._tasks.repeat(parts.owners.upkeep, 0.5)
+        self._tasks.repeat(parts.chats.sweep, SWEEP_SECONDS)
         self._tasks.repeat(self.rates.upkeep, 2)
         self._tasks.repeat(self._keep_up_sign_in, 2)
         self._tasks.repeat(parts.watchdog.check, 0.5)
@@ -245,6 +248,7 @@ class Service:
             grounding,
             questions,
             owners,
+            SavedChats(self._records, self.tenants, eraser),
         )
 
     async def _mend(self) -> None:

@@ -31,6 +31,7 @@ Place = Literal[
     "vectors",
     "mirrors",
     "uploads",
+    "chats",
     "folder",
     "records",
     "recorded_answers",
@@ -106,7 +107,8 @@ class Eraser:
         return self._tasks.start(self._attempt(await self._record(tenant, **details)))
 
     async def records_ended(self, tenant: str) -> None:
-        await self._attempt(await self._record(tenant, uploads=str(time.time()), tenant_records=""))
+        now = str(time.time())
+        await self._attempt(await self._record(tenant, uploads=now, chats=now, tenant_records=""))
 
     async def departed(self, tenant: str, kv_owner: str) -> None:
         details = {"questions": "", "kv": kv_owner, "conversions": "", "vectors": ""}

@@ -76,6 +76,21 @@ sessions = Table(
     Column("expires", Double, nullable=False),
 )
 
+chats = Table(
+    "chats",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("person", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("revision", Integer, nullable=False),
+    Column("saved_at", Double, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("title", AnyText, nullable=False),
+    Column("words", Text, nullable=False),
+    Column("content", LargeBinary, nullable=False),
+    Index("chats_by_age", "tenant", "saved_at"),
+)
+
 _HEX = Text().with_variant(Text(collation="C"), "postgresql")
 """Sorts by its bytes, whatever the database's language."""
 

@@ -2,7 +2,7 @@
 
 from cagserver.auth.principals import Role
 
-_OPEN = frozenset(["/", "/healthz", "/readyz", "/openapi.json"])
+_OPEN = frozenset(["/", "/healthz", "/readyz", "/openapi.json", "/brand"])
 _SIGN_IN = frozenset(["/auth/session", "/auth/sign-in", "/auth/callback", "/auth/sign-out"])
 _ANY = ()
 _ROLES: tuple[tuple[tuple[str, ...], str, Role], ...] = (
@@ -24,7 +24,7 @@ _ROLES: tuple[tuple[tuple[str, ...], str, Role], ...] = (
 
 
 def is_open(path: str) -> bool:
-    """These hold no data, but for what a caller's own cookie says of the caller."""
+    """These hold no data, but for what a caller's own key or cookie says of the caller."""
     return path in _OPEN or path in _SIGN_IN or is_file(path)
 
 

@@ -24,6 +24,7 @@ from cagserver.records.questions import erasing
 from cagserver.records.questions.ids import time_of
 from cagserver.records.questions.writing import take_turn
 from cagserver.records.tables import (
+    chats,
     insert_missing,
     metadata,
     pending_erasures,
@@ -77,7 +78,7 @@ def restore(
 
 def _keep_only(backup: Connection, tenants: Collection[str] | None) -> tuple[list[str], list[str]]:
     """Returns the backup's tenants that stay, and the others."""
-    found = set(backup.scalars(union(select(replies.c.tenant), select(uploads.c.tenant))))
+    found = set(backup.scalars(union(*(select(t.c.tenant) for t in (replies, uploads, chats)))))
     unknown = set() if tenants is None else found - set(tenants)
     if found and unknown == found:
         raise CagError(f"the settings have none of its tenants ({', '.join(sorted(found))})")
@@ -122,6 +123,8 @@ def _repeat_purges(backup: Connection, target: Connection) -> None:
         if purge.is_removal:
             earlier = uploads.c.stored_at < time_of(purge.before)
             backup.execute(uploads.delete().where(uploads.c.tenant == purge.tenant, earlier))
+            earlier = chats.c.saved_at < time_of(purge.before)
+            backup.execute(chats.delete().where(chats.c.tenant == purge.tenant, earlier))
 
 
 def _digests(connection: Connection) -> dict[tuple[str, str], str]:
