@@ -3,6 +3,7 @@
 import pytest
 
 from cagserver.keys import key_hash
+from support.page import chat_titles
 from support.provider import TENANTS, write_sign_in
 from support.scripted import quoting
 
@@ -81,6 +82,34 @@ def test_a_chat_outlasts_its_session_for_the_same_person_only(page, office, prov
         sign_in(page, user)
         expect(page.get_by_label("Question", exact=True)).to_be_visible()
         expect(page.locator(".turn")).to_have_count(turns)
+
+
+def test_chats_follow_the_account_and_wait_out_a_dead_database(page, office, monkeypatch):
+    server = office()
+    titles = chat_titles(page)
+    page.goto(server.url)
+    sign_in(page, "eve")
+    button(page, "people").click()
+    ask(page, "Pay?")
+    page.get_by_label("Tenant").select_option("handbook")
+    expect(page.locator(".chat-rows")).to_contain_text("will appear here")
+
+    with monkeypatch.context() as down:
+        down.setattr("cagserver.records.chats.save", lambda *given: 1 / 0)
+        ask(page, "Leave?")
+        expect(page.locator(".dock")).to_contain_text("This chat is not saved.")
+        button(page, "New chat").click()
+        button(page, "Previous chat").click()
+    button(page, "Save again").click()
+    expect(titles).to_have_text(["Leave?"])
+    expect(page.locator(".dock .notice")).to_have_count(0)
+
+    button(page, "Sign out").click()
+    sign_in(page, "eve")
+    button(page, "people").click()
+    button(page, "Pay?").click()
+    expect(page.locator(".prose")).to_have_text("This is answer number 1.")
+    expect(titles).to_have_text(["Pay?"])
 
 
 def test_an_admin_needs_no_key_and_a_key_still_works(page, office):

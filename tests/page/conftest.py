@@ -1,6 +1,6 @@
 import pytest
 
-from support.browser import PATIENCE_MS, chromium
+from support.browser import PATIENCE_MS, launch_chromium, playwright
 
 WATCH_POLICY = """
     addEventListener("securitypolicyviolation", (event) =>
@@ -9,10 +9,15 @@ WATCH_POLICY = """
 
 
 @pytest.fixture(scope="package")
-def browser():
+def driver():
     """One for this folder. Playwright's event loop would be in the way of async tests elsewhere."""
-    with chromium() as launched:
-        yield launched
+    with playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def browser(driver):
+    return launch_chromium(driver)
 
 
 @pytest.fixture

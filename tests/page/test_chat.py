@@ -11,12 +11,13 @@ from support.page import (
     answering,
     ask,
     button,
+    chat_titles,
     expect,
     question_box,
     send,
 )
 from support.scripted import ScriptedEngine, pieces
-from support.servers import eventually
+from support.servers import eventually, write_files
 
 
 def test_the_real_model_answers_a_suggested_question(visit, live):
@@ -100,7 +101,7 @@ def test_no_slip_loses_a_question_or_a_chat(visit, serve):
     ask(page, "Second?")
     page.reload()
     for question in ("First?", "Second?"):
-        button(page, "Previous chat").click()
+        button(page, question).click()
         expect(page.locator(".question")).to_have_text([question])
 
 
@@ -158,13 +159,69 @@ def test_a_chat_that_outgrows_the_window_offers_a_new_one(visit, serve):
     button(page, "Edit the question").click()
     expect(question_box(page)).to_have_value(("plum " * 5000).strip())
     expect(page.locator(".turn")).to_have_count(1)
-    button(page, "Previous chat").click()
+    expect(chat_titles(page)).to_contain_text(["pear", "apple"])
+    chat_titles(page).last.click()
     expect(page.locator(".question")).to_contain_text(["apple"])
 
 
-def test_an_answer_that_was_cut_off_says_so(visit, serve):
-    page = visit(answering(serve(max_tokens=3), *pieces("One two three four five")))
+def test_an_answer_that_was_cut_off_can_be_continued(visit, serve):
+    server = answering(serve(max_tokens=3), *pieces("One two three four five"))
+    page = visit(server)
     expect(ask(page, "Count").locator(".notice")).to_contain_text("cut off")
+    answering(server, "four five")
+    button(page, "Continue").click()
+    expect(page.locator(".prose")).to_have_text(["One two three", "four five"])
+    expect(page.locator(".question")).to_have_text(["Count", "Continue"])
+    expect(button(page, "Continue")).to_have_count(0)
+    assert re.search("two three.*Count.*was cut off", server.engine.calls[-1].own_text, re.S)
+
+
+def test_editing_a_question_loses_no_answer(visit, serve):
+    server = serve()
+    page = visit(server)
+    questions = page.locator(".question")
+
+    def edit(place, words):
+        button(page, "Edit this question").nth(place).press("Enter")
+        page.get_by_label("Edited question").fill(words)
+        page.keyboard.press("Enter")
+
+    ask(page, "One?")
+    ask(page, "Tow?")
+    edit(1, "Two?")
+    expect(page.locator("#announcer")).to_have_text("This is answer number 3.")
+    expect(questions).to_have_text(["One?", "Two?"])
+    assert "Tow?" not in server.engine.calls[-1].prompt
+
+    answering(server, Unavailable("The engine died."))
+    edit(1, "Three?")
+    expect(question_box(page)).to_have_value("Three?")
+    expect(questions).to_have_text(["One?", "Two?"])
+
+    answering(server, "Yes.")
+    edit(0, "Zero?")
+    expect(questions).to_have_text(["Zero?"])
+    button(page, "One?").click()
+    expect(page.locator(".prose").last).to_have_text("This is answer number 3.")
+    button(page, "Edit this question").first.press("Enter")
+    page.keyboard.press("Escape")
+    expect(button(page, "Edit this question").first).to_be_focused()
+
+
+def test_the_transcript_shows_where_the_documents_changed(visit, serve, kb):
+    server = serve()
+    page = visit(server)
+    marks = page.locator(".change:visible")
+    ask(page, "One?")
+    expect(marks).to_have_count(0)
+    write_files(kb, {"travel.md": "The hotel limit is $200."})
+    server.reload()
+    page.reload()
+    expect(marks).to_have_text(["The documents have changed since the last answer"])
+    ask(page, "Two?")
+    ask(page, "Three?")
+    expect(marks).to_have_text(["The documents changed here"])
+    expect(page.locator(".turn").nth(1).locator(".change")).to_be_visible()
 
 
 def test_thumbs_and_the_notice_appear_only_while_questions_are_kept(visit, serve, tmp_path):

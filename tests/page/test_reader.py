@@ -1,5 +1,6 @@
 """Sources, and the documents that they open."""
 
+import random
 import re
 
 from support.judging import agreeing_engine
@@ -23,7 +24,10 @@ def test_a_source_opens_at_its_passage(visit, serve, kb):
     mark = page.locator("dialog mark")
     expect(mark).to_have_text(fact)
     expect(mark).to_be_in_viewport()
-    assert mark.evaluate("(mark) => mark.previousElementSibling.textContent") == "## Zebra"
+    expect(page.locator("dialog h2:has(+ p > mark)")).to_have_text("Zebra")
+    button(page, "Exact text").click()
+    expect(mark).to_have_text(fact)
+    expect(mark).to_be_in_viewport()
     for more in (button(page, "Show earlier text"), button(page, "Show more")):
         expect(more).to_be_visible()
         while more.is_visible():
@@ -48,6 +52,51 @@ def test_a_source_opens_at_its_passage(visit, serve, kb):
     expect(page.locator("dialog")).to_have_count(0)
     page.go_back()
     assert page.url == "about:blank"
+
+
+def test_the_reader_formats_markdown_and_keeps_every_row_of_a_long_table(visit, serve, kb):
+    rows = [(f"Town {n}", f"{n}*2*3 cm") for n in range(2000)]
+    table = "| Town | Size |\n|---|---|\n" + "".join(f"| {a} | {b} |\n" for a, b in rows)
+    code = "# Not a heading\n\n" * 2000
+    write_files(
+        kb, {"towns.md": f"# Towns\n\n{table}\n```\n{code}```\n\n## End", "a.yml": "# Note"}
+    )
+    page = visit(serve())
+    button(page, "towns.md").click()
+    document = page.locator(".document")
+    expect(document.locator("h1")).to_have_text("Towns")
+    while (more := page.get_by_text("Show more", exact=True)).is_visible():
+        more.click()
+    assert document.locator("td").all_text_contents() == [cell for row in rows for cell in row]
+    assert document.locator("table").count() == document.locator("th").count() / 2 > 1
+    expect(document.locator("h1, h2")).to_have_text(["Towns", "End"])
+    page.go_back()
+    button(page, "a.yml").click()
+    expect(document).to_have_text("# Note")
+
+
+def test_parts_cover_any_text_once_and_are_small(visit, serve):
+    bits = [
+        "\n",
+        "\n\n",
+        "```\n",
+        "a|b\n-|-\n",
+        "c|d\n" * 3000,
+        "x" * 14_999,
+        "😀" * 20_000,
+        "\r\n",
+    ]
+    chance = random.Random(19)
+    mixes = [chance.choices(range(len(bits)), k=chance.randint(0, 12)) for _ in range(100)]
+    cut = """async ([bits, mixes]) => {
+        const { partsOf } = await import("./static/js/parts.js");
+        return mixes.map((mix) => mix.map((bit) => bits[bit]).join("")).every((text) => {
+            const parts = partsOf(text).map(({ start, end }) => text.slice(start, end));
+            const isFine = (part) => part.isWellFormed() && part.length < 61_000;
+            return parts.join("") === text && parts.every(isFine);
+        });
+    }"""
+    assert visit(serve()).evaluate(cut, [bits, mixes])
 
 
 def test_citations_open_their_words_and_verdicts_stand_out(visit, serve, kb):

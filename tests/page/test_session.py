@@ -48,8 +48,11 @@ def test_a_key_opens_one_tenant_and_leaves_nothing_for_the_next(visit, serve, tm
     button(page, "New chat").click()
     question_box(page).fill("Unsent")
     button(page, "Forget my key").click()
+    button(page, "Delete and leave").click()
     expect(page.get_by_label("API key")).to_have_value("")
     assert not re.search("key-|Unsent|Plans", stored(page))
+    saved = "import('./static/js/saved/database.js').then(({ database }) => database.all())"
+    assert page.evaluate(saved) == []
 
 
 def test_signing_out_leaves_nothing_in_any_tab(visit, serve, tmp_path):

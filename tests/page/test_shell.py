@@ -1,9 +1,29 @@
 """The page's files, and what holds for every view."""
 
+import itertools
 import re
 
-from support.page import PHONE, answering, ask, button, enter_key, expect, go, question_box
-from support.servers import write_files
+from support.keys import bearer
+from support.page import MARKUP, PHONE, answering, ask, button, enter_key, expect, go, question_box
+from support.servers import write_files, write_tenants
+
+LEAST_CONTRAST = """(colours) => {
+    const pen = new OffscreenCanvas(1, 1).getContext("2d"), { style } = document.body;
+    const luminance = (name) => {
+        style.color = `var(${name})`;
+        pen.fillStyle = getComputedStyle(document.body).color;
+        pen.fillRect(0, 0, 1, 1);
+        const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((byte) =>
+            byte <= 10 ? byte / 255 / 12.92 : ((byte / 255 + 0.055) / 1.055) ** 2.4);
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+    };
+    const behind = ["--page", "--sunken", "--on-accent"].map(luminance);
+    return Math.min(...colours.flatMap((colour) => {
+        document.documentElement.style.setProperty("--brand", colour);
+        const accent = luminance("--accent");
+        return behind.map((other) => Math.max(accent / other, other / accent));
+    }));
+}"""
 
 
 def test_the_files_need_no_key_and_carry_a_strict_policy(serve):
@@ -46,6 +66,27 @@ def test_every_view_works_under_a_sub_path_and_fits_a_phone(visit, serve, kb):
     enter_key(page, "Admin key", server.admin_key)
     expect(page.locator(".asked li")).to_have_count(1)
     assert_fits()
+
+
+def test_the_company_gives_its_name_colour_and_questions(visit, serve, tmp_path):
+    own = {"brand_name": MARKUP, "brand_color": "#fd0", "suggested_questions": ["Is it, then?"]}
+    write_tenants(tmp_path, {"a": own, "b": {}})
+    config = tmp_path / "cag.toml"
+    config.write_text(f'brand_name = "Acme"\n{config.read_text()}')
+    server = serve()
+    others = [server.http.get("/brand", headers=bearer(key)).json() for key in ("x", "key-b")]
+    assert others == [{"name": "Acme", "color": None} | more for more in ({}, {"questions": []})]
+    page = visit(server)
+    expect(page).to_have_title("Chat · Acme")
+    enter_key(page, "API key", "key-a")
+    expect(page.locator(".brand-name")).to_have_text(MARKUP)
+    button(page, "Is it, then?").click()
+    expect(page.locator(".question")).to_have_text("Is it, then?")
+
+    colours = ["#" + "".join(digits) for digits in itertools.product("048cf", repeat=3)]
+    for theme in ("light", "dark"):
+        page.emulate_media(color_scheme=theme)
+        assert page.evaluate(LEAST_CONTRAST, colours) >= 4.5
 
 
 def test_the_keyboard_is_enough_and_the_theme_is_remembered(visit, serve):

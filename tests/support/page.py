@@ -22,6 +22,10 @@ def question_box(page):
     return page.get_by_label("Question", exact=True)
 
 
+def chat_titles(page):
+    return page.locator(".chat-row > :first-child")
+
+
 def send(page, question):
     question_box(page).fill(question)
     question_box(page).press("Enter")
@@ -57,3 +61,14 @@ def starting(server, label):
     with server.service.progress.step(label):
         yield
     server.service.parts = parts
+
+
+def assert_accessible(page):
+    """No finding that axe-core calls serious or critical."""
+    axe = pytest.importorskip("axe_playwright_python.sync_playwright", reason="axe is missing")
+    found = [
+        (violation["id"], [node["html"] for node in violation["nodes"]])
+        for violation in axe.Axe().run(page).response["violations"]
+        if violation["impact"] in ("serious", "critical")
+    ]
+    assert not found, found

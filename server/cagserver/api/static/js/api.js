@@ -19,17 +19,17 @@ export class ApiError extends Error {
   }
 }
 
-export async function send(url, { key, body, headers = {}, signal }) {
+export async function send(url, { key, method, body, file, headers = {}, signal }) {
   let response;
   try {
     response = await fetch(new URL(url, ROOT), {
-      method: body ? "POST" : "GET",
-      body: body && JSON.stringify(body),
+      method: method ?? (body ? "POST" : "GET"),
+      body: file ?? (body && JSON.stringify(body)),
       headers: {
-        ...headers,
         ...(key && { Authorization: `Bearer ${key}` }),
         ...(tenant && { "X-Cag-Tenant": tenant }),
         ...(body && { "Content-Type": "application/json" }),
+        ...headers,
       },
       signal,
     });

@@ -1,19 +1,26 @@
-// The page's chat view: the chat box, with a welcome and sources that open their documents.
+// The page's chat view: the chat box, with a welcome, the saved chats, and sources that open their
+// documents.
 
+import { brand } from "./brand.js";
 import { ChatBox } from "./chatbox.js";
+import { confirmed } from "./dialogs.js";
 import { fill, h, patch } from "./dom.js";
+import { editButton } from "./editing.js";
 import { correctButton } from "./feedback/correction.js";
 import { counted } from "./format.js";
 import { openDocument } from "./reader.js";
+import { SavedChats } from "./saved/chats.js";
+import { ChatList } from "./saved/list.js";
 import { provenance } from "./served.js";
 import { session } from "./session.js";
 import { sourceCards } from "./sources.js";
-import { suggestedQuestions } from "./suggestions.js";
+import { sampleQuestions } from "./suggestions.js";
 import { button } from "./widgets.js";
 
 const DOCUMENTS_OFFERED = 6;
 
 export class ChatView {
+  #saved = new SavedChats();
   #box = new ChatBox({
     storedAs: "chat",
     placeholder: "Ask about the documents",
@@ -23,16 +30,27 @@ export class ChatView {
     listSources: sourceCards,
     openSource: (source, range) => openDocument(source.path, source, range),
     provenance,
+    editButton,
     moreTools: correctButton,
+    save: (chat, turns) => this.#saved.save(chat, turns),
+    corpus: () => session.library?.corpus,
     onAnswered({ cag, error }) {
       const outdated = cag && cag.corpus !== session.library?.corpus;
       if (outdated || error?.code === "invalid_api_key") session.refresh();
     },
+    onListed: () => this.#list.show(),
   });
-  element = this.#box.element;
+  #list = new ChatList(this.#saved, {
+    currentId: () => this.#box.chat.id,
+    open: (id) => this.#open(id),
+    delete: (id) => this.#delete(id),
+  });
+  element = h("div.view.chat-view", {}, this.#box.element, this.#list.element);
 
   constructor() {
-    session.addEventListener("change", () => session.library && this.#showLibrary(session.library));
+    for (const source of [session, brand]) {
+      source.addEventListener("change", () => session.library && this.#show(session.library));
+    }
   }
 
   enter() {
@@ -43,16 +61,45 @@ export class ChatView {
     this.#box.startOver();
   }
 
-  #showLibrary(library) {
-    const { tenant, model, record_days: days } = library;
+  openList() {
+    this.#list.openDrawer();
+  }
+
+  /** Asks first if leaving would delete more than the chat that is in view. */
+  async mayBeForgotten() {
+    if (!session.library || (session.person && session.library.chat_days)) return true;
+    const chats = await this.#saved.find().catch(() => []);
+    if (chats.every(({ id }) => id === this.#box.chat.id)) return true;
+    const effect = `This deletes the ${counted(chats.length, "chat")} saved in this browser.`;
+    return confirmed("Leave nothing behind?", effect, "Delete and leave");
+  }
+
+  async #open(id) {
+    const shown = this.#box.chat;
+    if (id === shown.id && (shown.isUnsaved || this.#box.busy)) return this.#box.enter();
+    const chat = await this.#saved.read(id);
+    if (chat.tenant === this.#box.chat.tenant) this.#box.open(chat);
+  }
+
+  async #delete(id) {
+    const { tenant } = this.#box.chat;
+    await this.#saved.delete(id);
+    this.#box.discard((chat) => chat.tenant === tenant && (!id || chat.id === id));
+  }
+
+  #show(library) {
+    const { tenant, model, record_days: days, chat_days: chatDays } = library;
+    this.#saved.follow(library);
     this.#box.resume(tenant);
+    this.#box.markChanges();
     patch(this.#box.welcome, welcome(library, this.#box));
+    const kept = session.person && chatDays > days ? "Saved chats aside, questions" : "Questions";
     fill(
       this.#box.footnote,
       "Answers ",
       h("span", {}, `by ${model.split("/").at(-1)} `),
       "can be wrong. Check the sources.",
-      days > 0 && ` Questions and answers are kept for up to ${counted(Math.ceil(days), "day")}.`,
+      days > 0 && ` ${kept} and answers are kept for up to ${counted(Math.ceil(days), "day")}.`,
     );
   }
 }
@@ -60,11 +107,11 @@ export class ChatView {
 function welcome({ documents, mode }, box) {
   const paths = documents.filter((file) => file.status === "loaded").map((file) => file.path);
   const failed = documents.filter((file) => file.status === "failed").length;
-  const questions = suggestedQuestions(paths);
+  const questions = brand.questions.length ? brand.questions : sampleQuestions(paths);
   const link = (text) => h("a", { href: "#documents" }, text);
   const offer = (path) => button(path, () => openDocument(path), { symbol: "file" });
   return [
-    h("img", { src: "static/icon.svg", alt: "", width: 48, height: 48 }),
+    brand.logo(),
     h("h1", {}, "Ask your documents"),
     h(
       "p",

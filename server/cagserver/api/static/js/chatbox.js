@@ -1,9 +1,9 @@
 // The transcript and the box to type in, which the page and the widget share.
 
 import { Conversation } from "./conversation.js";
-import { announce, fill, h } from "./dom.js";
+import { announce, fill, h, patch } from "./dom.js";
 import { turnView } from "./turn.js";
-import { button, icon, notice } from "./widgets.js";
+import { button, icon, isSendKey, notice } from "./widgets.js";
 
 const FOLLOWS_WITHIN_PX = 48;
 const DOUBLE_CLICK_MS = 500;
@@ -18,7 +18,10 @@ const onTouchScreen = () => matchMedia("(pointer: coarse)").matches;
  *   [recall(turns)]      which earlier turns to send
  *   [explain(error)]     a failure in other words than the server's
  *   [moreTools(turn)]    further buttons under a finished answer
- *   [onAnswered(turn)]
+ *   [editButton(question, element, reword)]
+ *   [save(chat, turns)]  without it, only this chat and the one before are kept, in the tab
+ *   [corpus()]           the version of the documents now
+ *   [onAnswered(turn)], [onListed()]
  */
 export class ChatBox {
   #options;
@@ -29,9 +32,13 @@ export class ChatBox {
 
   welcome = h("div.welcome");
   footnote = h("p.footnote");
-  #back = button("Previous chat", () => this.#goBack(), { look: "quiet.previous" });
+  #back = button("Previous chat", () => this.open(this.#conversation.previous), {
+    look: "quiet.previous",
+  });
   #transcript = h("div.transcript");
-  #scroller = h("div.scroller", {}, this.#back, this.welcome, this.#transcript);
+  #outdated = h("p.change", {}, "The documents have changed since the last answer");
+  #scroller = h("div.scroller", {}, this.#back, this.welcome, this.#transcript, this.#outdated);
+  #unsaved = h("div.refusal", { role: "status" });
   #refusal = h("div.refusal", { role: "alert" });
   #send = h("button.button.primary.square", {
     type: "button",
@@ -48,7 +55,14 @@ export class ChatBox {
     "div.view.chat",
     {},
     this.#scroller,
-    h("div.dock", {}, this.#refusal, h("div.composer", {}, this.#input, this.#send), this.footnote),
+    h(
+      "div.dock",
+      {},
+      this.#unsaved,
+      this.#refusal,
+      h("div.composer", {}, this.#input, this.#send),
+      this.footnote,
+    ),
   );
 
   #actions = {
@@ -56,22 +70,36 @@ export class ChatBox {
     regenerate: () => this.#begin(() => this.#conversation.repeat(true)),
     askAlone: () => this.#begin(() => this.#conversation.askAlone()),
     rate: (...rated) => this.#conversation.rate(...rated),
-    edit: () => {
-      this.#type([this.#conversation.withdraw(), this.#input.value].join("\n").trim());
-      this.#input.focus();
-    },
+    goOn: () => this.#begin(() => this.#conversation.goOn()),
+    withdraw: () => this.#handBack(this.#conversation.withdraw()),
+    reword: (turn, question) =>
+      this.#begin(async () => {
+        if (!(await this.#conversation.reword(turn, question))) this.#handBack(question);
+      }),
   };
 
   constructor(options) {
     this.#options = options;
     this.#input.placeholder = options.placeholder;
-    const onChange = (turn) => (turn ? this.#repaint(turn) : this.#relist());
-    this.#conversation = new Conversation(onChange, options);
+    const on = {
+      turn: (turn) => this.#repaint(turn),
+      list: () => this.#relist(),
+      save: () => this.#showSaving(),
+    };
+    this.#conversation = new Conversation(on, options);
+  }
+
+  get chat() {
+    return this.#conversation.chat;
+  }
+
+  get busy() {
+    return this.#conversation.busy;
   }
 
   /** Takes up what this tab had, unless it was another tenant's. */
   resume(tenant) {
-    if (tenant !== this.#conversation.tenant) this.#type(this.#conversation.resume(tenant));
+    if (tenant !== this.chat.tenant) this.#type(this.#conversation.resume(tenant));
   }
 
   enter() {
@@ -81,8 +109,28 @@ export class ChatBox {
   }
 
   startOver() {
-    this.#conversation.startOver();
+    this.open();
+  }
+
+  open(chat) {
+    this.#conversation.open(chat);
     this.#focus();
+  }
+
+  discard(isDeleted) {
+    this.#conversation.discard(isDeleted);
+  }
+
+  /** Wherever an answer rests on other documents than the one before, or than there are now. */
+  markChanges() {
+    let corpus;
+    for (const [{ cag }, view] of this.#views) {
+      view.change.hidden = !(corpus && cag && cag.corpus !== corpus);
+      corpus = cag?.corpus ?? corpus;
+    }
+    const now = this.#options.corpus?.();
+    const isOutdated = corpus && now && now !== corpus && !this.busy;
+    this.#following(() => (this.#outdated.hidden = !isOutdated));
   }
 
   /** Returns buttons that ask these questions. */
@@ -94,9 +142,9 @@ export class ChatBox {
     return h("div.suggestions", {}, questions.map(offer));
   }
 
-  #goBack() {
-    this.#conversation.goBack();
-    this.#focus();
+  #handBack(question) {
+    this.#type([question, this.#input.value].join("\n").trim());
+    this.#input.focus();
   }
 
   /** On a touch screen, focus would raise the keyboard over the answer. */
@@ -120,21 +168,19 @@ export class ChatBox {
   }
 
   #onKey(event) {
-    // Safari ends a composition before its Enter arrives, and marks that key only by code 229.
-    if (event.isComposing || event.keyCode === 229) return;
-    if (event.key === "Escape" && this.#conversation.busy) {
+    if (event.key === "Escape" && !event.isComposing && this.busy) {
       event.preventDefault();
       this.#conversation.stop();
-    } else if (event.key === "Enter" && !event.shiftKey) {
+    } else if (isSendKey(event)) {
       event.preventDefault();
-      if (!this.#conversation.busy) this.#submit();
+      if (!this.busy) this.#submit();
     }
   }
 
   /** Send turns into Stop, which the second half of a double click or tap must not press. */
   #onClick({ detail, timeStamp }) {
     if (detail > 1) return;
-    if (!this.#conversation.busy) {
+    if (!this.busy) {
       this.#clickedAt = timeStamp;
       this.#submit();
     } else if (timeStamp - this.#clickedAt > DOUBLE_CLICK_MS) this.#conversation.stop();
@@ -166,17 +212,27 @@ export class ChatBox {
   }
 
   #relist() {
-    const { turns, previous } = this.#conversation;
+    const { turns } = this.#conversation;
     const viewOf = (turn) => this.#views.get(turn) ?? turnView(turn, this.#actions, this.#options);
     this.#views = new Map(turns.map((turn) => [turn, viewOf(turn)]));
     const elements = [...this.#views.values()].map((view) => view.element);
     fill(this.#transcript, h("h1.unseen", {}, "Chat"), elements);
     announce("");
-    this.#back.hidden = previous.length === 0;
     this.welcome.hidden = turns.length > 0;
     this.#transcript.hidden = turns.length === 0;
+    this.#showSaving();
     this.#showButton();
+    this.markChanges();
     this.#scrollToEnd();
+    this.#options.onListed?.();
+  }
+
+  #showSaving() {
+    const { chat, previous, turns } = this.#conversation;
+    const retry = button("Save again", () => this.#conversation.save());
+    const unsaved = notice("warn", h("p", {}, `This chat is not saved. ${chat.trouble}`), retry);
+    this.#following(() => patch(this.#unsaved, chat.trouble && turns.length > 0 && unsaved));
+    this.#back.hidden = !previous;
   }
 
   /** Chunks can outrun the screen, so a running answer is painted once a frame. */
@@ -184,6 +240,7 @@ export class ChatBox {
     if (turn.state !== "running") {
       this.#paint(turn);
       this.#showButton();
+      this.markChanges();
     } else if (!this.#paintIsDue) {
       this.#paintIsDue = true;
       requestAnimationFrame(() => {
@@ -194,9 +251,15 @@ export class ChatBox {
   }
 
   #paint(turn) {
+    this.#following(() => this.#views.get(turn)?.paint());
+  }
+
+  /** Whoever is at the end of the transcript stays there. */
+  #following(change) {
     const { scrollHeight, scrollTop, clientHeight } = this.#scroller;
-    this.#views.get(turn)?.paint();
-    if (scrollHeight - scrollTop - clientHeight < FOLLOWS_WITHIN_PX) this.#scrollToEnd();
+    change();
+    const wasAtEnd = scrollHeight - scrollTop - clientHeight < FOLLOWS_WITHIN_PX;
+    if (wasAtEnd && this.#conversation.turns.length) this.#scrollToEnd();
   }
 
   #scrollToEnd() {
@@ -204,7 +267,7 @@ export class ChatBox {
   }
 
   #showButton() {
-    const [symbol, label] = this.#conversation.busy ? ["stop", "Stop"] : ["send", "Send"];
+    const [symbol, label] = this.busy ? ["stop", "Stop"] : ["send", "Send"];
     Object.assign(fill(this.#send, icon(symbol)), { title: label, ariaLabel: label });
   }
 }

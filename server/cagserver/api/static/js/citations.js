@@ -62,8 +62,9 @@ export function markCitations(prose, text, { sources, citations = [] }, open) {
   }
 }
 
-/** Where each shown character ends, in its node and in `text`. Rendering only leaves some out. */
-function charactersOf(prose, text) {
+/** Each shown character's `index` in its node, and its end there and `at` in `text`. Rendering
+ * only leaves some out. */
+export function charactersOf(prose, text) {
   const characters = [];
   const walker = document.createTreeWalker(prose, NodeFilter.SHOW_TEXT);
   let at = 0;
@@ -74,7 +75,7 @@ function charactersOf(prose, text) {
     link = node.parentElement.closest("a.labelled");
     for (const { 0: character, index } of node.data.matchAll(/\S/gu)) {
       at = text.indexOf(character, at) + character.length;
-      characters.push({ node, offset: index + character.length, at });
+      characters.push({ node, index, offset: index + character.length, at });
     }
   }
   return characters;

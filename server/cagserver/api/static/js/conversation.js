@@ -5,26 +5,34 @@ import { thisTab } from "./storage.js";
 
 /** At the usual 0, the model would write the same words again. */
 const REGENERATING = { afresh: true, temperature: 0.7 };
+/** It follows the question, which retrieval and the checks of an answer go by. */
+const GO_ON = "Your answer was cut off. Continue from where it stopped, and repeat nothing.";
 
 /** A turn's `state` goes from running to done, stopped or failed. */
-const newTurn = (question) => ({ question, text: "", reasoning: "", state: "running" });
+const newTurn = (asked) => ({ ...asked, text: "", reasoning: "", state: "running" });
+const again = ({ question, continues }) => newTurn({ question, continues });
 
 export const isTooLong = ({ error }) =>
   ["context_length_exceeded", "request_too_large"].includes(error?.code);
 
 export class Conversation {
-  turns = [];
-  /** The chat before this one. */
-  previous = [];
-  tenant = null;
+  /** `isUnsaved` until `options.save` has taken its last change, and `trouble` if that failed. */
+  chat = { tenant: null, turns: [] };
+  /** The last chat that was left and is saved nowhere. */
+  previous = null;
   #running = null;
-  #onChange;
+  #on;
   #options;
 
-  /** `onChange(turn)` follows every change to one turn; `onChange()` a change to the list. */
-  constructor(onChange, options) {
-    this.#onChange = onChange;
+  /** `on.turn(turn)` follows a change to one turn, `on.list()` one to the list, and `on.save()`
+   * the end of a save. */
+  constructor(on, options) {
+    this.#on = on;
     this.#options = options;
+  }
+
+  get turns() {
+    return this.chat.turns;
   }
 
   get busy() {
@@ -33,24 +41,34 @@ export class Conversation {
 
   /** Returns the unsent question. */
   resume(tenant) {
-    const [kept, draft] = [this.#options.storedAs, this.#draftName]
+    const [{ previous, ...chat }, draft] = [this.#options.storedAs, this.#draftName]
       .map((name) => thisTab.get(name))
       .map((each) => (each?.tenant === tenant ? each : {}));
-    this.tenant = tenant;
-    this.#replace(kept.turns ?? [], kept.previous ?? []);
+    this.#show({ tenant, turns: [], ...chat }, previous?.turns && previous);
+    if (chat.isUnsaved) this.save();
     return draft.text ?? "";
   }
 
   keepDraft(text) {
-    thisTab.set(this.#draftName, text ? { tenant: this.tenant, text } : null);
+    thisTab.set(this.#draftName, text ? { tenant: this.chat.tenant, text } : null);
   }
 
-  startOver() {
-    if (this.turns.length) this.#replace([], this.turns);
+  /** Leaves this chat for another, or for an empty one. */
+  open(chat) {
+    const mayBeLost = this.turns.length && (!this.#options.save || this.chat.trouble);
+    const previous = mayBeLost ? this.chat : chat !== this.previous && this.previous;
+    this.#show(chat ?? { tenant: this.chat.tenant, turns: [] }, previous);
   }
 
-  goBack() {
-    this.#replace(this.previous, this.turns);
+  /** Drops those of the two chats that pass the test. Emptied, they cannot be saved again. */
+  discard(isDeleted) {
+    if (this.previous && isDeleted(this.previous)) this.previous = null;
+    if (isDeleted(this.chat)) {
+      this.#change(this.chat, []);
+      this.open();
+    }
+    this.#keepInTab();
+    this.#on.save();
   }
 
   stop() {
@@ -60,43 +78,71 @@ export class Conversation {
   /** Takes the last turn back, and returns its question. */
   withdraw() {
     const { question } = this.turns.at(-1);
-    this.#replace(this.turns.slice(0, -1));
+    this.#change(this.chat, this.turns.slice(0, -1));
     return question;
   }
 
   ask(question) {
-    return this.#answer(this.turns, newTurn(question));
+    return this.#answer(this.turns, newTurn({ question }));
   }
 
-  /** Answers the last question again. Until a new answer is whole, the old one is kept. */
-  async repeat(afresh) {
-    const [earlier, old] = [this.turns.slice(0, -1), this.turns.at(-1)];
-    const turn = newTurn(old.question);
-    if (old.text && old.state !== "failed") turn.replaces = old;
-    await this.#answer(earlier, turn, afresh && REGENERATING);
-    if (!turn.replaces || this.turns.at(-1) !== turn) return;
-    const cause = turn.error?.message ?? `The new one was ${turn.finish ? "empty" : "stopped"}.`;
-    this.#replace([...earlier, { ...old, setback: `This is the earlier answer. ${cause}` }]);
+  goOn() {
+    return this.#answer(this.turns, again({ ...this.turns.at(-1), continues: true }));
+  }
+
+  repeat(afresh) {
+    return this.#replaceLast(again(this.turns.at(-1)), afresh && REGENERATING);
+  }
+
+  /** What followed an earlier question stays, as the new wording is asked in a copy of the chat.
+   * Resolves to false if the old wording is back. */
+  async reword(old, question) {
+    if (old === this.turns.at(-1)) return this.#replaceLast(newTurn({ question }));
+    const earlier = structuredClone(this.turns.slice(0, this.turns.indexOf(old)));
+    this.open();
+    await this.#answer(earlier, newTurn({ question }));
+    return true;
   }
 
   /** Moves the last question to a new chat, unless it is too long even there. */
   async askAlone() {
-    const [earlier, previous] = [this.turns.slice(0, -1), this.previous];
-    const turn = newTurn(this.turns.at(-1).question);
-    this.previous = earlier;
+    const { chat, previous } = this;
+    const turn = newTurn({ question: this.withdraw() });
+    this.open();
     await this.#answer([], turn);
-    if (isTooLong(turn) && this.turns.at(-1) === turn) this.#replace([...earlier, turn], previous);
+    if (!isTooLong(turn) || this.turns.at(-1) !== turn) return;
+    this.withdraw();
+    this.#show(chat, previous);
+    this.#change(chat, [...chat.turns, turn]);
   }
 
   /** Throws if the server has not taken it. */
   async rate(turn, rating, comment) {
+    const { chat } = this;
     const body = { id: turn.id, rating, comment: comment?.toWellFormed() };
     await call("v1/feedback", { key: this.#options.key(), body }).catch(async (error) => {
       const isUnknown = error.status === 404;
       throw new Error(isUnknown ? "This answer is not kept." : await this.#explain(error));
     });
     turn.rating = rating;
-    this.#keep();
+    this.save(chat);
+  }
+
+  async save(chat = this.chat) {
+    const turns = chat.turns.map(settled).filter((turn) => !isTooLong(turn));
+    const saving = this.#options.save?.(chat, turns);
+    chat.isUnsaved = Boolean(saving);
+    this.#keepInTab();
+    if (!saving) return;
+    const { revision } = chat;
+    const failure = await saving.catch((error) => error);
+    if (revision !== chat.revision) return;
+    Object.assign(chat, { isUnsaved: Boolean(failure), trouble: failure?.message });
+    if (chat === this.previous && !failure) this.previous = null;
+    const isLeft = chat !== this.chat && chat.tenant === this.chat.tenant;
+    if (failure && isLeft && chat.turns.length) this.previous = chat;
+    this.#keepInTab();
+    this.#on.save();
   }
 
   get #draftName() {
@@ -107,26 +153,41 @@ export class Conversation {
     return this.#options.explain?.(error) ?? error.message;
   }
 
-  #replace(turns, previous = this.previous) {
+  #show(chat, previous) {
     this.stop();
-    this.turns = turns.map(settled);
-    this.previous = previous.map(settled);
-    this.#keep();
-    this.#onChange();
+    Object.assign(this, { chat, previous: previous || null });
+    this.#keepInTab();
+    this.#on.list();
   }
 
-  #keep() {
-    const { tenant, previous } = this;
-    const turns = this.turns.map(settled);
-    const isEmpty = !turns.length && !previous.length;
-    thisTab.set(this.#options.storedAs, isEmpty ? null : { tenant, turns, previous });
+  #change(chat, turns) {
+    chat.turns = turns;
+    this.save(chat);
+    if (chat === this.chat) this.#on.list();
+  }
+
+  #keepInTab() {
+    const kept = (chat) => chat && { ...chat, turns: chat.turns.map(settled) };
+    const whole = { ...kept(this.chat), previous: kept(this.previous) };
+    thisTab.set(this.#options.storedAs, this.turns.length || this.previous ? whole : null);
+  }
+
+  /** Until the new answer is whole, the old one is kept. Resolves to whether it has gone. */
+  async #replaceLast(turn, how) {
+    const { chat } = this;
+    const [earlier, old] = [chat.turns.slice(0, -1), settled(chat.turns.at(-1))];
+    if (old.text && old.state !== "failed") turn.replaces = old;
+    await this.#answer(earlier, turn, how);
+    if (!turn.replaces || chat.turns.at(-1) !== turn) return true;
+    const cause = turn.error?.message ?? `The new one was ${turn.finish ? "empty" : "stopped"}.`;
+    this.#change(chat, [...earlier, { ...old, setback: `This is the earlier answer. ${cause}` }]);
+    return false;
   }
 
   async #answer(earlier, turn, how) {
+    const { chat } = this;
     this.stop();
-    this.turns = [...earlier, turn];
-    this.#keep();
-    this.#onChange();
+    this.#change(chat, [...earlier, turn]);
     const { signal } = (this.#running = new AbortController());
     const began = performance.now();
     const elapsed = () => (performance.now() - began) / 1000;
@@ -135,10 +196,10 @@ export class Conversation {
     turn.hasHistory = history.length > 0;
     try {
       const options = { ...how, key: this.#options.key(), signal };
-      for await (const chunk of streamChat(messagesOf(history, turn.question), options)) {
+      for await (const chunk of streamChat(messagesOf(history, turn), options)) {
         absorb(turn, chunk);
         if (turn.text || turn.reasoning) turn.firstSeconds ??= elapsed();
-        this.#onChange(turn);
+        this.#on.turn(turn);
       }
       turn.state = "done";
       if (turn.text.trim()) delete turn.replaces;
@@ -147,8 +208,8 @@ export class Conversation {
       turn.state = turn.error ? "failed" : "stopped";
     }
     turn.seconds = elapsed();
-    this.#keep();
-    this.#onChange(turn);
+    this.save(chat);
+    this.#on.turn(turn);
     this.#options.onAnswered?.(turn);
   }
 }
@@ -158,12 +219,13 @@ function settled(turn) {
   return turn.replaces ?? (turn.state === "running" ? { ...turn, state: "stopped" } : turn);
 }
 
-function messagesOf(history, question) {
-  const earlier = history.flatMap((turn) => [
-    { role: "user", content: turn.question },
-    { role: "assistant", content: turn.text },
-  ]);
-  return [...earlier, { role: "user", content: question }];
+function messagesOf(history, last) {
+  const asking = ({ question, continues }) => ({
+    role: "user",
+    content: continues ? `${question}\n\n${GO_ON}` : question,
+  });
+  const told = (turn) => [asking(turn), { role: "assistant", content: turn.text }];
+  return [...history.flatMap(told), asking(last)];
 }
 
 function absorb(turn, { id, choices: [choice], cag, usage }) {

@@ -1,5 +1,6 @@
 // Puts the views on the page and shows the one that the address names.
 
+import { brand } from "./brand.js";
 import { ChatView } from "./chat.js";
 import { DocumentsView } from "./documents.js";
 import { fill, h, patch } from "./dom.js";
@@ -18,8 +19,6 @@ const views = {
 };
 const gate = gateView();
 const root = document.documentElement;
-const leave = () =>
-  session.signOut().catch((error) => showTrouble(`You are still signed in. ${error.message}`));
 const forgetKey = iconButton("leave", "Forget my key", leave);
 const signOut = iconButton("leave", "Sign out", leave);
 const tenants = h("select", {
@@ -34,7 +33,15 @@ const newChat = button(
   },
   { look: "plain.new-chat", symbol: "plus" },
 );
+const chats = iconButton("chats", "Saved chats", () => views.chat.openList());
 let current;
+
+async function leave() {
+  if (!(await views.chat.mayBeForgotten())) return;
+  await session
+    .signOut()
+    .catch((error) => showTrouble(`You are still signed in. ${error.message}`));
+}
 
 /** Choosing what the system prefers goes back to following the system. */
 function switchTheme() {
@@ -59,8 +66,9 @@ function viewFor(name) {
 function showBar(name) {
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-    if (link.ariaCurrent) document.title = `${link.textContent} · cagserver`;
+    if (link.ariaCurrent) document.title = `${link.textContent} · ${brand.name}`;
   }
+  patch(document.getElementById("name"), brand.logo(), h("span.brand-name", {}, brand.name));
   const tenant = session.library?.tenant ?? "default";
   const own = session.person?.tenants ?? [];
   patch(
@@ -86,6 +94,7 @@ function show() {
   const view = viewFor(name);
   showTrouble(view === views.chat && session.trouble?.message);
   showBar(name);
+  chats.hidden = view !== views.chat;
   if (view === current) return;
   current?.leave?.();
   current = view;
@@ -101,7 +110,10 @@ fill(
   forgetKey,
   signOut,
 );
+chats.classList.add("opens-drawer");
+document.getElementById("name").before(chats);
 document.getElementById("tenant").after(tenants);
+brand.addEventListener("change", show);
 session.addEventListener("change", show);
 addEventListener("hashchange", show);
 document.addEventListener(

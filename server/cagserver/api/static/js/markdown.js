@@ -6,7 +6,7 @@ import { renderInline } from "./inline.js";
 import { copyButton } from "./widgets.js";
 
 const MOST_NESTING = 8;
-const FENCE = /^( *)(`{3,}|~{3,})([^`]*)$/;
+export const FENCE = /^( *)(`{3,}|~{3,})([^`]*)$/;
 // Not "# of seats" or "# 4".
 const HEADING = /^(#{2,6}(?= +\S)|#(?= +[^\s\p{Ll}\p{N}])) +/u;
 // Not "***", which may hide a password.

@@ -1,77 +1,40 @@
-// A document's text as the model reads it, opened at a source's passage.
+// A document, formatted or as the exact text that the model reads, opened at a source's passage.
 
 import { call } from "./api.js";
-import { offsetOf, placeOf } from "./citations.js";
+import { charactersOf, offsetOf, placeOf } from "./citations.js";
+import { closesOnBack } from "./dialogs.js";
 import { fill, h } from "./dom.js";
+import { renderMarkdown } from "./markdown.js";
+import { partsOf } from "./parts.js";
 import { session } from "./session.js";
 import { button, icon, iconButton, notice, openDialog } from "./widgets.js";
 
-/** How much text is laid out at a time. A document may have millions of characters. */
-const STRETCH = 30_000;
+/** These are not Markdown: in them, `# Note` is no heading. */
+const PLAIN = /\.(te?xt|ya?ml|toml|xml|adoc|asciidoc|org|tex|wiki|srt|vtt|ics|(nd)?jsonl?)$/i;
 
 /** `range` narrows the mark to a part of the source's text. */
 export async function openDocument(path, source, range) {
   const body = h("div.reader-body", { tabindex: 0 }, h("span.spinner"));
-  const place = (source && placeOf({ ...source, title: null })) || "As the model reads it";
+  const place = source && placeOf({ ...source, title: null });
   const title = h("div", {}, h("h2", {}, h("bdi", {}, path)), h("p", {}, h("bdi", {}, place)));
   const close = iconButton("close", "Close", () => leave());
-  const dialog = openDialog(
-    "reader",
-    path,
-    h("div.reader-head", {}, icon("file"), title, close),
-    body,
-  );
-  const leave = closesOnBack(dialog);
+  const head = h("div.reader-head", {}, icon("file"), title, close);
+  const leave = closesOnBack(openDialog("reader", path, head, body));
   body.focus();
 
   const quote = source && h("blockquote.verbatim", { dir: "auto" }, source.text);
-  try {
-    const url = `v1/documents/${path.split("/").map(encodeURIComponent).join("/")}`;
-    const { text } = await call(url, { key: session.key });
-    const passage = source && locate(text, source, range);
-    const changed = notice(
-      "warn",
-      "The document has changed since this answer, which rested on:",
-      quote,
-    );
-    fill(body, source && !passage && changed, stretchOf(text, passage ?? [0, 0]));
-    const mark = body.querySelector("mark");
-    mark?.scrollIntoView({ block: mark.offsetHeight < body.clientHeight ? "center" : "start" });
-  } catch (error) {
-    fill(
-      body,
-      notice(
-        "bad",
-        error.status === 404 ? "This document is no longer loaded." : error.message,
-        quote,
-      ),
-    );
+  const url = `v1/documents/${path.split("/").map(encodeURIComponent).join("/")}`;
+  const reply = await call(url, { key: session.key }).catch((error) => error);
+  if (reply instanceof Error) {
+    const cause = reply.status === 404 ? "This document is no longer loaded." : reply.message;
+    return fill(body, notice("bad", cause, quote));
   }
-}
-
-/** Gives the dialog an entry in the history. Returns what closes it, by leaving that entry. */
-function closesOnBack(dialog) {
-  const listening = new AbortController();
-  let isInHistory = true;
-  const leave = () => {
-    if (isInHistory) history.back();
-    isInHistory = false;
-  };
-  const close = () => {
-    isInHistory = false;
-    dialog.close();
-  };
-  history.pushState(null, "");
-  addEventListener("popstate", close, { signal: listening.signal });
-  dialog.addEventListener("cancel", (event) => {
-    event.preventDefault();
-    leave();
-  });
-  dialog.addEventListener("close", () => {
-    listening.abort();
-    leave();
-  });
-  return leave;
+  const passage = source && locate(reply.text, source, range);
+  const changed = "The document has changed since this answer, which rested on:";
+  const view = new DocumentView(reply.text, passage ?? [0, 0], body, PLAIN.test(path));
+  fill(body, source && !passage && notice("warn", changed, quote), view.elements);
+  close.before(view.switch);
+  view.scrollToMark();
 }
 
 /** The passage's range in `text`, or null. */
@@ -81,47 +44,90 @@ function locate(text, source, [from, to] = [0, source.text.length]) {
   return start < 0 ? null : [start + from, start + to];
 }
 
-/** The text around a range, which is marked, with buttons that lay out more of it. */
-function stretchOf(text, [start, end]) {
-  let from = boundary(text, start - STRETCH);
-  let to = boundary(text, end + STRETCH);
-  const mark = end > start && h("mark", {}, styled(text.slice(start, end)));
-  const page = h(
-    "div.document.verbatim",
-    {},
-    styled(text.slice(from, start)),
-    mark,
-    styled(text.slice(end, to)),
-  );
-  const earlier = button("Show earlier text", () => {
-    const until = from;
-    from = boundary(text, from - STRETCH);
-    page.prepend(...styled(text.slice(from, until)));
-    earlier.hidden = from === 0;
-  });
-  const later = button("Show more", () => {
-    const since = to;
-    to = boundary(text, to + STRETCH);
-    page.append(...styled(text.slice(since, to)));
-    later.hidden = to === text.length;
-  });
-  earlier.hidden = from === 0;
-  later.hidden = to === text.length;
-  return [earlier, page, later];
+/** The parts around a range, which is marked, with buttons that lay out more of them. */
+class DocumentView {
+  #text;
+  #range;
+  #scroller;
+  #parts;
+  #first;
+  #last;
+  #isExact;
+
+  #page = h("div.document");
+  #earlier = button("Show earlier text", () => this.#extend(--this.#first, "prepend"));
+  #later = button("Show more", () => this.#extend(++this.#last, "append"));
+  elements = [this.#earlier, this.#page, this.#later];
+  switch = button("Exact text", () => this.#switch());
+
+  constructor(text, [start, end], scroller, isExact) {
+    this.#text = text;
+    this.#range = [start, end];
+    this.#scroller = scroller;
+    this.#isExact = isExact;
+    this.#parts = partsOf(text);
+    const placeAt = (offset) => this.#parts.findLastIndex((part) => part.start <= offset);
+    this.#first = Math.max(0, placeAt(start) - 1);
+    this.#last = Math.min(this.#parts.length - 1, placeAt(end) + 1);
+    this.#layOut();
+  }
+
+  scrollToMark() {
+    const marks = [...this.#page.querySelectorAll("mark")];
+    const [top, bottom] = [marks[0], marks.at(-1)].map((mark) => mark?.getBoundingClientRect());
+    const fits = top && bottom.bottom - top.top < this.#scroller.clientHeight / 2;
+    marks[0]?.scrollIntoView({ block: fits ? "center" : "start" });
+  }
+
+  /** Stays at the mark if that is in view, and else about where the person had got to. */
+  #switch() {
+    const scroller = this.#scroller;
+    const share = scroller.scrollTop / scroller.scrollHeight;
+    const mark = this.#page.querySelector("mark")?.getBoundingClientRect();
+    this.#isExact = !this.#isExact;
+    this.#layOut();
+    scroller.scrollTop = share * scroller.scrollHeight;
+    if (mark?.bottom > 0 && mark.top < innerHeight) this.scrollToMark();
+  }
+
+  #layOut() {
+    this.switch.ariaPressed = this.#isExact;
+    const shown = this.#parts.slice(this.#first, this.#last + 1);
+    fill(this.#page, shown.map(this.#render));
+    this.#showButtons();
+  }
+
+  #extend(place, where) {
+    this.#page[where](this.#render(this.#parts[place]));
+    this.#scroller.focus({ preventScroll: true });
+    this.#showButtons();
+  }
+
+  #showButtons() {
+    this.#earlier.hidden = this.#first === 0;
+    this.#later.hidden = this.#last === this.#parts.length - 1;
+  }
+
+  #render = ({ start, end, lead }) => {
+    const own = this.#text.slice(start, end);
+    const [from, to] = this.#range.map((at) => Math.min(Math.max(at, start), end) - start);
+    if (this.#isExact) {
+      const mark = to > from && h("mark", {}, own.slice(from, to));
+      return h("div.exact-text", {}, own.slice(0, from), mark, own.slice(to));
+    }
+    const prose = h("div.prose", { dir: "auto" }, renderMarkdown(lead + own));
+    if (to > from) markRange(prose, lead + own, lead.length + from, lead.length + to);
+    return prose;
+  };
 }
 
-/** A place near `offset` to cut at: a line's start if one is close, and never inside a character. */
-function boundary(text, offset) {
-  if (offset <= 0) return 0;
-  if (offset >= text.length) return text.length;
-  const toLineStart = text.slice(offset, offset + 1000).indexOf("\n") + 1;
-  return offset + (toLineStart || Number(text.codePointAt(offset - 1) > 0xffff));
-}
-
-/** Sets headings and table rows apart by type alone. Every character stays as it is. */
-function styled(text) {
-  return text.split(/^(#{1,6} .*|\|.*)$/m).map((part, place) => {
-    if (place % 2 === 0) return part;
-    return h(part.startsWith("#") ? "strong" : "code", {}, part);
-  });
+/** Marks what `prose` shows of a range of `text`, with one mark in each of its text nodes. */
+function markRange(prose, text, from, to) {
+  const within = charactersOf(prose, text).filter(({ at }) => at > from && at <= to);
+  for (const [node, characters] of Map.groupBy(within, (each) => each.node)) {
+    const range = new Range();
+    range.setStart(node, characters[0].index);
+    range.setEnd(node, characters.at(-1).offset);
+    range.surroundContents(h("mark"));
+  }
 }

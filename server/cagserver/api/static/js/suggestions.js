@@ -17,7 +17,7 @@ const SAMPLE_FILES = [
   "working-here.md",
 ];
 
-export function suggestedQuestions(paths) {
+export function sampleQuestions(paths) {
   const isSample =
     paths.length === SAMPLE_FILES.length && SAMPLE_FILES.every((path) => paths.includes(path));
   return isSample ? SAMPLE_QUESTIONS : [];

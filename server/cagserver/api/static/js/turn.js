@@ -20,8 +20,9 @@ export function turnView(turn, actions, options) {
   const prose = h("div.prose", { dir: "auto" });
   const answer = h("div.answer", {}, prose);
   const foot = h("div.turn-foot");
-  const question = h("p.question.verbatim", { dir: "auto" }, turn.question);
-  const element = h("article.turn", {}, question, reasoning, answer, foot);
+  const change = h("p.change", { hidden: true }, "The documents changed here");
+  const asked = questionView(turn, actions, options);
+  const element = h("article.turn", {}, change, asked, reasoning, answer, foot);
   const open = (source, range) => options.openSource(source, range, answer);
 
   let shown;
@@ -45,14 +46,22 @@ export function turnView(turn, actions, options) {
     answer.prepend(h("p.verdict", {}, icon("alert"), verdict));
   }
   paint();
-  return { element, paint };
+  return { element, paint, change };
+}
+
+function questionView(turn, actions, { editButton }) {
+  const words = turn.continues ? "Continue" : turn.question;
+  const element = h("div.asking", {}, h("p.question.verbatim", { dir: "auto" }, words));
+  const reword = (question) => actions.reword(turn, question);
+  if (editButton && !turn.continues) element.prepend(editButton(words, element, reword));
+  return element;
 }
 
 function failure(turn, actions) {
   const remedies = isTooLong(turn)
     ? [
         turn.hasHistory && button("Ask in a new chat", actions.askAlone, { symbol: "plus" }),
-        button("Edit the question", actions.edit),
+        button("Edit the question", actions.withdraw),
       ]
     : button("Try again", actions.repeat, { symbol: "redo" });
   return [
@@ -72,11 +81,14 @@ function ending(turn, actions, options, open) {
   const more = isDone && options.moreTools?.(turn);
   const tools = h("div.tools", {}, more, rating?.thumbs, copy, again);
   const setback = turn.setback && h("div.latest", {}, notice("warn", turn.setback));
-  if (!isDone) return [setback, h("div.receipt", {}, badge("neutral", "Stopped"), tools)];
+  const goOn = turn.text.trim() && h("div.latest", {}, button("Continue", actions.goOn));
+  if (!isDone) return [setback, goOn, h("div.receipt", {}, badge("neutral", "Stopped"), tools)];
   return [
     setback,
-    turn.finish === "length" &&
+    turn.finish === "length" && [
       notice("warn", "The answer reached the length limit and was cut off."),
+      goOn,
+    ],
     turn.finish === "stop" &&
       !turn.text.trim() &&
       notice("warn", "The model gave an empty answer."),

@@ -7,10 +7,12 @@ const THUMB =
   "M7 11H4v9h3zM7 11l4-7a2.5 2.5 0 0 1 2.5 3L13 10h5a2 2 0 0 1 2 2.4l-1.2 6a2 2 0 0 1-2 1.6H7";
 const ICONS = {
   alert: `${RING}M12 8v4.5M12 16v.01`,
+  chats: "M4 7h16M4 12h16M4 17h10",
   check: "M5 12.5l4.5 4.5L19 7.5",
   close: "M6 6l12 12M18 6L6 18",
   copy: "M11 9h7a2 2 0 0 1 2 2v7a2 2 0 0 1-2 2h-7a2 2 0 0 1-2-2v-7a2 2 0 0 1 2-2zM5 15a1 1 0 0 1-1-1V6a2 2 0 0 1 2-2h8a1 1 0 0 1 1 1",
   down: THUMB,
+  edit: "M4 20l1-4L16.5 4.5a2.1 2.1 0 0 1 3 3L8 19zM14.5 6.5l3 3",
   file: "M13 3H7a2 2 0 0 0-2 2v14a2 2 0 0 0 2 2h10a2 2 0 0 0 2-2V9zM13 3v6h6M9 13.5h6M9 17h4",
   key: "M8 11a4.5 4.5 0 1 0 0 9a4.5 4.5 0 0 0 0-9zM11.3 12.2L19.5 4M16.5 7l3 3",
   leave: "M10 4H6a2 2 0 0 0-2 2v12a2 2 0 0 0 2 2h4M15 8l4 4l-4 4M19 12H9",
@@ -39,6 +41,10 @@ export function iconButton(symbol, label, onclick) {
   const attributes = { type: "button", title: label, "aria-label": label, onclick };
   return h("button.button.quiet.square", attributes, icon(symbol));
 }
+
+/** Safari ends a composition before its Enter arrives, and marks that key only by code 229. */
+export const isSendKey = (event) =>
+  event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229;
 
 /** The caller has checked the address's scheme. */
 export function outwardLink(selector, href, ...content) {
