@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from support.browser import chromium
+from support.browser import launch_chromium, playwright
 from support.model import load_template
 from support.postgres import Postgres
 from support.servers import InProcess, Process, Redis, write_files
@@ -65,8 +65,8 @@ def live(tmp_path_factory, pytestconfig):
 @pytest.fixture(scope="module")
 def browser():
     """Not for the whole session: Playwright's event loop would be in the way of async tests."""
-    with chromium() as launched:
-        yield launched
+    with playwright() as driver:
+        yield launch_chromium(driver)
 
 
 @pytest.fixture
