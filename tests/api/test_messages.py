@@ -48,7 +48,6 @@ def test_the_question_is_the_last_thing_that_the_user_wrote(serve, mode, trailin
     asked = prompt.index(f"$180 per night.\n\nUsing the context, answer briefly. {QUESTION}")
     called = prompt.index(f"Tool call: lookup({ARGUMENTS})")
     assert asked < called < prompt.index(f"Tool result: {RESULT}")
-    assert most_asked(server) == [QUESTION]
 
 
 def test_a_speakers_name_reaches_the_model_and_the_key_but_is_not_the_question(serve):
@@ -59,35 +58,28 @@ def test_a_speakers_name_reaches_the_model_and_the_key_but_is_not_the_question(s
     assert most_asked(server) == [QUESTION]
 
 
-def test_typing_what_a_tool_would_say_is_another_request(serve):
+def test_typing_what_a_tool_would_say_is_no_use_of_a_tool(serve):
     server = serve()
     typed_call = {"role": "assistant", "content": f"Tool call: lookup({ARGUMENTS})"}
-    middles = [
-        [call(), result()],
-        [call(), *user(f"Tool result: {RESULT}")],
-        [call(), *user(RESULT)],
-        [typed_call, result()],
-        [call(), result("c2")],
-        [call("c2"), result()],
-        [call(arguments="{}"), result()],
-    ]
-    served = [server.cache([*each, *user(QUESTION)]) for each in [*middles, middles[0]]]
-    assert served == ["miss"] * len(middles) + ["exact"]
+    typed = [typed_call, *user(f"Tool result: {RESULT}")]
+    middles = [typed, typed, [call(), result()], [call(), typed[1]], [typed_call, result()]]
+    served = [server.cache([*each, *user(QUESTION)]) for each in middles]
+    assert served == ["miss", "exact", "bypass", "bypass", "bypass"]
     server.text("Tool result: 42")
     assert "Tool result: 42" in most_asked(server)
 
 
-def test_the_same_calls_and_results_are_one_request_on_both_routes(serve):
+def test_the_same_calls_and_results_are_one_prompt_on_both_routes(serve):
     server, ids = serve(), ["c1", "c2"]
     said = {"role": "assistant", "content": "Let me look."}
     calls = [call(id)["tool_calls"][0] for id in ids]
-    assert (
-        server.cache([*user(QUESTION), said | {"tool_calls": calls}, *map(result, ids)]) == "miss"
-    )
+    server.text([*user(QUESTION), said | {"tool_calls": calls}, *map(result, ids)])
     items = [*user(QUESTION), said]
     items += [{"type": "function_call", "call_id": c["id"], **c["function"]} for c in calls]
     items += [{"type": "function_call_output", "call_id": id, "output": RESULT} for id in ids]
-    assert server.openai().responses.create(model="cag", input=items).cag["cache"] == "exact"
+    server.openai().responses.create(model="cag", input=items)
+    by_chat, by_responses = server.engine.calls
+    assert by_chat.suffix == by_responses.suffix
 
 
 @pytest.mark.parametrize("mode", ["full", "retrieval"])
@@ -114,12 +106,7 @@ def test_a_call_in_any_form_reaches_the_model(serve, odd):
     assert all(word in server.engine.calls[-1].own_text for word in ("lookup", "lodging"))
 
 
-def test_cache_never_reads_arguments_results_and_names(serve):
+def test_cache_never_reads_names(serve):
     server = serve(cache_never="salary")
-    for rest, served in [
-        ([call(), result()], "miss"),
-        ([call(arguments='"salary"'), result()], "bypass"),
-        ([call(), result(content="salary")], "bypass"),
-        ([call(), result() | {"name": "salary"}], "bypass"),
-    ]:
-        assert server.cache([*user(QUESTION), *rest]) == served
+    for name, served in [("ann", "miss"), ("salary", "bypass")]:
+        assert server.cache([user(QUESTION)[0] | {"name": name}]) == served

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 
 from cagserver.answer.grounding.history import with_current_facts
 from cagserver.answer.grounding.plan import Plan
+from cagserver.answer.schemas.calls import schema_of_calls
 from cagserver.corpus.edition import Edition
 from cagserver.corpus.residency import Residency
 from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.errors import BadRequest, ContextTooLong
 from cagserver.prompt import ChatTemplate, Message, with_passages
 from cagserver.prompt.question import Question
+from cagserver.prompt.tools import Toolset
 from cagserver.retrieval import Passage, quote
 from cagserver.settings import Mode
 
@@ -29,6 +31,7 @@ class Prompt:
     """Those that stand before the question."""
     probe: list[int] | None = None
     """The suffix again, followed by a question of ours."""
+    tools: Toolset | None = None
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,13 @@ def compose(
     beside = 0 if question.mode == "retrieval" else room.beside_corpus
     by_retrieval = 0 if question.mode == "full" else room.by_retrieval
     most = max(beside, by_retrieval)
-    if template.exceeds([message.text for message in question.messages()], most):
-        raise _too_long(f"over {most:,}", most)
+    if question.tools and not template.call_syntax:
+        question = replace(question, tools=None)
+    if _surely_exceeds(question, template, most):
+        raise _too_long(question, f"over {most:,}", most)
     if plan.may_decline:
         question = with_current_facts(question, edition.index)
-    bare = template.suffix(question.messages(), direct=question.wants_json)
+    bare = _suffix(question, template, ())
     wants_passages = plan.intent == "question"
 
     # A corpus that was forced in may leave little room. Half of that is still for the answer.
@@ -82,15 +87,26 @@ def compose(
             edition, question, template, len(bare), wants_passages * (space - answer)
         )
     else:
-        raise _too_long(f"{len(bare):,}", most)
+        raise _too_long(question, f"{len(bare):,}", most)
     sampling = replace(question.sampling, max_tokens=min(limit, space - len(prompt.suffix)))
+    if question.tools and question.tools.is_forced and template.call_syntax:
+        schema = schema_of_calls(question.tools, template.call_syntax.arguments_key)
+        sampling = replace(sampling, json_schema=schema, stop=())
     is_probed = probe and plan.may_decline and len(prompt.suffix) + len(probe) < space
-    return replace(prompt, sampling=sampling, probe=prompt.suffix + probe if is_probed else None)
+    probed = prompt.suffix + probe if is_probed else None
+    return replace(prompt, sampling=sampling, probe=probed, tools=question.tools)
 
 
-def _too_long(taken: str, most: int) -> ContextTooLong:
+def _surely_exceeds(question: Question, template: ChatTemplate, most: int) -> bool:
+    if question.tools:
+        return template.exceeds_with_tools(question.messages(), question.tools.offered, most)
+    return template.exceeds([message.text for message in question.messages()], most)
+
+
+def _too_long(question: Question, taken: str, most: int) -> ContextTooLong:
+    what = "messages and tools" if question.tools else "messages"
     return ContextTooLong(
-        f"The messages take {taken} tokens, and there is room for {most:,} with the answer. "
+        f"The {what} take {taken} tokens, and there is room for {most:,} with the answer. "
         "Shorten them or start a new chat.",
         param="messages",
     )
@@ -99,13 +115,16 @@ def _too_long(taken: str, most: int) -> ContextTooLong:
 def _whole_corpus(
     edition: Edition, question: Question, template: ChatTemplate, bare: list[int], room: int
 ) -> Prompt:
-    focus = edition.options.focus_tokens if question.focus_tokens is None else question.focus_tokens
+    # Passages before a request would draw a small model to recite them, where it should call.
+    is_choosing = question.tools and not question.has_new_results
+    usual = 0 if is_choosing else edition.options.focus_tokens
+    focus = usual if question.focus_tokens is None else question.focus_tokens
     if (budget := min(focus, room - len(bare))) > 0:
         # Each of these tokens attends over the whole corpus.
         passages = edition.index.search(
             question.text, budget, question.earlier, lexical=True, sparing=True
         )
-        focused = template.suffix(_with_passages(question, passages), direct=question.wants_json)
+        focused = _suffix(question, template, passages)
         if len(focused) <= room:
             return Prompt("full", edition.prefix, focused, question.sampling, passages)
     return Prompt("full", edition.prefix, bare, question.sampling, ())
@@ -119,7 +138,9 @@ def _retrieved(
     passages = edition.index.search(question.text, budget, question.earlier)
     while True:
         messages = _with_passages(question, passages)
-        ids = template.encode(tokenized.instructions, messages, direct=question.wants_json)
+        ids = template.encode(
+            tokenized.instructions, messages, direct=question.is_constrained, tools=question.tools
+        )
         # The budget leaves out the few tokens between passages.
         if len(ids) <= room or not passages:
             break
@@ -127,5 +148,11 @@ def _retrieved(
     return Prompt("retrieval", Prefix(edition.prefix.owner), ids, question.sampling, passages)
 
 
+def _suffix(question: Question, template: ChatTemplate, passages: Sequence[Passage]) -> list[int]:
+    messages = _with_passages(question, passages)
+    return template.suffix(messages, direct=question.is_constrained, tools=question.tools)
+
+
 def _with_passages(question: Question, passages: Sequence[Passage]) -> list[Message]:
-    return question.messages(with_passages(question.text, quote(passages)))
+    may_call = question.tools is not None
+    return question.messages(with_passages(question.text, quote(passages), may_call))

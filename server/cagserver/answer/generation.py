@@ -1,9 +1,10 @@
-"""One run of the engine, read as reasoning and answer."""
+"""One run of the engine, read as reasoning, answer and tool calls."""
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 
+from cagserver.answer.calls import CallReader
 from cagserver.answer.compose import Prompt
 from cagserver.answer.reasoning import ReasoningSplitter
 from cagserver.engines.protocol import Engine, Finish, Logprobs
@@ -13,48 +14,108 @@ from cagserver.prompt.events import Delta
 Output = AsyncGenerator[Logprobs | Delta | Finish, None]
 
 
-async def generate(
+def generate(
     engine: Engine, template: ChatTemplate, prompt: Prompt, is_quoted: Callable[[str], bool]
 ) -> Output:
-    form, sampling = template.output, prompt.sampling
-    # A schema binds the output from its first token, so there is nothing in it but the answer.
-    splitter = ReasoningSplitter(form, is_quoted) if sampling.json_schema is None else None
-    stops = _StopStrings(())
-    if splitter is None:
-        # vLLM's grammar counts a special token as the text that it spells.
-        sampling = replace(sampling, spells_special_tokens=True)
-    elif form.thinks or form.special_tokens:
-        # The engine would also stop in the reasoning, or in a marker.
-        stops = _StopStrings(sampling.stop)
-        sampling = replace(sampling, stop=(), spells_special_tokens=bool(form.special_tokens))
+    may_call = prompt.tools is not None and not prompt.tools.is_forced
+    run = _calls_or_json if may_call and prompt.sampling.json_schema is not None else _run
+    return run(engine, template, prompt, is_quoted)
 
+
+async def _calls_or_json(
+    engine: Engine, template: ChatTemplate, prompt: Prompt, is_quoted: Callable[[str], bool]
+) -> Output:
+    """The answer's schema would rule out a call. So the model first runs free, until it begins
+    to answer."""
+    free = replace(prompt, sampling=replace(prompt.sampling, json_schema=None, stop=()))
+    calls: list[Delta] = []
+    async with aclosing(_run(engine, template, free, is_quoted)) as output:
+        async for event in output:
+            if isinstance(event, Delta) and event.text:
+                break
+            if isinstance(event, Delta) and event.call:
+                calls.append(event)
+            elif isinstance(event, Finish) and calls:
+                for call in calls:
+                    yield call
+                yield event
+                return
+    async with aclosing(_run(engine, template, replace(prompt, tools=None), is_quoted)) as output:
+        async for event in output:
+            yield event
+
+
+async def _run(
+    engine: Engine, template: ChatTemplate, prompt: Prompt, is_quoted: Callable[[str], bool]
+) -> Output:
+    reader = _OutputReader(template, prompt, is_quoted)
     written: list[str] = []
-    pieces = engine.generate(prompt.prefix, prompt.suffix, sampling, prompt.probe)
+    pieces = engine.generate(prompt.prefix, prompt.suffix, reader.sampling, prompt.probe)
     async with aclosing(pieces):
         async for piece in pieces:
             if isinstance(piece, dict):
                 yield piece
                 continue
-            if isinstance(piece, Finish):
-                deltas = splitter.flush() if splitter else []
-            else:
+            if isinstance(piece, str):
                 written.append(piece)
-                deltas = splitter.feed(piece) if splitter else [Delta(piece)]
-            for delta in deltas:
-                if delta.reasoning:
-                    yield delta
-                elif text := stops.release(delta.text):
-                    yield Delta(text)
+            for delta in reader.feed(piece) if isinstance(piece, str) else reader.flush(piece):
+                yield delta
+            stop = reader.stops.found
             if isinstance(piece, Finish):
-                if stops.held:
-                    yield Delta(stops.held)
-                yield (
-                    replace(piece, reason="stop", stop_string=stops.found) if stops.found else piece
-                )
-            elif stops.found:
+                yield replace(piece, reason="stop", stop_string=stop) if stop else piece
+            elif stop:
                 finish = stopped_early(engine, template, prompt, "".join(written))
-                yield replace(finish, stop_string=stops.found)
+                yield replace(finish, stop_string=stop)
                 return
+
+
+class _OutputReader:
+    """Takes out the reasoning, then the calls, and ends what is left at a stop string."""
+
+    def __init__(
+        self, template: ChatTemplate, prompt: Prompt, is_quoted: Callable[[str], bool]
+    ) -> None:
+        tools, syntax, sampling = prompt.tools, template.call_syntax, prompt.sampling
+        form = template.output_with_calls if tools else template.output
+        self._calls = CallReader(syntax, tools, is_quoted) if tools and syntax else None
+        # A schema binds the output from its first token, so there is no reasoning in it.
+        is_free = sampling.json_schema is None
+        self._splitter = ReasoningSplitter(form, is_quoted) if is_free else None
+        self.stops = _StopStrings(())
+        if not is_free:
+            # vLLM's grammar counts a special token as the text that it spells.
+            sampling = replace(sampling, spells_special_tokens=True)
+        elif form.thinks or form.special_tokens or tools:
+            # The engine would also stop in the reasoning, in a call, or in a marker.
+            self.stops = _StopStrings(sampling.stop)
+            sampling = replace(sampling, stop=(), spells_special_tokens=bool(form.special_tokens))
+        self.sampling = sampling
+        """For the engine."""
+
+    def feed(self, piece: str) -> list[Delta]:
+        deltas = self._splitter.feed(piece) if self._splitter else [Delta(piece)]
+        return self._up_to_a_stop(self._without_calls(deltas))
+
+    def flush(self, finish: Finish) -> list[Delta]:
+        deltas = self._without_calls(self._splitter.flush() if self._splitter else [])
+        text, calls = self._calls.flush(finish.reason == "length") if self._calls else ("", [])
+        deltas = self._up_to_a_stop([*deltas, Delta(text)])
+        deltas += [Delta(self.stops.held)] if self.stops.held else []
+        return deltas if self.stops.found else deltas + [Delta(call=call) for call in calls]
+
+    def _without_calls(self, deltas: list[Delta]) -> list[Delta]:
+        if self._calls is None:
+            return deltas
+        return [each if each.reasoning else Delta(self._calls.feed(each.text)) for each in deltas]
+
+    def _up_to_a_stop(self, deltas: list[Delta]) -> list[Delta]:
+        shown = []
+        for delta in deltas:
+            if delta.reasoning:
+                shown.append(delta)
+            elif text := self.stops.release(delta.text):
+                shown.append(Delta(text))
+        return shown
 
 
 def stopped_early(engine: Engine, template: ChatTemplate, prompt: Prompt, written: str) -> Finish:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from cagserver.activity import Activity
+from cagserver.answer.calls import blaming_tools, with_usable_tools
 from cagserver.answer.compose import Prompt, Room, compose
 from cagserver.answer.generation import generate
 from cagserver.answer.grounding.checker import Exchange
@@ -28,6 +29,7 @@ from cagserver.cache.policy import (
     breaks_off_its_json,
     decide_use,
     is_fresh,
+    is_private,
     is_worth_storing,
     refreshes_early,
 )
@@ -98,7 +100,7 @@ class Answering:
         is_public: bool = False,
     ) -> Events:
         """`planned` marks background work, and says when it was decided on, by `time.monotonic`."""
-        caches = self._caches
+        caches, question = self._caches, with_usable_tools(question, self._runtime)
         use = await _use_of_caches(tenant, question, control, is_public)
         request = self._admit(tenant, question, control, use, planned, is_public)
         lookup, key = request.lookup, request.lookup.key
@@ -112,7 +114,11 @@ class Answering:
                     yield event
                 return
 
-            if reads and (joined := caches.flights.join(key)):
+            if question.tools and request.use is not Use.BYPASS:
+                # The reply may turn out to be a call, which nobody else may hear.
+                await self._count_miss(request, rejected=entry is not None)
+                events = caches.flights.alone(self._generate(request))
+            elif reads and (joined := caches.flights.join(key)):
                 events = joined
             elif request.use is Use.BYPASS:
                 events = caches.flights.alone(self._generate(request, "bypass"))
@@ -167,7 +173,8 @@ class Answering:
         runtime, tenant, edition = self._runtime, request.tenant, request.edition
         gate, decline_text = tenant.gate_for(request.is_public), request.lookup.options.decline_text
         deltas: list[Delta] = []
-        with self._traffic.live() if request.live else nullcontext():
+        traffic = self._traffic.live() if request.live else nullcontext()
+        with traffic, blaming_tools(request.question):
             prompt, plan = await self._compose(request)
             yield Start(cache, prompt.mode, edition.corpus.version)
             await self._prepare_schema(tenant, prompt)
@@ -246,7 +253,7 @@ class Answering:
         # Popular questions are kept as they were asked, since a later start may run another model.
         asked, question = question, question.with_defaults(self._runtime.template.output.thinks)
         key = Key.of(tenant.name, version, serving, question)
-        if live and use is not Use.BYPASS:
+        if live and use is not Use.BYPASS and not question.tools:
             self._caches.popularity.note(key, asked, options.cache_ttl)
         final = not edition.awaits_vectors
         lookup = Lookup(
@@ -314,6 +321,8 @@ class Answering:
 async def _use_of_caches(
     tenant: Tenant, question: Question, control: CacheControl, is_public: bool = False
 ) -> Use:
+    if is_private(question):
+        return Use.BYPASS
     options = tenant.settings
     passes_patterns = await may_cache(options, question, tenant.gate_for(is_public).threads)
     return decide_use(control, options.cache_ttl, passes_patterns)
@@ -341,4 +350,5 @@ def _assemble(
         provisional=prompt.mode == "retrieval" and edition.awaits_vectors,
         verdict=assessment.verdict,
         citations=assessment.citations,
+        calls=tuple(delta.call for delta in deltas if delta.call),
     )

@@ -100,7 +100,7 @@ class ReasoningSplitter:
         if self._place == "header":
             header, self._held = self._held, self._held + marker
             if marker == MESSAGE:
-                # A message with a recipient calls a tool, and we offer none.
+                # A message with a recipient calls a tool, and these models are offered none.
                 shown = "to=" not in header and (
                     CHANNEL not in header or _FOR_THE_USER.search(header)
                 )

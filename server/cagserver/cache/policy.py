@@ -24,6 +24,11 @@ def decide_use(control: CacheControl, ttl: float, passes_patterns: bool) -> Use:
     return Use.STORE_ONLY if control.no_cache else Use.READ_AND_STORE
 
 
+def is_private(question: Question, answer: Answer | None = None) -> bool:
+    """A call, and what rests on a tool's result, is for the one who asked. It is kept nowhere."""
+    return question.forces_a_call or question.has_used_tools or bool(answer and answer.calls)
+
+
 def is_fresh(answer: Answer, age: float, ttl: float, max_age: float | None, final: bool) -> bool:
     """`final` says that retrieval has its vectors, which outdates what was answered without."""
     return age < (ttl if max_age is None else min(ttl, max_age)) and not (
@@ -41,6 +46,8 @@ def is_worth_storing(question: Question, answer: Answer) -> bool:
     """An answer cut at the client's own limit is what it asked for; one cut at ours is not."""
     finish = answer.finish
     whole = finish.reason == "stop" or finish.completion_tokens == question.sampling.max_tokens
+    if is_private(question, answer):
+        return False
     if answer.verdict == "unsupported" or breaks_off_its_json(question, answer):
         return False
     return whole and bool(answer.text.strip()) and not _ends_in_a_loop(answer.text)
@@ -53,7 +60,7 @@ def may_serve_others(answer: Answer, grounding: GroundingChoice) -> bool:
 
 def breaks_off_its_json(question: Question, answer: Answer) -> bool:
     """Engines say `stop` too when their grammar gives up, or lets an end token through."""
-    if not question.wants_json or answer.finish.reason != "stop":
+    if not question.wants_json or answer.finish_reason != "stop":
         return False
     try:
         json.loads(answer.text, strict=False, parse_int=str)

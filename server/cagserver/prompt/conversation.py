@@ -46,12 +46,15 @@ def alternate(messages: Sequence[Message]) -> list[Turn]:
     to leave the prefix warm, and several templates refuse a second or a late system message.
     So does a tool's result, for which many templates have no role.
     """
-    turns = [
+    runs = groupby(from_user_to_user(messages), lambda message: message.role == "assistant")
+    return [
         Turn("assistant" if by_assistant else "user", "\n\n".join(m.text for m in run))
-        for by_assistant, run in groupby(messages, lambda message: message.role == "assistant")
+        for by_assistant, run in runs
     ]
-    if turns[0].role == "assistant":
-        turns.insert(0, Turn("user", "Hello."))
-    if turns[-1].role == "assistant":
-        turns.append(Turn("user", "Continue."))
-    return turns
+
+
+def from_user_to_user(messages: Sequence[Message]) -> list[Message]:
+    """A conversation that neither begins nor ends with the assistant."""
+    opening = [Message("user", "Hello.")] if messages[0].role == "assistant" else []
+    ending = [Message("user", "Continue.")] if messages[-1].role == "assistant" else []
+    return [*opening, *messages, *ending]

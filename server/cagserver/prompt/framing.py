@@ -11,6 +11,11 @@ DEFAULT_INSTRUCTIONS = (
     "Answer questions using only the documents provided. Be brief and exact. "
     "If the documents do not have the answer, say so."
 )
+TOOLS_GUIDANCE = (
+    "Answer from the documents when they hold the answer. Call a tool when the request needs live "
+    "data or an action, and use its result as you would a document."
+)
+"""Follows the documents when tools are on offer, as the instructions may allow nothing else."""
 CLOSING = "\n</documents>"
 """Every system message ends so, which makes the tokens at its end the same for any corpus."""
 
@@ -34,9 +39,10 @@ def system_text(instructions: str, documents: Iterable[Named]) -> str:
     return f"{instructions}\n\n<documents>{''.join(map(document_text, documents))}{CLOSING}"
 
 
-def with_passages(question: str, passages: Sequence[str]) -> str:
+def with_passages(question: str, passages: Sequence[str], may_call: bool = False) -> str:
     """The last turn: passages, given best first, stand with the best nearest the question."""
     if not passages:
         return question
     context = "\n\n".join(reversed(passages))
-    return f"Context:\n{context}\n\nUsing the context, answer briefly. {question}"
+    order = "" if may_call else "Using the context, answer briefly. "
+    return f"Context:\n{context}\n\n{order}{question}"

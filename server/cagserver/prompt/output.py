@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -77,6 +77,13 @@ class OutputFormat:
             skip += answer.opener if answer else ""
         needed = specials if {tags.opener, tags.closer} & specials else frozenset()
         return cls(tags, answer, False, opened, thinks, skip, needed)
+
+    def keeping(self, tokens: Sequence[str], added: Mapping[str, bool]) -> Self:
+        """The format for an answer in which these must stay, although they may be special."""
+        specials = {token for token, is_special in added.items() if is_special and token}
+        if not specials.intersection(tokens):
+            return self
+        return replace(self, special_tokens=frozenset(specials.difference(tokens)))
 
     @cached_property
     def markers(self) -> frozenset[str]:

@@ -49,7 +49,7 @@ class Question:
         """Requests that come to the same sampling are equal afterwards, and share their answers."""
         sampling = self.sampling
         is_open = "temperature" not in self.chosen and not sampling.temperature
-        if is_open and model_thinks and not self.wants_json:
+        if is_open and model_thinks and not self.is_constrained:
             top_p = sampling.top_p if "top_p" in self.chosen else _THINKING_TOP_P
             sampling = replace(sampling, temperature=_THINKING_TEMPERATURE, top_p=top_p)
         # Every cache hit passes here, and `replace` is slower.
@@ -59,6 +59,24 @@ class Question:
     @property
     def wants_json(self) -> bool:
         return self.sampling.json_schema is not None
+
+    @property
+    def forces_a_call(self) -> bool:
+        return self.tools is not None and self.tools.is_forced
+
+    @property
+    def is_constrained(self) -> bool:
+        """A grammar binds the reply from its first token, so no reasoning can come before it."""
+        return self.wants_json or self.forces_a_call
+
+    @property
+    def has_used_tools(self) -> bool:
+        return any(each.role == "tool" or each.calls for each in (*self.before, *self.after))
+
+    @property
+    def has_new_results(self) -> bool:
+        """A tool has answered since the user last wrote."""
+        return any(each.role == "tool" for each in self.after)
 
     def messages(self, text: str | None = None) -> list[Message]:
         """The whole conversation, with `text` in place of the question if it is given."""

@@ -14,9 +14,13 @@ from jinja2 import TemplateError
 from tokenizers import AddedToken, Tokenizer
 
 from cagserver.errors import BadRequest, CagError, first_line
+from cagserver.prompt.call_syntax import CallSyntax
 from cagserver.prompt.conversation import Message, Turn, alternate
 from cagserver.prompt.framing import CLOSING
 from cagserver.prompt.output import OutputFormat
+from cagserver.prompt.placeholders import Placeholders
+from cagserver.prompt.tool_template import SAMPLE_TOOLS, Json, ToolTemplate
+from cagserver.prompt.tools import Tool, Toolset
 
 # Some templates put a date before the system text, which would turn it cold at midnight, or be
 # false. This takes the place of the function that they ask for it, and of their default.
@@ -25,6 +29,7 @@ _NO_DATE = "{% macro strftime_now(form) %}unknown{% endmacro %}{% set date_strin
 _SLICE = 32_000
 _SLICES_AT_ONCE = 16
 _STAND_IN = "stand-in" + CLOSING
+_TOOL_TAG = re.compile(r"</?tool_\w+>")
 _ONE_TURN = [Message("user", "a")]
 _THREE_TURNS = [Message("user", "b"), Message("assistant", "c"), Message("user", "d")]
 
@@ -45,6 +50,7 @@ class _ControlSafeTokenizer:
             # Tokens such as <think> steer the model without being marked as special.
             if token["special"]
             or (token["content"].strip() and token["content"] in template_source)
+            or _TOOL_TAG.fullmatch(token["content"])
         ]
         for token in controls:
             token["special"] = True
@@ -94,12 +100,19 @@ class ChatTemplate:
         self._renderer = tokenizer
         self._source = _NO_DATE + tokenizer.get_chat_template()
         self._tokenizer = _ControlSafeTokenizer(tokenizer.backend_tokenizer, self._source)
-        self._placeholder = f"text{secrets.token_hex(8)}n"
         self._has_system_role = self._system_message_leads()
+        head = self.render(_STAND_IN, alternate(_ONE_TURN)).partition(_STAND_IN)[0]
+        self._with_tools = ToolTemplate.detect(self._run_template, self._has_system_role, head)
+        self.call_syntax: CallSyntax | None = self._with_tools and self._with_tools.syntax
+        """None if the model's way of calling tools is not known."""
 
         # A request is rendered after a short stand-in for the corpus, whose tokens are dropped.
         self._stand_in_ids = self._ids_before_the_seam()
-        self.output = self._output_format(tokenizer.backend_tokenizer)
+        added = tokenizer.backend_tokenizer.get_added_tokens_decoder().values()
+        is_special = {token.content: token.special for token in added}
+        self.output = self._output_format(is_special)
+        markers = self.call_syntax.tokens if self.call_syntax else ()
+        self.output_with_calls = self.output.keeping(markers, is_special)
         self.first_token = self.decode([0])
 
     @classmethod
@@ -122,20 +135,36 @@ class ChatTemplate:
             raise CagError("This model's tokenizer cannot end a prefix. Choose another model.")
         return tuple(ids[: -len(tail)])
 
-    def suffix(self, messages: Sequence[Message], *, direct: bool = False) -> list[int]:
-        ids = self.encode(_STAND_IN, messages, direct=direct)
+    def suffix(
+        self, messages: Sequence[Message], *, direct: bool = False, tools: Toolset | None = None
+    ) -> list[int]:
+        ids = self.encode(_STAND_IN, messages, direct=direct, tools=tools)
         seam = len(self._stand_in_ids)
         if ids[:seam] != self._stand_in_ids:
             raise BadRequest("This model's tokenizer cannot start a message that way. Reword it.")
         return ids[seam:]
 
     def encode(
-        self, system: str, messages: Sequence[Message], *, direct: bool = False
+        self,
+        system: str,
+        messages: Sequence[Message],
+        *,
+        direct: bool = False,
+        tools: Toolset | None = None,
     ) -> list[int]:
-        """`direct` ends the prompt where the answer begins, past any reasoning."""
+        """`direct` ends the prompt where the answer begins, past any reasoning.
+
+        `tools` need a `call_syntax`. If a call is forced, the prompt opens it.
+        """
         alias = self._tokenizer.alias_controls
-        ending = alias(self.output.skip_reasoning) if direct else ""
-        return self._tokenizer.encode(self.render(system, alternate(messages), alias) + ending)
+        ending = self.output.skip_reasoning if direct else ""
+        if tools is None:
+            text = self.render(system, alternate(messages), alias)
+        else:
+            assert self._with_tools
+            text = self._with_tools.render(system, messages, tools.offered, alias)
+            ending += self._with_tools.syntax.opening if tools.is_forced else ""
+        return self._tokenizer.encode(text + alias(ending))
 
     def answer_opening(self, text: str) -> list[int]:
         """Added to a prompt, these begin its answer with `text`."""
@@ -168,36 +197,41 @@ class ChatTemplate:
         least = (max(0, count - 8) for count in counts)  # a cut word may take a few more
         return any(total > limit for total in accumulate(least))
 
-    def render(self, system: str, turns: Sequence[Turn], framed: Callable[[str], str] = str) -> str:
-        """`framed` is applied to what the template itself writes.
+    def exceeds_with_tools(
+        self, messages: Sequence[Message], tools: Sequence[Tool], limit: int
+    ) -> bool:
+        """A template that indents JSON can make much of little."""
+        assert self._with_tools
+        texts = [*(message.text for message in messages), *map("".join, tools)]
+        return self.exceeds(texts, limit) or self.exceeds(
+            [self._with_tools.render("", messages, tools)], limit
+        )
 
-        Templates look for commands such as `/think` in a text, and cut parts out of it. So they
-        get placeholders, with only the white space around them, and the texts go in afterwards.
-        """
+    def render(self, system: str, turns: Sequence[Turn], framed: Callable[[str], str] = str) -> str:
+        """`framed` is applied to what the template itself writes."""
         if self._has_system_role:
             turns = [Turn("system", system), *turns]
         else:
             turns = [Turn("user", f"{system}\n\n{turns[0].text}"), *turns[1:]]
-        texts = [turn.text.strip() for turn in turns]
-        masked = [
-            Turn(role, whole.replace(text, f"{self._placeholder}{number}n", 1) if text else whole)
-            for number, ((role, whole), text) in enumerate(zip(turns, texts, strict=True))
-        ]
-        frame = framed(self._apply(masked))
-        return re.sub(rf"{self._placeholder}(\d+)n", lambda found: texts[int(found[1])], frame)
+        placeholders = Placeholders()
+        frame = self._apply([Turn(role, placeholders.text(text)) for role, text in turns])
+        return placeholders.fill(framed(frame))
 
-    def _output_format(self, tokenizer: Tokenizer) -> OutputFormat:
+    def _output_format(self, is_special: dict[str, bool]) -> OutputFormat:
         prompts = [self.render(_STAND_IN, alternate(_ONE_TURN))]
         # A template's own system message, which ours replaces, may tell the model how to think.
         with suppress(TemplateError):
             prompts.append(self._apply(alternate(_ONE_TURN)))
-        added = {t.content: t.special for t in tokenizer.get_added_tokens_decoder().values()}
-        return OutputFormat.detect(self._source, prompts, added)
+        return OutputFormat.detect(self._source, prompts, is_special)
 
     def _ids_before_the_seam(self) -> list[int]:
         """Cut where no message can merge with the tokens before: after a control token, if one
-        follows the documents, and otherwise before the last character of their closing tag."""
-        shared = commonprefix([self.encode(_STAND_IN, t) for t in (_ONE_TURN, _THREE_TURNS)])
+        always follows the documents, and otherwise before the last character of their closing tag.
+        """
+        samples = [self.encode(_STAND_IN, each) for each in (_ONE_TURN, _THREE_TURNS)]
+        if self._with_tools:
+            samples.append(self.encode(_STAND_IN, _ONE_TURN, tools=Toolset(SAMPLE_TOOLS)))
+        shared = commonprefix(samples)
         in_closing = len(commonprefix([list(shared), self.encode(_STAND_IN[:-1], _ONE_TURN)]))
         after_controls = [n + 1 for n, token in enumerate(shared) if self._tokenizer.steers(token)]
         return list(shared[: max([in_closing, *after_controls])])
@@ -212,8 +246,12 @@ class ChatTemplate:
         return _STAND_IN in commonprefix(texts)
 
     def _apply(self, turns: Sequence[Turn]) -> str:
+        return self._run_template([{"role": role, "content": text} for role, text in turns], None)
+
+    def _run_template(self, messages: list[Json], tools: list[Json] | None) -> str:
         rendered: str = self._renderer.apply_chat_template(
-            [{"role": role, "content": text} for role, text in turns],
+            messages,
+            tools=tools,
             tokenize=False,
             add_generation_prompt=True,
             chat_template=self._source,

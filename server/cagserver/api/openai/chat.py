@@ -13,17 +13,20 @@ from cagserver.api.http.errors import error_body
 from cagserver.api.openai.citations import UrlCitation, url_citations
 from cagserver.api.openai.request import (
     Content,
+    Function,
     OpenAIAsking,
     Role,
     as_text,
     json_schema_of,
     message_of,
+    tool_of,
 )
 from cagserver.api.replies import STREAMED, Provenance, Rendering, reply_to, server_sent
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import CagError
 from cagserver.prompt import Message, ToolCall
-from cagserver.prompt.events import Answer, Delta
+from cagserver.prompt.events import Answer, Delta, FinishReason
+from cagserver.prompt.tools import Toolset
 
 router = APIRouter()
 
@@ -85,7 +88,20 @@ class ChatRequest(OpenAIAsking):
     n: int = Field(1, description="Only 1.")
     logprobs: bool = Field(False, description="Only false.")
     modalities: tuple[str, ...] = Field(("text",), description="Only text.")
-    function_call: str | dict[str, Any] = Field("auto", description="Only auto or none.")
+    functions: tuple[Function, ...] = Field((), description="The older form of tools.")
+    function_call: Literal["auto", "none"] | Function = "auto"
+
+    @property
+    def has_older_form(self) -> bool:
+        return not self.tools and (bool(self.functions) or isinstance(self.function_call, Function))
+
+    def toolset(self) -> Toolset | None:
+        if not self.has_older_form:
+            return super().toolset()
+        if (choice := self.function_call) == "none":
+            return None
+        named = choice.name if isinstance(choice, Function) else None
+        return Toolset.of([*map(tool_of, self.functions)], named=named, is_parallel=False)
 
     def conversation(self) -> list[Message]:
         return [each.message() for each in self.messages]
@@ -97,8 +113,6 @@ class ChatRequest(OpenAIAsking):
             raise unsupported("Returning log probabilities", "logprobs")
         if set(self.modalities) - {"text"}:
             raise unsupported("Output other than text", "modalities")
-        if self.function_call not in ("auto", "none"):
-            raise unsupported("A forced function call", "function_call")
         form = self.response_format
         return self.base_sampling(
             self.max_completion_tokens or self.max_tokens,
@@ -123,9 +137,22 @@ class ChatAnnotation(TypedDict):
     url_citation: UrlCitation
 
 
+class CalledFunction(TypedDict):
+    name: str
+    arguments: str
+
+
+class ChatToolCall(TypedDict):
+    id: str
+    type: Literal["function"]
+    function: CalledFunction
+
+
 class ChatReply(TypedDict):
     role: Literal["assistant"]
-    content: str
+    content: str | None
+    tool_calls: NotRequired[list[ChatToolCall]]
+    function_call: NotRequired[CalledFunction]
     reasoning_content: NotRequired[str]
     annotations: NotRequired[list[ChatAnnotation]]
 
@@ -134,7 +161,7 @@ class ChatChoice(TypedDict):
     index: int
     message: ChatReply
     logprobs: None
-    finish_reason: Literal["stop", "length"]
+    finish_reason: FinishReason | Literal["function_call"]
 
 
 class ChatCompletion(TypedDict):
@@ -153,6 +180,8 @@ class _ChatRendering(Rendering):
         self._id = f"chatcmpl-{self.id}"
         self._created = int(time.time())
         self._model = model
+        self._has_older_form = request.has_older_form
+        self._calls_sent = 0
 
     def whole(self, answer: Answer, cag: Provenance) -> ChatCompletion:
         message: ChatReply = {"role": "assistant", "content": answer.text}
@@ -160,7 +189,13 @@ class _ChatRendering(Rendering):
             message["reasoning_content"] = answer.reasoning
         if answer.citations:
             message["annotations"] = _annotations(answer)
-        reason = answer.finish.reason
+        if answer.calls:
+            message["content"] = answer.text or None
+            if self._has_older_form:
+                message["function_call"] = _called(answer.calls[0])["function"]
+            else:
+                message["tool_calls"] = [*map(_called, answer.calls)]
+        reason = self._reason(answer)
         return {
             "id": self._id,
             "object": "chat.completion",
@@ -179,15 +214,24 @@ class _ChatRendering(Rendering):
     def delta(self, delta: Delta) -> bytes:
         if delta.reasoning:
             return self._choice({"reasoning_content": delta.reasoning})
-        return self._choice({"content": delta.text})
+        if delta.call is None:
+            return self._choice({"content": delta.text})
+        if self._has_older_form:
+            return self._choice({"function_call": _called(delta.call)["function"]})
+        index, self._calls_sent = self._calls_sent, self._calls_sent + 1
+        return self._choice({"tool_calls": [{"index": index, **_called(delta.call)}]})
 
     def closing(self, answer: Answer, cag: Provenance) -> bytes:
         usage = self._chunk(choices=[], usage=_usage(answer.finish)) if self._with_usage else b""
         cited = self._choice({"annotations": _annotations(answer)}) if answer.citations else b""
-        return cited + self._choice({}, answer.finish.reason, cag=cag) + usage + b"data: [DONE]\n\n"
+        return cited + self._choice({}, self._reason(answer), cag=cag) + usage + b"data: [DONE]\n\n"
 
     def failure(self, error: CagError) -> bytes:
         return server_sent(error_body(error))
+
+    def _reason(self, answer: Answer) -> FinishReason | Literal["function_call"]:
+        reason = answer.finish_reason
+        return "function_call" if reason == "tool_calls" and self._has_older_form else reason
 
     def _choice(self, delta: dict[str, Any], reason: str | None = None, **more: Any) -> bytes:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}
@@ -196,6 +240,11 @@ class _ChatRendering(Rendering):
     def _chunk(self, **fields: Any) -> bytes:
         head = {"id": self._id, "object": "chat.completion.chunk", "created": self._created}
         return server_sent(head | {"model": self._model} | fields)
+
+
+def _called(call: ToolCall) -> ChatToolCall:
+    function: CalledFunction = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _annotations(answer: Answer) -> list[ChatAnnotation]:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from cagserver.api.asking import MOST_MESSAGES, Asking, Open, unsupported
 from cagserver.prompt import Message
+from cagserver.prompt.tools import Tool, Toolset
 
 Role = Literal["system", "developer", "user", "assistant", "tool", "function"]
 
@@ -20,13 +21,69 @@ class Part(Open):
 Content = str | Annotated[list[Part], Field(max_length=MOST_MESSAGES)]
 
 
-class OpenAIAsking(Asking):
-    tool_choice: str | dict[str, Any] = "auto"
+class Function(Open):
+    name: str = ""
+    description: str = ""
+    parameters: dict[str, Any] | None = None
+    strict: bool = False
 
-    def offered_tools(self) -> tuple[Any, ...]:
-        if self.tool_choice not in ("auto", "none"):
-            raise unsupported("A forced tool call", "tool_choice")
-        return self.tools if self.tool_choice != "none" else ()
+
+class ToolDefinition(Function):
+    """Chat nests the function, and Responses does not. Either form is taken by both."""
+
+    type: str = "function"
+    function: Function | None = None
+
+    @property
+    def defined(self) -> Function:
+        return self.function or self
+
+
+class AllowedTools(Open):
+    mode: Literal["auto", "required"] = "auto"
+    tools: tuple[ToolDefinition, ...] = ()
+
+
+class ToolChoice(ToolDefinition, AllowedTools):
+    """One function, or with the type `allowed_tools` some of them. Chat nests these too."""
+
+    allowed_tools: AllowedTools | None = None
+
+
+class OpenAIAsking(Asking):
+    tools: tuple[ToolDefinition, ...] = Field((), description="Only functions are ever called.")
+    tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"
+    parallel_tool_calls: bool = True
+
+    def toolset(self) -> Toolset | None:
+        choice = self.tool_choice
+        if choice == "none" or (choice == "auto" and not self.tools):
+            return None
+        tools = [tool_of(each.defined) for each in self.tools if each.type == "function"]
+        if isinstance(choice, str):
+            is_forced = choice == "required"
+        elif choice.type == "function":
+            return Toolset.of(tools, named=choice.defined.name)
+        elif choice.type == "allowed_tools":
+            allowed = choice.allowed_tools or choice
+            names = {each.defined.name for each in allowed.tools}
+            tools, is_forced = [t for t in tools if t.name in names], allowed.mode == "required"
+        else:
+            raise unsupported(f"Forcing a tool of type {choice.type[:40]!r}", "tool_choice")
+        return Toolset.of(tools, is_forced=is_forced, is_parallel=self.parallel_tool_calls)
+
+    def ignored(self) -> list[str]:
+        if not self.tools or self.tool_choice == "none":
+            return super().ignored()
+        kinds = sorted({each.type[:40] for each in self.tools} - {"function"})[:32]
+        tools = self.toolset()
+        if tools and not tools.is_forced and any(each.defined.strict for each in self.tools):
+            kinds.append("strict")
+        return [f"tools.{kind}" for kind in kinds] + super().ignored()
+
+
+def tool_of(function: Function) -> Tool:
+    return Tool.of(function.name, function.description, function.parameters)
 
 
 def message_of(

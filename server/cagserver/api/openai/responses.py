@@ -112,7 +112,7 @@ class ResponseObject(TypedDict):
     instructions: str | None
     output: list[Json]
     parallel_tool_calls: bool
-    tool_choice: Literal["none"]
+    tool_choice: str | Json
     tools: list[Json]
     temperature: float
     top_p: float
@@ -122,6 +122,7 @@ class ResponseObject(TypedDict):
 
 class _ResponsesRendering(Rendering):
     def __init__(self, request: ResponsesRequest, model: str, sampling: Sampling) -> None:
+        sent = request.model_dump(include={"tools", "tool_choice"}, exclude_unset=True)
         self._begun: ResponseObject = {
             "id": f"resp_{self.id}",
             "object": "response",
@@ -132,9 +133,9 @@ class _ResponsesRendering(Rendering):
             "incomplete_details": None,
             "instructions": request.instructions or None,
             "output": [],
-            "parallel_tool_calls": False,
-            "tool_choice": "none",
-            "tools": [],
+            "parallel_tool_calls": request.parallel_tool_calls,
+            "tool_choice": sent.get("tool_choice", "auto"),
+            "tools": list(sent.get("tools", ())),
             "temperature": sampling.temperature,
             "top_p": sampling.top_p if request.top_p else 0,
             "usage": None,
@@ -153,7 +154,8 @@ class _ResponsesRendering(Rendering):
         response["incomplete_details"] = {"reason": "max_output_tokens"} if is_cut else None
         thought = [self._item("reasoning", answer.reasoning)] if answer.reasoning else []
         message = self._item("message", answer.text, response["status"], annotations)
-        response["output"] = [*thought, message]
+        said = [message] if answer.text or not answer.calls else []
+        response["output"] = [*thought, *said, *map(_call_item, answer.calls)]
         response["usage"], response["cag"] = _usage(answer.finish), cag
         return response
 
@@ -164,6 +166,8 @@ class _ResponsesRendering(Rendering):
         )
 
     def delta(self, delta: Delta) -> bytes:
+        if delta.call:
+            return self._call_events(delta.call)
         kind: Kind = "reasoning" if delta.reasoning else "message"
         opening = self._turn_to(kind)
         self._pieces.append(delta.reasoning or delta.text)
@@ -172,9 +176,8 @@ class _ResponsesRendering(Rendering):
 
     def closing(self, answer: Answer, cag: Provenance) -> bytes:
         response = self.whole(answer, cag)
-        ending = self._turn_to("message") + self._close_item(
-            response["status"], _annotations(answer)
-        )
+        ending = b"" if answer.calls else self._turn_to("message")
+        ending += self._close_item(response["status"], _annotations(answer))
         return ending + self._event(f"response.{response['status']}", response=response)
 
     def failure(self, error: CagError) -> bytes:
@@ -182,6 +185,23 @@ class _ResponsesRendering(Rendering):
         body = error_body(error)
         return self._event(
             "error", **body, **{k: v for k, v in body["error"].items() if k != "type"}
+        )
+
+    def _call_events(self, call: ToolCall) -> bytes:
+        ending, item = self._close_item("completed"), _call_item(call)
+        self._open = None
+        self._index += 1
+        begun = item | {"arguments": "", "status": "in_progress"}
+        whole = {"item_id": item["id"], "name": call.name, "arguments": call.arguments}
+        events: dict[str, Json] = {
+            "output_item.added": {"item": begun},
+            "function_call_arguments.delta": {"item_id": item["id"], "delta": call.arguments},
+            "function_call_arguments.done": whole,
+            "output_item.done": {"item": item},
+        }
+        return ending + b"".join(
+            self._event(f"response.{name}", output_index=self._index, **fields)
+            for name, fields in events.items()
         )
 
     def _turn_to(self, kind: Kind) -> bytes:
@@ -224,9 +244,20 @@ class _ResponsesRendering(Rendering):
         place = {"item_id": self._item_id(self._open), "output_index": self._index}
         return self._event(f"response.{name}", **place, content_index=0, **fields)
 
-    def _event(self, name: str, **fields: Any) -> bytes:
+    def _event(self, name: str, /, **fields: Any) -> bytes:
         self._sent += 1
         return server_sent({"type": name, "sequence_number": self._sent} | fields, name)
+
+
+def _call_item(call: ToolCall) -> Json:
+    return {
+        "id": f"fc_{call.id.removeprefix('call_')}",
+        "type": "function_call",
+        "status": "completed",
+        "call_id": call.id,
+        "name": call.name,
+        "arguments": call.arguments,
+    }
 
 
 def _annotations(answer: Answer) -> list[Json]:
