@@ -23,7 +23,7 @@ TokenLimit = Annotated[int, Field(ge=1, le=2**31)]
 Stop = Annotated[str, Field(max_length=1000)]
 Stops = Annotated[list[Stop], Field(max_length=16)]
 
-_NO_BEARING = {"store", "metadata", "service_tier", "parallel_tool_calls", "prompt_cache_retention"}
+_NO_BEARING = {"store", "metadata", "service_tier", "prompt_cache_retention"}
 _WHO_ASKS = {"user", "safety_identifier", "prompt_cache_key"}
 
 
@@ -43,7 +43,6 @@ class Asking(Open):
     stream: bool = False
     temperature: float = Field(0, ge=0, le=2, description="0.6 if the model thinks.")
     top_p: float = Field(1, ge=0, le=1)
-    tools: tuple[Any, ...] = Field((), description="Never called: answers come from the documents.")
     cag: Overrides = Overrides()
 
     @abstractmethod
@@ -53,12 +52,11 @@ class Asking(Open):
     def sampling(self) -> Sampling: ...
 
     @abstractmethod
-    def offered_tools(self) -> tuple[Any, ...]: ...
+    def toolset(self) -> Toolset | None: ...
 
     def ignored(self) -> list[str]:
         """Fields that we do not act on, and that might have changed the answer."""
-        names = sorted((self.model_extra or {}).keys() - _NO_BEARING - _WHO_ASKS)
-        return (["tools"] if self.offered_tools() else []) + names[:32]
+        return sorted((self.model_extra or {}).keys() - _NO_BEARING - _WHO_ASKS)[:32]
 
     def question(self, headers: Headers, keyed_headers: Sequence[str]) -> Question:
         messages = self.conversation()
@@ -74,10 +72,10 @@ class Asking(Open):
             self.sampling(),
             self.cag.mode,
             self.cag.focus_tokens,
-            _context_digest(context, named, self.offered_tools()),
+            _context_digest(context, named),
             tuple(name for name in DEFAULTED if name in self.model_fields_set),
             asked.speaker,
-            tools=Toolset(()) if self.tools or "functions" in context else None,
+            tools=self.toolset(),
         )
 
     def base_sampling(self, max_tokens: int | None, **more: Any) -> Sampling:

@@ -102,13 +102,19 @@ async def reply_to(
         streamed=asking.stream,
         reply_id=rendered.id,
     )
-    return _Reply(events, asking, rendered)
+    ignored = asking.ignored()
+    if question.tools and not runtime.template.call_syntax:
+        ignored = ["tools", *(name for name in ignored if not name.startswith("tools."))]
+    return _Reply(events, asking, rendered, ignored)
 
 
 class _Reply(Response):
     """A stream's headers wait for its first text, so that a refusal still gets its HTTP status."""
 
-    def __init__(self, events: Events, asking: Asking, rendering: Rendering) -> None:
+    def __init__(
+        self, events: Events, asking: Asking, rendering: Rendering, ignored: list[str]
+    ) -> None:
+        self._ignored = ignored
         self._events = events
         self._asking = asking
         self._rendering = rendering
@@ -171,7 +177,7 @@ class _Reply(Response):
             "verdict": answer.verdict,
             "sources": answer.sources,
             "citations": answer.citations,
-            "ignored": self._asking.ignored(),
+            "ignored": self._ignored,
         }
         if self._asking.stream:
             ending = self._opening() + self._rendering.closing(answer, cag)

@@ -12,6 +12,7 @@ from cagserver.app.questions.keeping import records_a_bypass
 from cagserver.app.service import Service
 from cagserver.auth import public
 from cagserver.auth.principals import Principal, Role
+from cagserver.cache.policy import is_private
 from cagserver.corpus.edition import Edition, FileStatus
 from cagserver.documents.walk import is_withheld
 from cagserver.errors import NotFound
@@ -88,8 +89,9 @@ async def ask(
                 seconds = time.perf_counter() - began
                 parts.caches.repeats.note_answer(principal, question, began + seconds)
                 service.activity.answered(tenant.name, start, event.answer, first_token, seconds)
-                if start.cache != "bypass" or await records_a_bypass(
-                    tenant, question, control, is_public
+                if not is_private(question, event.answer) and (
+                    start.cache != "bypass"
+                    or await records_a_bypass(tenant, question, control, is_public)
                 ):
                     parts.questions.note(reply_id, tenant, question, event, start, is_public)
             yield event
