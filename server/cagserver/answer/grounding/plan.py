@@ -11,20 +11,22 @@ from cagserver.settings import GroundingChoice, TenantOptions
 class Plan:
     level: GroundingChoice
     intent: Intent
+    reads_results: bool = False
+    """The answer may rest on a tool's result, which the documents cannot back."""
 
     @classmethod
     def of(cls, question: Question, options: TenantOptions) -> "Plan":
         level = question.grounding or options.grounding
-        recent = question.after if level == "strict" else question.messages()
-        # JSON must not be altered, and the documents cannot back what a tool has said.
-        if question.wants_json or any(each.role == "tool" for each in recent):
+        if question.is_constrained:  # JSON must not be altered
             return cls("off", "question")
+        if question.has_new_results:
+            return cls("on" if level == "strict" else level, "question", reads_results=True)
         intent = intent_of(question)
         # A task's reply is not checked, so a caller who is held to strict could get any text.
         if intent == "task" and question.grounding == "strict":
             intent = "question"
-        return cls(level, intent)
+        return cls(level, intent, level != "strict" and question.has_used_tools)
 
     @property
     def may_decline(self) -> bool:
-        return self.level != "off" and self.intent == "question"
+        return self.level != "off" and self.intent == "question" and not self.reads_results

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from cagserver.answer.compose import Prompt
 from cagserver.answer.generation import Output, stopped_early
@@ -14,11 +14,13 @@ from cagserver.answer.grounding.phrases import phrases_for, without_warning
 from cagserver.answer.grounding.plan import Plan
 from cagserver.answer.grounding.strict import StrictFilter
 from cagserver.answer.grounding.terms import figures, is_negated, terms
+from cagserver.answer.grounding.tools import asks_for_details, clauses_in, excused_by_results
 from cagserver.answer.grounding.verdict import Assessment, assess, cite
 from cagserver.corpus.runtime import Runtime
 from cagserver.engines.protocol import Finish
 from cagserver.errors import CagError, Unavailable
 from cagserver.models.verifier import Verifier
+from cagserver.prompt import ToolCall
 from cagserver.prompt.events import Delta
 from cagserver.retrieval.languages import language_of
 from cagserver.retrieval.words import Stems, sentences
@@ -43,6 +45,15 @@ class _Written:
     reasoning: str = ""
     finish: Finish | None = None
     """None if the model was stopped."""
+    calls: list[ToolCall] = field(default_factory=list)
+
+    def add(self, event: Delta | Finish) -> None:
+        if isinstance(event, Finish):
+            self.finish = event
+        else:
+            self.text += event.text
+            self.reasoning += event.reasoning
+            self.calls += [event.call] if event.call else []
 
 
 class Grounding:
@@ -69,9 +80,21 @@ class Grounding:
             if not (strict and plan.intent == "small_talk"):
                 async for delta in deltas:
                     yield delta
+            if exchange.question.tools and written.finish is None:
+                rest = await _read_to_the_end(output)
+                # What the documents lack is just what a tool is for.
+                if written.calls or rest.calls:
+                    written.calls, written.finish = written.calls + rest.calls, rest.finish
+                elif not strict and await exchange.run(asks_for_details, rest.text):
+                    written = rest
+                    yield Delta(rest.text)
 
         text, finish = written.text, written.finish
-        if finish is None or (strict and not strict.findings):
+        if finish and written.calls:
+            assessment = Assessment("unchecked")
+            for call in written.calls:
+                yield Delta(call=call)
+        elif finish is None or (strict and not strict.findings):
             is_chat = plan.intent == "small_talk" or (
                 not text and await self._is_small_talk(exchange)
             )
@@ -88,7 +111,7 @@ class Grounding:
                 yield Delta("\n```" * (text.count("```") % 2) + f"\n\n{ending}")
         if plan.level != "off" and self.judge.thresholds is None:
             assessment = replace(assessment, is_final=False)
-        own = written.reasoning + written.text
+        own = written.reasoning + written.text + "".join(map(str, written.calls))
         yield Outcome(finish, assessment, own if own or written.finish else text)
 
     async def _relay(
@@ -100,17 +123,13 @@ class Grounding:
                 if self.judge.declines(event):
                     return
                 continue
-            if isinstance(event, Finish):
-                written.finish = event
-            else:
-                written.text += event.text
-                written.reasoning += event.reasoning
+            written.add(event)
             if strict:
                 if text := await strict.release(written.text, is_whole=bool(written.finish)):
                     yield Delta(text)
                 if strict.is_refused:
                     return
-            elif isinstance(event, Delta):
+            elif isinstance(event, Delta) and not event.call:
                 yield event
         if written.finish is None:
             raise Unavailable("The engine broke off in the middle of the answer. Ask again.")
@@ -130,13 +149,21 @@ class Grounding:
             return Assessment("unchecked")
         if plan.intent == "task":
             return Assessment("unchecked" if plan.level == "off" else "chat")
-        claims = await exchange.run(claims_in, text)
+        may_ask = exchange.question.tools and plan.level != "off"
+        if may_ask and await exchange.run(asks_for_details, text):
+            return Assessment("chat")
+        split = clauses_in if exchange.question.has_new_results else claims_in
+        claims = await exchange.run(split, text)
         if plan.level == "off":
             facts = _facts(claims) if plan.intent == "question" else []
             return cite("unchecked", await exchange.run(find_repeats, exchange, facts))
         if plan.intent == "question":
-            findings = await self._findings(exchange, claims, text, finish)
-            return assess(claims, await exchange.run(_excused, exchange, findings))
+            findings = await self._findings(exchange, plan, claims, text, finish)
+            findings = await exchange.run(_excused, exchange, findings)
+            # "I cannot find that order" is the tool's answer, and no gap in the documents.
+            if exchange.question.has_new_results and claims != _facts(claims):
+                return cite("unchecked", findings)
+            return assess(claims, findings)
         last = next(
             (m.content for m in exchange.question.before[::-1] if m.role == "assistant"), ""
         )
@@ -145,15 +172,18 @@ class Grounding:
         new = await exchange.run(
             _new_claims, claims, last[:_LONGEST_READ], plan.intent == "rewrite"
         )
-        findings = await self._findings(exchange, new, text, finish)
+        findings = await self._findings(exchange, plan, new, text, finish)
         if any(finding.support == "unbacked" for finding in findings):
             return Assessment("unsupported")
         return Assessment("unchecked" if plan.intent == "overview" else "chat")
 
     async def _findings(
-        self, exchange: Exchange, claims: Sequence[Claim], text: str, finish: Finish
+        self, exchange: Exchange, plan: Plan, claims: Sequence[Claim], text: str, finish: Finish
     ) -> list[Finding]:
-        findings = await self.checker.check(exchange, _facts(claims))
+        opens = not exchange.question.has_new_results
+        findings = await self.checker.check(exchange, _facts(claims), opens=opens)
+        if plan.reads_results:
+            findings = await exchange.run(excused_by_results, exchange.question, findings)
         if findings and finish.reason == "length" and findings[-1].support == "unbacked":
             last = findings[-1].claim
             is_cut = not text[last.end :].strip() and not _SENTENCE_END.search(last.text)
@@ -161,6 +191,14 @@ class Grounding:
             if is_cut and not figures(last.text) - figures(findings[-1].evidence.text):
                 findings[-1] = replace(findings[-1], support="unknown")
         return findings
+
+
+async def _read_to_the_end(output: Output) -> _Written:
+    rest = _Written()
+    async for event in output:
+        if not isinstance(event, dict):
+            rest.add(event)
+    return rest
 
 
 def _facts(claims: Sequence[Claim]) -> list[Claim]:
