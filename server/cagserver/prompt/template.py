@@ -14,7 +14,6 @@ from jinja2 import TemplateError
 from tokenizers import AddedToken, Tokenizer
 
 from cagserver.errors import BadRequest, CagError, first_line
-from cagserver.prompt.call_syntax import CallSyntax
 from cagserver.prompt.conversation import Message, Turn, alternate
 from cagserver.prompt.framing import CLOSING
 from cagserver.prompt.output import OutputFormat
@@ -103,7 +102,7 @@ class ChatTemplate:
         self._has_system_role = self._system_message_leads()
         head = self.render(_STAND_IN, alternate(_ONE_TURN)).partition(_STAND_IN)[0]
         self._with_tools = ToolTemplate.detect(self._run_template, self._has_system_role, head)
-        self.call_syntax: CallSyntax | None = self._with_tools and self._with_tools.syntax
+        self.call_syntax = self._with_tools.syntax if self._with_tools else None
         """None if the model's way of calling tools is not known."""
 
         # A request is rendered after a short stand-in for the corpus, whose tokens are dropped.
