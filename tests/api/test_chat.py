@@ -104,6 +104,7 @@ def test_bad_bodies_and_routes_get_openais_error_shape(serve):
         (chat, b'{"x":' + b"[" * 5000 + b"]" * 5000 + b"}", 400, "recursion"),
         (chat, b" " * 50_001, 413, "max_body_bytes"),
         (chat, iter([b" " * 30_000] * 2), 413, "max_body_bytes"),
+        ("/v1/completions", b"{}", 404, "is_chat_model=True"),
         ("/v1/embeddings", b"{}", 404, "/v1/embeddings"),
         ("/v1/models", b"{}", 405, "/v1/models"),
     ]:

@@ -71,9 +71,11 @@ def error_response(error: CagError, scope: Mapping[str, Any]) -> JSONResponse:
 
 def no_such_route(scope: Scope) -> NotFound:
     chat = "/v1/messages" if speaks_anthropic(scope) else "/v1/chat/completions"
+    is_completion = scope["path"].rstrip("/").endswith("/v1/completions")
+    hint = " In LlamaIndex, pass is_chat_model=True." if is_completion else ""
     return NotFound(
         f"{scope['method']} {scope['path'][:200]} is not served here. "
-        f"Chat is at POST {chat}, and /openapi.json lists every route."
+        f"Chat is at POST {chat}, and /openapi.json lists every route.{hint}"
     )
 
 
