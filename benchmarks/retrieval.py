@@ -29,7 +29,8 @@ from cagserver.retrieval.words import sentences
 TOKENIZER = "HuggingFaceTB/SmolLM3-3B"
 BUDGET = 2000
 SMALL_BUDGET = 300
-RUNS = ((100, True), (SMALL_BUDGET, True), (SMALL_BUDGET, False), (BUDGET, True), (BUDGET, False))
+FOCUS = 100
+RUNS = ((FOCUS, True), (SMALL_BUDGET, True), (SMALL_BUDGET, False), (BUDGET, True), (BUDGET, False))
 """A budget, and whether the search goes by words alone, as that for focus passages does."""
 
 
@@ -65,7 +66,7 @@ def report_search(index: Index, questions: list[Question], budget: int, lexical:
     evidence, sentence, answer = [], [], []
     began = time.process_time()
     for asked in questions:
-        found = index.search(asked.question, budget, lexical=lexical)
+        found = index.search(asked.question, budget, lexical=lexical, sparing=budget == FOCUS)
         texts = [passage.text for passage in found]
         in_document = [passage.text for passage in found if passage.path == asked.document]
         evidence.append(all(any(each in text for text in texts) for each in asked.evidence))

@@ -9,6 +9,7 @@ bandwidth, and doing the step's matrix products at the measured rate of a large 
 import argparse
 import random
 import statistics
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -17,7 +18,7 @@ from huggingface_hub import snapshot_download
 from cagserver.doctor.gpu.limits import Machine, StepWork, WeightSizes, floors, seconds
 from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels, kernels_for
 from cagserver.engines.embedded.kv import SlotPool, keys_and_values
-from cagserver.engines.embedded.network.loading import build_network, read_model
+from cagserver.engines.embedded.network.loading import build_network, choose_dtype, read_model
 from cagserver.engines.embedded.runner import new_runner
 from cagserver.engines.embedded.step import Network, Span, WholeNetwork
 
@@ -31,7 +32,6 @@ CASES = [
     ("16 requests", 16, 1, 1),
     ("1 question", 1, 25, 1),
     ("1 with passages", 1, 130, 1),
-    ("10 questions", 10, 25, 1),
 ]
 
 
@@ -54,7 +54,7 @@ def time_step(
         Span("", tokens, block, prefix, pool.take(EARLIER_TOKENS + rows), wanted)
         for _ in range(requests)
     ]
-    repeats = max(5, 60 // (requests * rows))
+    repeats = max(3, 20 // (requests * rows))
     return statistics.median(seconds(lambda: runner(spans), shape.device, repeats))
 
 
@@ -64,6 +64,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--prefix-tokens", type=int, default=6500)
     parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--int8", action="store_true", help="round the weights")
     parser.add_argument(
         "--path",
         choices=["whole", "attention", "plain"],
@@ -75,9 +76,13 @@ def main() -> None:
     if not folder.is_dir():
         folder = Path(snapshot_download(options.model, allow_patterns=["*.json", "*.safetensors"]))
 
-    model, _, _ = read_model(folder, options.dtype, "cpu")
+    model, _, _ = read_model(folder, None if options.int8 else options.dtype, "cpu")
     weights = WeightSizes.of(model)
-    network = build_network(model, compiled=options.path == "whole")
+    int8_with = choose_dtype(options.dtype, model.device) if options.int8 else None
+    network = build_network(model, compiled=options.path == "whole", int8_with=int8_with)
+    if int8_with:
+        # Each takes a byte and its share of a scale. Products still count at the dtype's rate.
+        weights = replace(weights, value_bytes=33 / 32)
     shape = network.shape
     kernels = PLAIN if options.path == "plain" else [*kernels_for(shape), PLAIN][0]
     machine = Machine.measure(shape.dtype, shape.device, 2048)

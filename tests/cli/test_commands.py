@@ -162,6 +162,8 @@ def test_eval_without_a_file_has_the_model_write_the_questions(live, tmp_path):
         ("You get 25 weeks.", "25 days", False),
         ("No, it is not covered.", "no", True),
         ("Yes. There is no fee.", "no", False),
+        ("It has a six-cylinder engine.", "six cylinder engines", True),
+        ("Twenty-five days.", "25 days", True),
     ],
 )
 def test_an_expected_answer_is_matched_by_what_it_asserts(answer, expected, right):

@@ -102,3 +102,17 @@ def test_of_a_sentence_over_the_budget_the_matching_words_are_kept(gap):
     names[41] = "the treasurer Ilse Varga"
     texts = {"a.md": f"Present were {gap.join(names)}.", "b.md": "Who knows?"}
     assert "treasurer Ilse Varga" in focus(texts, "Who is the treasurer?", 60)
+
+
+def test_a_sparing_search_leaves_out_what_adds_little():
+    index = index_of(
+        {
+            "travel.md": "# Hotels\n\nThe hotel limit is $180 a night. London is exempt.",
+            "office.md": "# Doors\n\nAt night the doors lock.",
+            "cards.md": "# Cards\n\nYour card has a limit.",
+        }
+    )
+    question = "What is the hotel limit per night?"
+    assert len(index.search(question, 100)) > 1
+    [passage] = index.search(question, 100, sparing=True)
+    assert passage.text.endswith("$180 a night. London is exempt.")

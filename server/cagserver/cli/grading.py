@@ -9,6 +9,7 @@ from cagserver.retrieval.words import Stems, sentences, words
 
 _LEAST_SHARE = 0.75
 """Of the expected words. All of up to three."""
+_HYPHEN = re.compile(r"(?<=[^\W\d])-(?=[^\W\d])")
 _TO_THE_CLAUSE_END = r"\b(?:(?! but | and | because )[^,;.]|[,.](?=\d))*"
 _DENIED = re.compile(
     rf"(?:\bnot(?! only| more| less| later)|n['’]t|\brather than|\binstead of){_TO_THE_CLAUSE_END}",
@@ -19,7 +20,7 @@ _COMPARED = re.compile(rf"\bthan{_TO_THE_CLAUSE_END}", re.IGNORECASE)
 
 def is_right(answer: str, expected: Sequence[str]) -> bool:
     """Whether one sentence asserts any expected answer: its words, in any form, and its figures."""
-    answer = without_warning(answer)
+    answer, *expected = (_HYPHEN.sub(" ", text) for text in (without_warning(answer), *expected))
     parts = [answer[start:end] for start, end in sentences(answer)]
     return any(_asserts(answer, parts, each) for each in expected)
 

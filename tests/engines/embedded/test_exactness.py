@@ -29,6 +29,7 @@ FUSED = [
     ("qwen3", {"head_dim": 16, "rope_parameters": YARN | {"rope_theta": 1e6}}),
     ("qwen3_moe", EXPERTS),
     ("mistral", {"sliding_window": None}),
+    ("smollm3", {"no_rope_layers": [1, 0]}),
 ]
 STOCK = [
     ("llama", {"hidden_act": "gelu"}),

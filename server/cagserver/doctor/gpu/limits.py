@@ -50,6 +50,8 @@ class WeightSizes:
 
     body: int
     head: int
+    value_bytes: float | None = None
+    """Unless it is the dtype's."""
 
     @classmethod
     def of(cls, model: Any) -> "WeightSizes":
@@ -72,7 +74,7 @@ def floors(
 ) -> tuple[float, float]:
     """Seconds to read the weights and the KV once, and seconds to do the matrix products."""
     kv_bytes = (load.prefix + load.requests * load.earlier) * shape.token_bytes
-    read = (weights.body + weights.head) * shape.dtype.itemsize + kv_bytes
+    read = (weights.body + weights.head) * (weights.value_bytes or shape.dtype.itemsize) + kv_bytes
     keys = load.prefix + load.earlier
     attended = keys * shape.layers * 2 * shape.heads * shape.group * shape.head_size
     products = load.requests * (load.rows * (weights.body + attended) + load.wanted * weights.head)
