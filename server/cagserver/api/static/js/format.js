@@ -22,6 +22,15 @@ export function duration(seconds) {
   return `${number(seconds / 86400)} days`;
 }
 
+export const megabytes = (bytes) => `${Number((bytes / 2 ** 20).toPrecision(3))} MB`;
+
+/** The first few names, of `count` in all. */
+export function listed(names, count = names.length) {
+  const shown = names.slice(0, 5);
+  const rest = count > shown.length ? ` and ${number(count - shown.length)} more` : "";
+  return shown.join(", ") + rest;
+}
+
 export function moment(epochSeconds) {
   const date = new Date(epochSeconds * 1000);
   const today = date.toDateString() === new Date().toDateString();

@@ -25,6 +25,7 @@ const ICONS = {
   theme: `${RING}M12 3v18M12 9l4.5-4.5M12 14.5l7.3-7.3M12 20l8.8-8.8`,
   trash: "M4 7h16M9.5 7V4h5v3M6.5 7l1 13h9l1-13",
   up: THUMB,
+  upload: "M12 15V4M7.5 8.5L12 4l4.5 4.5M5 15v3a2 2 0 0 0 2 2h10a2 2 0 0 0 2-2v-3",
 };
 
 export function icon(name) {
@@ -78,7 +79,7 @@ async function copy(text) {
   }
 }
 
-/** `tone` is good, warn or bad. */
+/** `tone` is good, neutral, warn or bad. */
 export function notice(tone, ...content) {
   return h(
     `div.notice.${tone}`,
@@ -99,6 +100,34 @@ export function meter(share) {
 export function card(title, aside, ...content) {
   const head = h("div.card-head", {}, h("h2", {}, title), aside);
   return h("section.card", { "aria-label": title }, head, content);
+}
+
+export const placeholder = () => h("p.empty", {}, "Loading…");
+
+export const trouble = (error) => h("div.card-body", {}, notice("bad", error.message));
+
+export const tenantTag = (tenant) => tenant !== "default" && h("span.tag", {}, tenant);
+
+/** A card that `render()` fills, on `load()` and on Refresh. A failure never looks like nothing. */
+export function reportCard(title, render) {
+  const body = h("div", { tabindex: -1 }, placeholder());
+  let loads = 0;
+
+  async function load() {
+    const mine = ++loads;
+    const content = await render().catch(trouble);
+    if (mine !== loads) return;
+    if (body.contains(document.activeElement)) body.focus({ preventScroll: true });
+    fill(body, content);
+  }
+
+  function clear() {
+    loads++;
+    fill(body, placeholder());
+  }
+
+  const refresh = button("Refresh", load, { look: "quiet", symbol: "redo" });
+  return { element: card(title, refresh, body), load, clear };
 }
 
 export function searchBox(label, oninput) {

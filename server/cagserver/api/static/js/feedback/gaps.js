@@ -3,29 +3,20 @@
 import { fill, h } from "../dom.js";
 import { counted, moment, number } from "../format.js";
 import { pagedTable } from "../table.js";
-import { button, card, iconButton, notice } from "../widgets.js";
+import { button, iconButton, reportCard, tenantTag, trouble } from "../widgets.js";
 
 const REASONS = { declined: "declined", unsupported: "unsupported", rated_down: "rated down" };
 
-export const tenantTag = (tenant) => tenant !== "default" && h("span.tag", {}, tenant);
-
 /** `read()` and `dismiss(gap)` call the server. Only an editor has `answer(gap)`. */
 export function gapsCard({ read, dismiss, answer }) {
-  const body = h("div");
-  let loads = 0;
-
-  async function load() {
-    const mine = ++loads;
-    if (!body.hasChildNodes()) fill(body, h("p.empty", {}, "Loading…"));
-    const content = await read().then(({ gaps }) => list(gaps), trouble);
-    if (mine === loads) fill(body, content);
-  }
+  const report = reportCard("Gaps", async () => list((await read()).gaps));
 
   function list(gaps) {
+    const outcome = h("div", { role: "alert" });
     const actions = (gap) => [
       answer && button("Answer", () => answer(gap)),
       iconButton("close", "Dismiss until it is asked again", () =>
-        dismiss(gap).then(load, (error) => fill(body, trouble(error))),
+        dismiss(gap).then(report.load, (error) => fill(outcome, trouble(error))),
       ),
     ];
     const table = pagedTable({
@@ -38,19 +29,11 @@ export function gapsCard({ read, dismiss, answer }) {
       ],
     });
     table.show(gaps);
-    return table.element;
+    return [outcome, table.element];
   }
 
-  function clear() {
-    loads++;
-    fill(body);
-  }
-
-  const refresh = button("Refresh", load, { look: "quiet", symbol: "redo" });
-  return { element: card("Gaps", refresh, body), load, clear };
+  return report;
 }
-
-export const trouble = (error) => h("div.card-body", {}, notice("bad", error.message));
 
 function questionCell(gap, namesTenant) {
   const reasons = Object.entries(REASONS)

@@ -3,8 +3,8 @@
 import { send } from "../api.js";
 import { fill, h } from "../dom.js";
 import { moment } from "../format.js";
-import { badge, button, card, searchBox } from "../widgets.js";
-import { tenantTag, trouble } from "./gaps.js";
+import { admin } from "../operator/admin.js";
+import { badge, button, card, placeholder, searchBox, tenantTag, trouble } from "../widgets.js";
 
 const PAGE = 20;
 const TONES = { supported: "good", unsupported: "bad", declined: "warn" };
@@ -19,13 +19,14 @@ const FILTERS = {
 
 /** `read(paging)` gives a page. `extra(entry)` joins an entry's last line. */
 export function entryList(read, empty, extra) {
-  const entries = h("ol.entries");
+  const entries = h("ol.entries", { tabindex: -1 });
   const foot = h("div");
   let loads = 0;
 
   async function load(before) {
     const mine = ++loads;
-    fill(foot, h("p.empty", {}, "Loading…"));
+    if (before) entries.focus({ preventScroll: true }); // its button is about to go
+    fill(foot, placeholder());
     const page = await read({ limit: PAGE, ...(before && { before }) }).catch((error) => error);
     if (mine !== loads) return;
     if (!before) fill(entries);
@@ -47,8 +48,8 @@ export function entryList(read, empty, extra) {
   return { element: h("div", {}, entries, foot), load: () => load(), clear };
 }
 
-/** The operator's. `admin(route, body, how)` calls the server, and `scope()` names a tenant. */
-export function logCard(admin, scope) {
+/** The operator's. `scope()` names a tenant. */
+export function logCard(scope, purgeButton) {
   const search = searchBox("Search the log", () => search.value || list.load());
   const choices = Object.entries(FILTERS).map(([value, label]) => h("option", { value }, label));
   const filter = h("select", { "aria-label": "Show", onchange: () => list.load() }, choices);
@@ -61,15 +62,15 @@ export function logCard(admin, scope) {
       ...more,
     });
   const list = entryList(
-    (paging) => admin(`log?${query(paging)}`),
+    (paging) => admin.call(`log?${query(paging)}`),
     "No recorded question matches.",
-    (entry) => tenantTag(entry.tenant),
+    (entry) => [tenantTag(entry.tenant), purgeButton(entry)],
   );
 
   async function download() {
     fill(outcome);
     try {
-      const response = await admin(`log.csv?${query()}`, undefined, send);
+      const response = await admin.call(`log.csv?${query()}`, {}, send);
       const href = URL.createObjectURL(await response.blob());
       h("a", { href, download: "log.csv" }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
@@ -93,6 +94,12 @@ export function logCard(admin, scope) {
   return { element: card("Log", tools, outcome, list.element), load: list.load };
 }
 
+/** A long text scrolls, which a keyboard can only do with what takes the focus. */
+function verbatim(tag, text) {
+  const isLong = text.length > 600 || text.split("\n").length > 10;
+  return h(`${tag}.verbatim`, { dir: "auto", tabindex: isLong && 0 }, text);
+}
+
 function entryView(entry, extra) {
   const { answer, comment, rating, verdict } = entry;
   const facts = [
@@ -104,11 +111,11 @@ function entryView(entry, extra) {
   return h(
     "li",
     {},
-    h("h3.verbatim", { dir: "auto" }, entry.question),
+    verbatim("h3", entry.question),
     answer === null
       ? h("p.small", {}, "The answer is erased, as the documents have changed.")
-      : h("p.verbatim", { dir: "auto" }, answer),
-    comment && h("blockquote.verbatim", { dir: "auto" }, comment),
+      : verbatim("p", answer),
+    comment && verbatim("blockquote", comment),
     h(
       "div.tools.small",
       {},

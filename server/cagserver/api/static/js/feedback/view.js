@@ -31,7 +31,11 @@ export class GapsView {
     h("div.sheet-head", {}, h("div", {}, h("h1", {}, "What the documents lack"), this.#subtitle)),
     this.#outcome,
     this.#gaps.element,
-    card("Ratings", null, this.#ratings.element),
+    card(
+      "Ratings",
+      button("Refresh", this.#ratings.load, { look: "quiet", symbol: "redo" }),
+      this.#ratings.element,
+    ),
   );
   #tenant = null;
 

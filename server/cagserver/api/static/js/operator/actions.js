@@ -1,22 +1,23 @@
 // Reload and purge, and what came of them.
 
+import { confirmed } from "../dialogs.js";
+import { linesOf, whenAndHow } from "../documents/changes.js";
 import { fill, h } from "../dom.js";
-import { counted, duration, number } from "../format.js";
+import { counted, duration } from "../format.js";
 import { session } from "../session.js";
-import { button, notice, openDialog } from "../widgets.js";
+import { notice } from "../widgets.js";
+import { admin } from "./admin.js";
 
-const NAMES_SHOWN = 5;
+const TENANTS_SHOWN = 8;
 const whose = (tenant) => (tenant ? `tenant ${tenant}` : "every tenant");
 
 export class Actions {
   reloading = false;
-  outcome = h("div.outcome", { role: "status" });
-  #admin;
+  outcome = h("div.outcome", { role: "status", tabindex: -1 });
   #scope;
   #onChange;
 
-  constructor(admin, scope, onChange) {
-    this.#admin = admin;
+  constructor(scope, onChange) {
     this.#scope = scope;
     this.#onChange = onChange;
   }
@@ -25,7 +26,7 @@ export class Actions {
     if (this.reloading) return;
     this.reloading = true;
     fill(this.outcome);
-    const reloaded = this.#admin("reload", { tenant: this.#scope(), fresh });
+    const reloaded = admin.call("reload", { body: { tenant: this.#scope(), fresh } });
     this.#onChange();
     // A reload that failed in part is a 409 that still holds the whole report.
     const reply = await reloaded.catch((error) => (error.body?.tenants ? error.body : error));
@@ -34,22 +35,27 @@ export class Actions {
     if (!session.needsKey) session.refresh();
   }
 
-  async prefillAgain() {
-    const effect = `This reloads ${whose(this.#scope())} and reuses no KV state. A large corpus can take minutes.`;
-    if (await confirmed("Prefill again?", effect, "Prefill", "primary")) await this.reload(true);
+  async rebuildMemory() {
+    const effect =
+      `The model reads the documents of ${whose(this.#scope())} again from the beginning, and ` +
+      "reuses nothing that it remembers. Use it if answers have turned to nonsense. It can take minutes.";
+    if (await confirmed("Rebuild the model's memory?", effect, "Rebuild", "primary")) {
+      await this.reload(true);
+    }
   }
 
   async purge(tenant, question) {
     const effect = question
-      ? `This erases the cached answers of ${whose(tenant)} to “${question}”.`
+      ? `This erases “${question}” for ${whose(tenant)}: its cached answers, its ratings and its entries in the log.`
       : `This erases the cached answers and the recorded questions of ${whose(tenant)}. The documents stay.`;
-    if (!(await confirmed("Purge cached answers?", effect, "Purge", "danger"))) return;
+    if (!(await confirmed("Purge cached answers?", effect, "Purge"))) return;
     try {
-      const { answers } = await this.#admin("purge", { tenant, question });
+      const { answers } = await admin.call("purge", { body: { tenant, question } });
       this.#report(notice("good", `Purged ${counted(answers, "cached answer")}.`));
     } catch (error) {
       this.#report(notice("bad", error.message));
     }
+    if (question) this.outcome.focus(); // the question's own button is about to go
   }
 
   #report(content) {
@@ -58,56 +64,47 @@ export class Actions {
   }
 }
 
-function confirmed(title, effect, verb, look) {
-  const choices = [
-    button("Cancel", () => dialog.close()),
-    button(verb, () => dialog.close("yes"), { look }),
-  ];
-  const dialog = openDialog(
-    "confirm",
-    title,
-    h("h2", {}, title),
-    h("p", {}, effect),
-    h("div.tools", {}, choices),
-  );
-  return new Promise((resolve) =>
-    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes")),
-  );
-}
-
 function reloadNotice({ tenants, seconds, settings_error: settingsError }) {
-  const lines = tenants.flatMap((tenant) => {
-    const news = newsOf(tenant);
-    return news ? h("li", {}, tenants.length > 1 && h("b", {}, `${tenant.name}: `), news) : [];
-  });
-  if (settingsError) lines.unshift(h("li", {}, settingsError));
-  if (settingsError || tenants.some((tenant) => tenant.error)) {
-    return notice("bad", "The reload met errors.", h("ul", {}, lines));
-  }
-  const tone = tenants.some((tenant) => tenant.failed.length) ? "warn" : "good";
-  return notice(
-    tone,
-    `Reloaded in ${duration(seconds)}.`,
-    lines.length ? h("ul", {}, lines) : " Nothing changed.",
+  const hasError = (tenant) => Boolean(tenant.error) || tenant.sync_errors.length > 0;
+  const named = (name, lines) => h("div", {}, tenants.length > 1 && h("b", {}, name), lines);
+  const news = tenants
+    .toSorted((a, b) => hasError(b) - hasError(a))
+    .map((tenant) => [tenant.name, newsOf(tenant)])
+    .filter(([, lines]) => lines.length);
+  const failed = tenants.reduce(
+    (sum, each) => sum + each.failed.length - each.newly_failed.length,
+    0,
   );
+  const isBad = settingsError || tenants.some(hasError);
+  const lines = [
+    settingsError && h("p.failure", {}, settingsError),
+    news.slice(0, TENANTS_SHOWN).map(([name, own]) => named(name, own)),
+    news.length > TENANTS_SHOWN &&
+      h("p", {}, `And ${counted(news.length - TENANTS_SHOWN, "more tenant")}.`),
+    !isBad && !news.length && nothingNew(tenants, named),
+    failed > 0 && h("p.small", {}, `${counted(failed, "file")} could not be loaded before either.`),
+  ];
+  if (isBad) return notice("bad", h("b", {}, "The reload met errors."), lines);
+  const tone = tenants.some((tenant) => tenant.failed.length) ? "warn" : "good";
+  return notice(tone, h("b", {}, `Reloaded in ${duration(seconds)}.`), lines);
 }
 
-function newsOf({ error, added, changed, removed, failed, prefilled_tokens: prefilled }) {
-  const listed = (verb, paths) => {
-    const rest =
-      paths.length > NAMES_SHOWN ? ` and ${number(paths.length - NAMES_SHOWN)} more` : "";
-    return paths.length > 0 && `${verb} ${paths.slice(0, NAMES_SHOWN).join(", ")}${rest}.`;
-  };
-  const news = [
-    error,
-    listed("Added", added),
-    listed("Changed", changed),
-    listed("Removed", removed),
-    listed(
-      "Could not read",
-      failed.map((file) => file.path),
-    ),
-    prefilled > 0 && `Prefilled ${counted(prefilled, "token")}.`,
+function newsOf(tenant) {
+  const { prefilled_tokens: tokens, sync_errors: errors } = tenant;
+  return [
+    ...errors.map((error) => h("p.failure", {}, error)),
+    ...linesOf(tenant),
+    ...(tokens > 0 ? [h("p", {}, `The model read ${counted(tokens, "token")} into memory.`)] : []),
   ];
-  return news.filter(Boolean).join(" ");
+}
+
+/** The server has usually noticed a change before anybody presses Reload. */
+function nothingNew(tenants, named) {
+  const [last] = tenants
+    .map((tenant) => tenant.earlier_change)
+    .filter((change) => change && change.cause !== "start")
+    .sort((a, b) => b.at - a.at);
+  if (!last) return h("p", {}, "Nothing has changed since the server started.");
+  const when = `Already up to date. The last change was loaded at ${whenAndHow(last)}:`;
+  return [h("p", {}, when), named(last.tenant, linesOf(last))];
 }

@@ -1,4 +1,4 @@
-// Recent requests in order, each as high as it took long. The scale is logarithmic, since a hit
+// Recent answers in order, each as high as it took long. The scale is logarithmic, since a hit
 // takes a thousandth of a miss. Positions are percentages, so the chart fits any width.
 
 import { h, svg } from "../dom.js";
@@ -15,8 +15,10 @@ const SHAPES = {
 };
 const FLOOR_POWER = -3;
 
-export function chart(requests) {
-  if (!requests.length) return h("p.empty", {}, "Nothing has been asked since the server started.");
+/** `answers` counts all since the start. The server keeps only the latest, of all its tenants. */
+export function chart(requests, answers) {
+  if (!answers) return h("p.empty", {}, "No question has been answered since the server started.");
+  if (!requests.length) return h("p.empty", {}, "The latest answers were all for other tenants.");
   const powerOf = ({ seconds }) => Math.max(FLOOR_POWER, Math.log10(seconds));
   const top = Math.max(0, Math.ceil(Math.max(...requests.map(powerOf))));
   const y = (power) => `${(100 * (top - power)) / (top - FLOOR_POWER)}%`;
@@ -35,7 +37,7 @@ export function chart(requests) {
     );
     return svg("svg", { class: `point ${cache}`, x, y: y(powerOf(request)) }, title, shape(cache));
   });
-  const label = `How long the last ${counted(requests.length, "request")} took`;
+  const label = `How long the last ${counted(requests.length, "answer")} took`;
   return [
     h("div.chart", {}, svg("svg", { role: "img", "aria-label": label }, grid, points)),
     h(

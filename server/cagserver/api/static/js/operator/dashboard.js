@@ -1,49 +1,60 @@
 // What the operator sees, for all tenants or for the chosen one.
 
+import { changesCard } from "../documents/changes.js";
+import { syncsCard } from "../documents/syncs.js";
 import { fill, h, patch } from "../dom.js";
-import { counted, duration, number, percent } from "../format.js";
+import { counted, duration, listed, number, percent } from "../format.js";
 import { badge, button, card, iconButton, meter, notice } from "../widgets.js";
 import { Actions } from "./actions.js";
+import { admin } from "./admin.js";
 import { chart } from "./chart.js";
+import { problemList, refusalsCard } from "./problems.js";
 import { questionCards } from "./questions.js";
 import { answersOf, hitsOf, tenantsCard } from "./tenants.js";
 
 export class Dashboard {
   #status = null;
   #questionsAreDue = true;
+  #poll;
   #actions;
   #questions;
 
-  #state = h("span");
+  #state = h("span", { role: "status" }, badge("neutral", "Loading"));
   #subtitle = h("p");
   #scope = h("select", { "aria-label": "Tenant", hidden: true, onchange: () => this.#rescope() });
   #progress = h("div");
-  #warnings = h("div.warnings", {
-    tabindex: 0,
-    role: "group",
-    "aria-label": "Warnings",
-    hidden: true,
-  });
+  #problems = problemList();
   #figures = h("dl.figures");
   #chart = h("div.card-body");
+  #refusals = refusalsCard();
   #tenants = tenantsCard();
+  #syncs = syncsCard();
+  #changes = changesCard(
+    (limit) => {
+      const tenant = this.#scope.value;
+      return admin.call(`changes?${new URLSearchParams({ limit, ...(tenant && { tenant }) })}`);
+    },
+    { namesTenants: true },
+  );
+  #unrecorded = h("div");
+  #cards = h("div.cards", { hidden: true });
+  #reports = h("div.cards");
 
-  /** `admin(route, body)` calls the server, `poll()` asks for its status now, `lock()` leaves. */
-  constructor(admin, poll, lock) {
+  /** `poll()` asks for the server's status now, and `lock()` leaves. */
+  constructor(poll, lock) {
     const scope = () => this.#scope.value || null;
-    const actions = (this.#actions = new Actions(admin, scope, () => {
+    const actions = (this.#actions = new Actions(scope, () => {
       this.wantQuestions();
       poll();
     }));
-    this.#questions = questionCards(admin, scope, (tenant, question) =>
-      actions.purge(tenant, question),
-    );
+    this.#poll = poll;
+    this.#questions = questionCards(scope, (tenant, question) => actions.purge(tenant, question));
     const tools = h(
       "div.tools",
       {},
       this.#scope,
       button("Reload", () => actions.reload(false), { look: "primary", symbol: "redo" }),
-      button("Prefill again", () => actions.prefillAgain()),
+      button("Rebuild memory", () => actions.rebuildMemory()),
       button("Purge", () => actions.purge(scope()), { symbol: "trash" }),
       lock && iconButton("leave", "Forget the admin key", lock),
     );
@@ -53,18 +64,20 @@ export class Dashboard {
       h("div.title", {}, h("h1", {}, "Operator"), this.#state),
       this.#subtitle,
     );
-    this.element = h(
-      "div.sheet",
-      {},
-      h("div.sheet-head", {}, title, tools),
-      this.#progress,
-      actions.outcome,
-      this.#warnings,
+    fill(this.#reports, this.#changes.element, this.#unrecorded, this.#questions.elements);
+    fill(
+      this.#cards,
+      this.#problems.element,
       this.#figures,
-      card("Recent requests", null, this.#chart),
+      shortcuts([this.#changes.element, ...this.#questions.elements]),
       this.#tenants.element,
-      this.#questions.elements,
+      this.#syncs.element,
+      card("Recent answers", null, this.#chart),
+      this.#refusals.element,
+      this.#reports,
     );
+    const head = h("div.sheet-head", {}, title, tools);
+    this.element = h("div.sheet", {}, head, this.#progress, actions.outcome, this.#cards);
   }
 
   get working() {
@@ -76,43 +89,44 @@ export class Dashboard {
     this.#questionsAreDue = true;
   }
 
-  showLost(error) {
-    patch(this.#state, badge("bad", "Unreachable"));
-    patch(
-      this.#progress,
-      notice("bad", error.message, this.#status && " What follows is its last report."),
-    );
+  showLost(error, explanation) {
+    patch(this.#state, badge("bad", error.isFrozen ? "Not answering" : "Unreachable"));
+    patch(this.#progress, explanation);
+    this.#cards.classList.add("outdated");
+    this.wantQuestions();
   }
 
   show(status) {
+    const storeHasTurned = Boolean(status.store?.fault) !== Boolean(this.#status?.store?.fault);
     this.#status = status;
     this.#offerTenants(status.tenants);
-    const { engine, store, warnings } = status;
-    const inScope = (name) => !this.#scope.value || name === this.#scope.value;
-    const tenants = status.tenants.filter((tenant) => inScope(tenant.name));
-    const about = [
-      engine?.model,
-      engine && `${engine.name} engine`,
-      store && `${store.name} cache`,
-    ];
-    about.push(`version ${status.version}`, `up ${duration(Math.ceil(status.uptime_seconds))}`);
+    const inScope = ({ tenant }) => !this.#scope.value || tenant === this.#scope.value;
+    const concerns = (each) => inScope(each) || !each.tenant || each.severity === "error";
+    const tenants = status.tenants.filter(({ name }) => inScope({ tenant: name }));
     const step = status.step ?? (this.#actions.reloading && { label: "Reloading" });
 
+    this.#cards.hidden = false;
+    this.#cards.classList.remove("outdated");
     patch(this.#state, stateOf(status));
-    fill(this.#subtitle, about.filter(Boolean).join(" · "));
+    fill(this.#subtitle, about(status));
     patch(this.#progress, step && progress(step));
-    patch(
-      this.#warnings,
-      warnings.map((warning) => notice("warn", warning)),
-    );
-    this.#warnings.hidden = warnings.length === 0;
-    patch(this.#figures, figures(tenants, engine));
-    patch(this.#chart, chart(status.recent.filter((request) => inScope(request.tenant))));
-    this.#tenants.show(tenants, engine);
-    if (engine && this.#questionsAreDue) {
-      this.#questionsAreDue = false;
-      this.#questions.load();
-    }
+    this.#problems.show(status.problems.filter(concerns));
+    patch(this.#figures, figures(tenants, status.engine));
+    this.#tenants.show(tenants, status);
+    this.#syncs.show(tenants.flatMap(syncsOf));
+    patch(this.#chart, chart(status.recent.filter(inScope), tenants.some(answersOf)));
+    this.#refusals.show(status.refusals.filter(inScope));
+    this.#reports.hidden = !status.engine;
+    if (status.engine) this.#showReports(tenants, storeHasTurned);
+  }
+
+  #showReports(tenants, storeHasTurned) {
+    const changedAt = Math.max(...tenants.map((tenant) => tenant.changed_at));
+    this.#changes.follow(`${this.#scope.value} ${changedAt}`);
+    patch(this.#unrecorded, unrecordedNotice(tenants));
+    if (this.#questionsAreDue) this.#questions.load();
+    else if (storeHasTurned) this.#questions.loadFromCache();
+    this.#questionsAreDue = false;
   }
 
   #offerTenants(tenants) {
@@ -125,16 +139,55 @@ export class Dashboard {
 
   #rescope() {
     this.wantQuestions();
-    this.show(this.#status);
+    this.#poll();
   }
 }
 
-function stateOf({ ready, engine, warnings }) {
+function stateOf({ ready, engine, tenants, problems }) {
+  const down = tenants.filter((tenant) => tenant.is_down).length;
+  const warnings = problems.filter(({ severity }) => severity === "warning").length;
   if (!engine) return badge("neutral", "Starting");
+  if (engine.fault) return badge("bad", "Engine down");
+  if (down) return badge("bad", tenants.length > 1 ? `${counted(down, "tenant")} down` : "Down");
   if (!ready) return badge("bad", "Not ready");
-  return warnings.length
-    ? badge("warn", `Ready, ${counted(warnings.length, "warning")}`)
+  return warnings
+    ? badge("warn", `Ready, ${counted(warnings, "warning")}`)
     : badge("good", "Ready");
+}
+
+/** The page is long, and a link's `#` would name another view. */
+function shortcuts(cards) {
+  const shortcut = (target) => {
+    target.tabIndex = -1;
+    const jump = () => {
+      target.scrollIntoView();
+      target.focus();
+    };
+    return button(target.ariaLabel, jump, { look: "quiet" });
+  };
+  return h(
+    "div.tools.small",
+    { role: "group", "aria-label": "Go to" },
+    "Go to",
+    cards.map(shortcut),
+  );
+}
+
+function about({ engine, store, version, uptime_seconds: uptime }) {
+  const parts = engine ? [engine.model, `${engine.name} engine`, `${store.name} cache`] : [];
+  return [...parts, `version ${version}`, `up ${duration(Math.ceil(uptime))}`].join(" · ");
+}
+
+function syncsOf({ name, syncs }) {
+  const shown = syncs.filter(({ source, error }) => error || source !== "uploads");
+  return shown.map((sync) => ({ ...sync, tenant: name }));
+}
+
+function unrecordedNotice(tenants) {
+  const names = tenants.filter((tenant) => !tenant.record_days).map((tenant) => tenant.name);
+  const whose = names.length < tenants.length ? ` for ${listed(names)}` : "";
+  const text = `Questions are not recorded${whose}, so Gaps and the Log cannot show them.`;
+  return names.length > 0 && notice("neutral", `${text} The setting is record_days.`);
 }
 
 function progress({ label, done, total }) {
@@ -153,11 +206,13 @@ function figures(tenants, engine) {
   return [
     resident
       ? figure(
-          "Warm corpora",
-          `${sum((tenant) => tenant.warm === true)} of ${resident}`,
-          "kept in KV memory",
+          "Read in advance",
+          engine.fault ? "–" : `${sum((tenant) => tenant.warm === true)} of ${resident}`,
+          engine.fault
+            ? "the engine is down"
+            : "sets of documents are in memory, for quick answers",
         )
-      : figure("Warm corpora", "–", "none is kept in KV memory"),
+      : figure("Read in advance", "–", "no documents are kept in memory"),
     figure(
       "From cache",
       answers ? percent(hits / answers) : "–",
@@ -173,10 +228,10 @@ function figures(tenants, engine) {
     ),
     engine
       ? figure(
-          "KV memory",
+          "The model's memory",
           [percent(held / engine.kv_capacity), meter(held / engine.kv_capacity)],
-          `${number(held)} of ${counted(engine.kv_capacity, "token")}`,
+          `${number(held)} of ${counted(engine.kv_capacity, "token")} are for documents`,
         )
-      : figure("KV memory", "–", "the engine is starting"),
+      : figure("The model's memory", "–", "the engine is starting"),
   ];
 }

@@ -1,10 +1,12 @@
-// Each tenant's warmth and its place in the KV plan.
+// Each tenant: whether it answers, and how much of the model's memory its documents hold.
 
 import { h } from "../dom.js";
 import { counted, number, percent } from "../format.js";
 import { isGenerated } from "../served.js";
 import { pagedTable } from "../table.js";
 import { badge, card, meter } from "../widgets.js";
+import { admin } from "./admin.js";
+import { HUNG_UP } from "./problems.js";
 
 export const answersOf = (tenant) =>
   Object.values(tenant.requests).reduce((sum, count) => sum + count, 0);
@@ -15,32 +17,45 @@ export const hitsOf = (tenant) =>
     0,
   );
 
-/** Tenants that cannot answer come first, then those with a warning. */
-const urgencyOf = (tenant) => (tenant.corpus ? Number(tenant.warnings.length > 0) : 2);
-
-function warmthOf({ corpus, warm, warm_share: share }) {
-  if (!corpus) return badge("bad", "Not serving");
-  if (warm === null) return badge("neutral", "Retrieval");
-  return warm
-    ? badge("good", "Warm")
-    : badge("warn", share ? `Cold, ${percent(share)} kept` : "Cold");
+function stateOf({ corpus, is_down: isDown, warm, warm_share: share }, engine) {
+  if (isDown) return badge("bad", "Down");
+  if (!corpus) return badge("neutral", "Loading");
+  if (engine.fault) return badge("bad", "Engine down");
+  if (warm === null) return badge("neutral", "By search");
+  if (warm) return badge("good", "In memory");
+  return badge("warn", share ? `Slow, ${percent(share)} in memory` : "Slow, not in memory");
 }
 
-function nameOf({ name, reason, warnings }) {
-  return [h("b", {}, name), h("p.reason", {}, warnings[0] ?? reason)];
-}
-
-function filesOf({ files }) {
+function filesOf({ name, files }) {
+  const link = { href: "#documents", onclick: () => (admin.tenant = name) };
   return [
-    number(files.loaded ?? 0),
-    files.failed && h("span.failures", {}, `${number(files.failed)} failed`),
+    h("a", { ...link, title: `The files of ${name}` }, `${number(files.loaded ?? 0)} loaded`),
+    files.failed && h("p.failure", {}, `${number(files.failed)} not loaded`),
+  ];
+}
+
+function answersCell(tenant, refusals) {
+  const own = refusals.filter((each) => each.tenant === tenant.name && each.status !== HUNG_UP);
+  const refused = own.reduce((sum, each) => sum + each.count, 0);
+  return [
+    number(answersOf(tenant)),
+    refused > 0 && h("p.failure", {}, `${number(refused)} refused`),
   ];
 }
 
 export function tenantsCard() {
-  let capacity;
-  const heldBy = ({ mode, tokens }) =>
-    mode === "full" ? [number(tokens), meter(tokens / capacity)] : "–";
+  let status;
+  const worstOf = ({ name }) =>
+    status.problems.find(({ tenant, severity }) => tenant === name && severity !== "note");
+  const nameOf = (tenant) => [
+    h("b", {}, tenant.name),
+    h("p.reason", {}, worstOf(tenant)?.text ?? (tenant.mode === "retrieval" && tenant.reason)),
+  ];
+  const heldBy = ({ mode, tokens }) => {
+    if (mode !== "full") return "–";
+    const share = tokens / status.engine.kv_capacity;
+    return h("span", { title: counted(tokens, "token") }, percent(share), meter(share));
+  };
   const cachedOf = (tenant) =>
     answersOf(tenant) ? percent(hitsOf(tenant) / answersOf(tenant)) : "–";
   const table = pagedTable({
@@ -48,13 +63,13 @@ export function tenantsCard() {
     empty: "There are no tenants.",
     columns: [
       { title: "Tenant", look: "lead", cell: nameOf },
-      { title: "State", cell: warmthOf },
-      { title: "KV tokens", look: "figure", cell: heldBy },
+      { title: "State", cell: (tenant) => stateOf(tenant, status.engine) },
+      { title: "Memory used", look: "figure", cell: heldBy },
       { title: "Files", look: "figure", cell: filesOf },
-      { title: "Answers", look: "figure", cell: (tenant) => number(answersOf(tenant)) },
+      { title: "Answers", look: "figure", cell: (tenant) => answersCell(tenant, status.refusals) },
       { title: "From cache", look: "figure", cell: cachedOf },
       {
-        title: "Running + queued",
+        title: "Busy + waiting",
         look: "figure",
         cell: ({ running, waiting }) => `${running} + ${waiting}`,
       },
@@ -63,10 +78,15 @@ export function tenantsCard() {
   const tally = h("span.small");
   return {
     element: card("Tenants", tally, table.element),
-    show(tenants, engine) {
-      capacity = engine?.kv_capacity;
+    /** Those that are down come first, then those with a warning. */
+    show(tenants, latest) {
+      status = latest;
+      const ranked = tenants.map((each) => [
+        each,
+        each.is_down ? 2 : Number(Boolean(worstOf(each))),
+      ]);
       tally.textContent = counted(tenants.length, "tenant");
-      table.show(tenants.toSorted((a, b) => urgencyOf(b) - urgencyOf(a)));
+      table.show(ranked.sort((a, b) => b[1] - a[1]).map(([tenant]) => tenant));
     },
   };
 }
