@@ -64,7 +64,7 @@ def test_every_view_works_under_a_sub_path_and_fits_a_phone(visit, serve, kb):
     assert_fits()
     go(page, "Operator")
     enter_key(page, "Admin key", server.admin_key)
-    expect(page.locator(".asked li")).to_have_count(1)
+    expect(page.locator(".asked bdi")).to_have_count(1)
     assert_fits()
 
 

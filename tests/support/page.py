@@ -14,6 +14,10 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
 def go(page, view):
     page.get_by_role("link", name=view, exact=True).click()
 

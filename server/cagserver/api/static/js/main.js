@@ -2,7 +2,7 @@
 
 import { brand } from "./brand.js";
 import { ChatView } from "./chat.js";
-import { DocumentsView } from "./documents.js";
+import { DocumentsView } from "./documents/view.js";
 import { fill, h, patch } from "./dom.js";
 import { GapsView } from "./feedback/view.js";
 import { gateView } from "./gate.js";
@@ -56,7 +56,7 @@ function viewFor(name) {
   const usable = {
     operator: true,
     chat: session.library,
-    documents: session.library && !session.trouble,
+    documents: views.documents.isUsable,
     gaps: session.library?.role === "editor",
   };
   if (name === "gaps" && !usable.gaps) return viewFor("chat");
