@@ -2,9 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import compress
+from typing import TypeVar
 
 from cagserver.answer.compose import Room
 from cagserver.answer.pipeline import Events
@@ -14,13 +17,17 @@ from cagserver.auth import public
 from cagserver.auth.principals import Principal, Role
 from cagserver.cache.policy import is_private
 from cagserver.corpus.edition import Edition, FileStatus
+from cagserver.documents.corpus import Document
 from cagserver.documents.walk import is_withheld
 from cagserver.errors import NotFound
 from cagserver.models.files import public_name
 from cagserver.prompt.events import End, Source, Start
 from cagserver.prompt.question import CacheControl, Question
 from cagserver.records.questions.ids import new_reply_id
+from cagserver.retrieval.paths import matching_paths
 from cagserver.settings import Mode
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +63,14 @@ class DocumentText:
     path: str
     text: str
     corpus: str
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedDocument:
+    document: Document
+    tokens: int
+    warning: str | None
+    """What of its file is lost or in doubt."""
 
 
 async def ask(
@@ -104,12 +119,9 @@ async def search(
     max_tokens: int | None,
     path: str | None = None,
 ) -> Passages:
-    gate, edition = principal.current_tenant().gate, _edition(service, principal)
+    edition = _edition(service, principal)
     budget = max_tokens or edition.options.retrieval_tokens
-    find = partial(edition.index.search, query, budget, path=path)
-    async with gate.turn():
-        found = await asyncio.wrap_future(gate.threads.submit(find))
-    principal.current_tenant()
+    found = await _in_turn(principal, partial(edition.index.search, query, budget, path=path))
     scored = [ScoredSource(**asdict(edition.source_of(p)), score=p.score) for p in found]
     return Passages(scored, edition.corpus.version)
 
@@ -131,16 +143,50 @@ def list_documents(service: Service, principal: Principal) -> Documents:
     )
 
 
+async def loaded_documents(
+    service: Service, principal: Principal, pattern: str | None = None
+) -> list[LoadedDocument]:
+    """In the order of their paths. `pattern` is as in .gitignore."""
+    edition = _edition(service, principal)
+    paths = sorted(edition.tokenized.by_path)
+    if pattern is not None:
+        matches = await _in_turn(principal, partial(matching_paths, pattern, paths))
+        paths = list(compress(paths, matches))
+    return _loaded(edition, paths)
+
+
+def loaded_document(service: Service, principal: Principal, path: str) -> LoadedDocument:
+    edition = _edition(service, principal)
+    if path not in edition.tokenized.by_path:
+        raise NotFound("No loaded document has this path. The list of documents gives each one's.")
+    return _loaded(edition, [path])[0]
+
+
 def read_document(service: Service, principal: Principal, path: str) -> DocumentText:
-    corpus = _edition(service, principal).corpus
-    for document in corpus.documents:
-        if document.path == path:
-            return DocumentText(path, document.text, corpus.version)
-    raise NotFound("No loaded document has this path. /v1/documents lists them.")
+    text = loaded_document(service, principal, path).document.text
+    return DocumentText(path, text, _edition(service, principal).corpus.version)
 
 
 def room(service: Service, principal: Principal) -> Room:
     return Room.of(_edition(service, principal), service.running().runtime.residency)
+
+
+async def _in_turn(principal: Principal, work: Callable[[], T]) -> T:
+    """On the tenant's own threads."""
+    gate = principal.current_tenant().gate
+    async with gate.turn():
+        result = await asyncio.wrap_future(gate.threads.submit(work))
+    principal.current_tenant()
+    return result
+
+
+def _loaded(edition: Edition, paths: list[str]) -> list[LoadedDocument]:
+    reasons = {file.path: file.reason for file in edition.corpus.files if file.status == "loaded"}
+    documents, tokens = edition.tokenized.by_path, edition.tokenized.document_tokens
+    return [
+        LoadedDocument(documents[path], tokens[documents[path].digest], reasons.get(path))
+        for path in paths
+    ]
 
 
 def _edition(service: Service, principal: Principal) -> Edition:
