@@ -14,7 +14,8 @@ from cagserver.errors import CagError
 from cagserver.settings import load_settings
 from cagserver.state import State
 
-_CONNECT_SECONDS = 5
+WANTS_KEY = "The server wants a valid API key. Put yours in CAG_API_KEY."
+CONNECT_SECONDS = 5
 _STATUS_SECONDS = 30
 
 
@@ -46,7 +47,7 @@ class Client:
         last_served = None if is_explicit else self._state.recall("address")
         address = self._settings.url or last_served or configured
         self.url = (address if "://" in address else f"http://{address}").rstrip("/")
-        self.url = self.url.removesuffix("/v1")
+        self.url = self.url.removesuffix("/v1").removesuffix("/mcp")
 
     def admin(self, route: str, body: Mapping[str, Any] | None = None, **query: Any) -> Any:
         given = urlencode({name: value for name, value in query.items() if value is not None})
@@ -54,14 +55,14 @@ class Client:
             return json.load(response)
 
     def get(self, route: str) -> Any:
-        with self._call(f"/v1/{route}", None, self._key(), {}) as response:
+        with self._call(f"/v1/{route}", None, self.key(), {}) as response:
             return json.load(response)
 
     def chat(self, body: Mapping[str, Any], cache_control: str = "") -> Iterator[dict[str, Any]]:
         """The chunks of a streamed answer."""
         request = {**body, "stream": True, "stream_options": {"include_usage": True}}
         headers = {"Cache-Control": cache_control}
-        with self._call("/v1/chat/completions", request, self._key(), headers) as response:
+        with self._call("/v1/chat/completions", request, self.key(), headers) as response:
             for line in response:
                 if line.strip() == b"data: [DONE]":
                     return
@@ -72,7 +73,14 @@ class Client:
                     yield chunk
         raise NoServer(f"The server at {self.url} broke off in the middle of the answer.")
 
-    def _key(self) -> str | None:
+    def no_server(self, cause: Exception) -> NoServer:
+        reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+        return NoServer(
+            f"No server answers at {self.url} ({reason}). "
+            "Start one with `cag serve`, or give its address with --url."
+        )
+
+    def key(self) -> str | None:
         return self._settings.api_key.get_secret_value() if self._settings.api_key else None
 
     def _admin_key(self) -> str | None:
@@ -93,7 +101,7 @@ class Client:
         try:
             address = urlsplit(self.url)
             kind = HTTPSConnection if address.scheme == "https" else HTTPConnection
-            connection = kind(address.netloc, timeout=_CONNECT_SECONDS)
+            connection = kind(address.netloc, timeout=CONNECT_SECONDS)
             connection.connect()
             # A reload takes as long as its prefill, but only a frozen server is slow with this.
             is_quick = path.startswith("/admin/status")
@@ -108,10 +116,7 @@ class Client:
                 )
             yield response
         except (OSError, HTTPException) as error:
-            raise NoServer(
-                f"No server answers at {self.url} ({getattr(error, 'strerror', None) or error}). "
-                "Start one with `cag serve`, or give its address with --url."
-            ) from None
+            raise self.no_server(error) from None
         except (ValueError, LookupError, TypeError):
             raise NoServer(f"What answers at {self.url} is not cagserver. Check --url.") from None
         finally:
@@ -123,7 +128,7 @@ class Client:
             return message
         if path.startswith("/admin"):
             return f"{message} This command looked in {self._state.folder}; see --state-dir."
-        return "The server wants a valid API key. Put yours in CAG_API_KEY."
+        return WANTS_KEY
 
 
 @dataclass
