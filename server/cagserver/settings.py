@@ -238,6 +238,7 @@ class SignInSettings(BaseModel):
     admin_groups: Many[Word] = ()
     groups_claim: Many[Word] = ("groups",)
     scopes: Many[Word] = ()
+    agent_scopes: Many[Word] = ()
     audience: Word | None = None
     session_hours: float = Field(default=12, gt=0, le=24 * 90, strict=True)
 

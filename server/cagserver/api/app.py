@@ -17,6 +17,7 @@ from cagserver.api.http.access import is_open
 from cagserver.api.http.bodies import SCHEMAS, Body
 from cagserver.api.http.errors import ErrorBody, error_response, no_such_route
 from cagserver.api.http.middleware import RequestMiddleware
+from cagserver.api.mcp import route as mcp
 from cagserver.api.openai import chat, responses
 from cagserver.app.service import Service
 from cagserver.errors import BadRequest
@@ -88,6 +89,7 @@ def create_app(service: Service) -> ASGIApp:
         chat,
         responses,
         messages,
+        mcp,
         documents,
         feedback,
         chats,
@@ -97,7 +99,8 @@ def create_app(service: Service) -> ASGIApp:
         page,
     ):
         app.include_router(routes.router)
-    direct = [route for each in (chat, responses, messages) for route in each.router.routes]
+    app.include_router(mcp.metadata_router)
+    direct = [route for each in (chat, responses, messages, mcp) for route in each.router.routes]
     return RequestMiddleware(_Direct(app, direct), service)
 
 

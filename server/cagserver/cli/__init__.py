@@ -9,7 +9,7 @@ import typer
 
 from cagserver import __version__
 from cagserver.api.client import NoServer
-from cagserver.cli import ask, cache, check, doctor, evaluate, keys, operate, records, serve
+from cagserver.cli import ask, cache, check, doctor, evaluate, keys, mcp, operate, records, serve
 from cagserver.cli.output import complain
 from cagserver.errors import CagError
 
@@ -27,6 +27,7 @@ app.command()(serve.serve)
 app.command()(check.check)
 app.command()(doctor.doctor)
 app.command()(ask.ask)
+app.command()(mcp.mcp)
 app.command()(operate.status)
 app.command()(operate.reload)
 app.command()(records.gaps)

@@ -77,6 +77,7 @@ def show_welcome(service: Service, url: str) -> None:
     if len(status.tenants) > _MOST_TENANTS_SHOWN:
         rows.append(("", f"and {len(status.tenants) - _MOST_TENANTS_SHOWN} more: `cag status`"))
     rows += [("Chat", url), ("API", f"{url}/v1{'' if keyed else ' (no key, this machine only)'}")]
+    rows.append(("MCP", f"{url}/mcp"))
     if not service.settings.admin_key:
         rows.append(("Admin key", str(service.state.admin_key_file)))
     rows += [("Warning", warning) for warning in status.warnings[:10]]

@@ -1,5 +1,6 @@
 """Who may call what. A path that is not declared here reaches no route, whoever asks."""
 
+from cagserver.api.mcp.authorization import METADATA_PATHS
 from cagserver.auth.principals import Role
 
 _OPEN = frozenset(["/", "/healthz", "/readyz", "/openapi.json", "/brand"])
@@ -17,6 +18,7 @@ _ROLES: tuple[tuple[tuple[str, ...], str, Role], ...] = (
     (_ANY, "/v1/corrections/", "editor"),
     (("PUT", "DELETE"), "/v1/documents/uploads/", "editor"),
     (_ANY, "/v1/", "reader"),
+    (_ANY, "/mcp/", "public"),
     (_ANY, "/admin/", "admin"),
     (_ANY, "/metrics/", "metrics"),
 )
@@ -25,7 +27,7 @@ _ROLES: tuple[tuple[tuple[str, ...], str, Role], ...] = (
 
 def is_open(path: str) -> bool:
     """These hold no data, but for what a caller's own key or cookie says of the caller."""
-    return path in _OPEN or path in _SIGN_IN or is_file(path)
+    return path in _OPEN or path in _SIGN_IN or path in METADATA_PATHS or is_file(path)
 
 
 def is_file(path: str) -> bool:

@@ -48,7 +48,8 @@ async def read_body(request: Request, model: type[B]) -> B:
     text = body.removeprefix(b"\xef\xbb\xbf") or b"{}"
     if len(text) <= _SMALL:
         return _parse(text, model)
-    return await asyncio.to_thread(_parse_large, text, model)
+    await check_values(text)
+    return await asyncio.to_thread(_parse, text, model)
 
 
 async def read_bytes(request: Request, most: int, setting: str) -> bytearray:
@@ -84,12 +85,11 @@ def _count_against_tenant(context: RequestContext, size: int, most: int) -> None
             )
 
 
-def _parse_large(text: bytes | bytearray, model: type[B]) -> B:
-    # Text is cheap, but a few bytes of JSON make an object, or an error that is larger still.
-    structure = _STRING.sub(b"", text)
+async def check_values(text: bytes | bytearray) -> None:
+    """Text is cheap, but a few bytes of JSON make an object, or an error that is larger still."""
+    structure = await asyncio.to_thread(_STRING.sub, b"", text) if len(text) > _SMALL else b""
     if sum(map(structure.count, b",[{")) > _MOST_VALUES:
         raise TooLarge(f"The body holds over {_MOST_VALUES:,} JSON values. Send fewer.")
-    return _parse(text, model)
 
 
 def _parse(text: bytes | bytearray, model: type[B]) -> B:

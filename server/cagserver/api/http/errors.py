@@ -1,4 +1,4 @@
-"""Every failure leaves in OpenAI's error shape, or in Anthropic's for a client of that API."""
+"""Every failure leaves in OpenAI's error shape, or in Anthropic's or MCP's for their clients."""
 
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from starlette.responses import JSONResponse
 from starlette.types import Scope
 
+from cagserver.api.mcp import errors as mcp
 from cagserver.errors import CagError, ContextTooLong, NotFound
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
@@ -66,6 +67,8 @@ def error_response(error: CagError, scope: Mapping[str, Any]) -> JSONResponse:
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     body = anthropic_error_body(error) if speaks_anthropic(scope) else error_body(error)
+    if scope.get("path") in mcp.PATHS:
+        body = mcp.error_body(error.status, _message(error))
     return JSONResponse(body, error.status, headers)
 
 

@@ -18,6 +18,7 @@ from cagserver.api.http import access, origins
 from cagserver.api.http.credentials import identify
 from cagserver.api.http.errors import error_response, no_such_route, speaks_anthropic
 from cagserver.api.http.visitors import visitor_of
+from cagserver.api.mcp.authorization import challenge
 from cagserver.app.service import Service
 from cagserver.auth.principals import Principal
 from cagserver.engines.fairness import within_share
@@ -116,6 +117,8 @@ class RequestMiddleware:
             context.status = HUNG_UP
         except Exception as error:
             response = error_response(explained(error), scope)
+            if response.status_code == 401 and self._service.settings.sign_in:
+                response.headers["WWW-Authenticate"] = challenge(scope)
             if not context.status:
                 await response(scope, receive, send_with_id)
         finally:
@@ -189,7 +192,8 @@ class RequestMiddleware:
         if context.tenant and context.body_bytes:
             self._service.activity.body_bytes[context.tenant] -= context.body_bytes
         is_stranger = context.principal is None and not access.is_open(scope["path"])
-        if context.status >= 400 and (context.tenant or is_stranger):
+        is_probe = context.status == 405  # MCP clients try a GET each time they connect
+        if context.status >= 400 and not is_probe and (context.tenant or is_stranger):
             self._service.activity.refused(context.tenant or "", context.status)
         key = context.principal and context.principal.name
         if context.tenant and key:

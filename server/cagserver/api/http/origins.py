@@ -11,7 +11,9 @@ from cagserver.auth.principals import Principal
 from cagserver.auth.tenants import Tenants
 from cagserver.errors import Forbidden
 
-_EXPOSED = b"X-Cag-Cache, X-Cag-Mode, X-Cag-Corpus, X-Request-Id, Age, Retry-After"
+_EXPOSED = (
+    b"X-Cag-Cache, X-Cag-Mode, X-Cag-Corpus, X-Request-Id, Age, Retry-After, WWW-Authenticate"
+)
 _METHODS = ("GET", "POST", "PUT", "DELETE")
 
 

@@ -83,6 +83,9 @@ class Provider:
         """So that a key that the provider has withdrawn stops working, and status shows faults."""
         await self._fetch(_RETRY_SECONDS if self.fault else _KEYS_LAST_SECONDS)
 
+    async def metadata(self) -> Metadata:
+        return (await self._latest()).metadata
+
     async def authorization_url(
         self, redirect_uri: str, state: str, nonce: str, verifier: str, *, afresh: bool
     ) -> str:
