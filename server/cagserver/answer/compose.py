@@ -32,6 +32,7 @@ class Prompt:
     probe: list[int] | None = None
     """The suffix again, followed by a question of ours."""
     tools: Toolset | None = None
+    is_prefilled: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ def compose(
         sampling = replace(sampling, json_schema=schema, stop=())
     is_probed = probe and plan.may_decline and len(prompt.suffix) + len(probe) < space
     probed = prompt.suffix + probe if is_probed else None
-    return replace(prompt, sampling=sampling, probe=probed, tools=question.tools)
+    prompt = replace(prompt, sampling=sampling, probe=probed, tools=question.tools)
+    return replace(prompt, is_prefilled=question.is_prefilled)
 
 
 def _surely_exceeds(question: Question, template: ChatTemplate, most: int) -> bool:

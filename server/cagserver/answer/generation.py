@@ -77,6 +77,7 @@ class _OutputReader:
     ) -> None:
         tools, syntax, sampling = prompt.tools, template.call_syntax, prompt.sampling
         form = template.output_with_calls if tools else template.output
+        form = replace(form, opened=False) if prompt.is_prefilled else form
         self._calls = CallReader(syntax, tools, is_quoted) if tools and syntax else None
         # A schema binds the output from its first token, so there is no reasoning in it.
         is_free = sampling.json_schema is None

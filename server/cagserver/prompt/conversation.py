@@ -21,6 +21,8 @@ class Message(NamedTuple):
     """The tools that the assistant calls after its content."""
     call_id: str = ""
     """The call that a tool's result answers."""
+    is_prefill: bool = False
+    """The last message only: the assistant has begun so, and the answer goes on from there."""
 
     @property
     def text(self) -> str:

@@ -70,6 +70,10 @@ class Question:
         return self.wants_json or self.forces_a_call
 
     @property
+    def is_prefilled(self) -> bool:
+        return bool(self.after) and self.after[-1].is_prefill
+
+    @property
     def has_used_tools(self) -> bool:
         return any(each.role == "tool" or each.calls for each in (*self.before, *self.after))
 

@@ -155,15 +155,17 @@ class ChatTemplate:
 
         `tools` need a `call_syntax`. If a call is forced, the prompt opens it.
         """
-        alias = self._tokenizer.alias_controls
-        ending = self.output.skip_reasoning if direct else ""
+        alias, prefill = self._tokenizer.alias_controls, ""
+        if messages[-1].is_prefill:
+            messages, prefill = messages[:-1], messages[-1].content
+        ending = self.output.skip_reasoning if direct or prefill else ""
         if tools is None:
             text = self.render(system, alternate(messages), alias)
         else:
             assert self._with_tools
             text = self._with_tools.render(system, messages, tools.offered, alias)
             ending += self._with_tools.syntax.opening if tools.is_forced else ""
-        return self._tokenizer.encode(text + alias(ending))
+        return self._tokenizer.encode(text + alias(ending) + prefill)
 
     def answer_opening(self, text: str) -> list[int]:
         """Added to a prompt, these begin its answer with `text`."""

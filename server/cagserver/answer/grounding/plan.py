@@ -17,7 +17,8 @@ class Plan:
     @classmethod
     def of(cls, question: Question, options: TenantOptions) -> "Plan":
         level = question.grounding or options.grounding
-        if question.is_constrained:  # JSON must not be altered
+        # JSON must not be altered, and the rest of a sentence cannot be judged or replaced.
+        if question.is_constrained or question.is_prefilled:
             return cls("off", "question")
         if question.has_new_results:
             return cls("on" if level == "strict" else level, "question", reads_results=True)

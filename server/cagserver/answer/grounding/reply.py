@@ -145,7 +145,7 @@ class Grounding:
     async def _assess(
         self, exchange: Exchange, plan: Plan, text: str, finish: Finish
     ) -> Assessment:
-        if exchange.question.wants_json or not text.strip():
+        if exchange.question.wants_json or exchange.question.is_prefilled or not text.strip():
             return Assessment("unchecked")
         if plan.intent == "task":
             return Assessment("unchecked" if plan.level == "off" else "chat")
