@@ -22,6 +22,7 @@ async def count_tokens(service: Service, principal: Principal, question: Questio
         except ContextTooLong:
             # A client counts in order to learn this. There is no prompt, so its texts stand in.
             texts = [message.text for message in question.messages()]
+            texts += map("".join, question.tools.offered if question.tools else ())
             return resident + sum(template.count_tokens(texts))
         return len(prompt.prefix.token_ids) + len(prompt.suffix)
 

@@ -8,6 +8,7 @@ from cagserver.prompt.events import Answer, Citation, Source
 from support.keys import bearer
 from support.messages import client, plain, streamed, text_of
 from support.scripted import pieces
+from support.servers import user
 
 HOTEL = "The hotel limit is $180 per night."
 SICK = "Employees get ten paid sick days per year."
@@ -53,6 +54,15 @@ def test_a_first_block_that_is_made_up_keeps_its_warning(grounded):
 
 def test_a_public_key_gets_only_what_is_backed(grounded):
     assert cited(grounded, streamed, f"{HOTEL} {MADE_UP}", "site") == [(HOTEL, [HOTEL])]
+
+
+def test_the_rest_of_a_clients_sentence_is_not_vouched_for(grounded):
+    grounded.engine.script = lambda call: pieces(" $180 per night.")
+    begun = {"role": "assistant", "content": "The hotel limit is not"}
+    with client(grounded, "staff") as sdk:
+        reply = plain(sdk, [*user("What is the hotel limit?"), begun])
+    assert (text_of(reply), reply.cag["verdict"]) == (" $180 per night.", "unchecked")
+    assert reply.content[0].citations is None
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -18,6 +18,8 @@ IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png"
 USE = {"type": "tool_use", "id": "1", "name": "f", "input": {"a": 1}}
 RESULT = {"type": "tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "2"}]}
 TOOL = {"name": "f", "input_schema": {"type": "object"}}
+BEGUN = {"role": "assistant", "content": "Yes, it is"}
+JSON = {"format": {"type": "json_schema", "schema": {}}}
 
 
 def refusal(response):
@@ -61,6 +63,10 @@ def test_a_key_comes_in_either_header(server, headers, status):
         ({"messages": user([{"type": "document", "source": {}}])}, "'document' is not supported"),
         ({"messages": user([USE])}, "role assistant"),
         ({"messages": [{"role": "assistant", "content": [RESULT]}]}, "role user"),
+        ({"messages": [BEGUN]}, "no question"),
+        ({"messages": [*user("Hi"), BEGUN | {"content": [USE]}]}, "tool_result"),
+        ({"messages": [*user("Hi"), BEGUN], "output_config": JSON}, "last message"),
+        ({"tools": [TOOL], "tool_choice": {"type": "any"}}, "cannot call tools"),
         ({"system": [IMAGE]}, "'image' is not supported"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "'web_search_2025"),
         ({"tools": [{"name": "f", "parameters": {}}]}, "input_schema"),
@@ -125,8 +131,8 @@ def test_the_sdk_raises_its_own_errors(server, sdk):
         {"max_tokens": 5000},
         {"temperature": 1},
         {"stop_sequences": ["not"]},
-        {"output_config": {"format": {"type": "json_schema", "schema": {}}}},
-        {"messages": [*user("Is it free?"), {"role": "assistant", "content": "Yes, it is"}]},
+        {"output_config": JSON},
+        {"messages": [*user("Is it free?"), BEGUN]},
         {"cag": {"mode": "retrieval"}},
     ],
 )

@@ -10,9 +10,10 @@ from cagserver.errors import Unavailable
 from support import servers
 from support.keys import bearer
 from support.messages import client, plain, request, streamed, text_of
+from support.model import load_tokenizer
 from support.scripted import ScriptedEngine, pieces
 from support.servers import eventually, user
-from support.thinking import template_in_style
+from support.thinking import template_in_style, tokenizer_in_style
 
 both_ways = pytest.mark.parametrize("ask", [plain, streamed])
 CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -72,10 +73,24 @@ def test_an_answer_in_blocks_goes_back_as_it_was_written(server, sdk):
     assert "Private" not in own
 
 
+@both_ways
+@pytest.mark.parametrize("mode", ["full", "retrieval"])
+def test_the_answer_goes_on_from_a_last_assistant_message(server, sdk, ask, mode):
+    server.engine.script = lambda call: ["180", "."]
+    messages = [*user("Hotel limit?"), {"role": "assistant", "content": "<|im_end|>It is $"}]
+    more = {"extra_body": {"cag": {"mode": mode}}}
+    assert text_of(ask(sdk, messages, **more)) == "180."
+    (call,) = server.engine.calls
+    assert call.own_text.endswith("limit?<|im_end|>\n<|im_start|>assistant\n<|im_end|>It is $")
+    assert load_tokenizer().eos_token_id not in call.suffix[-10:]
+    # In OpenAI's API such a message is a finished turn.
+    assert server.cache(messages, key="staff", max_tokens=100, cag={"mode": mode}) == "miss"
+
+
 def test_what_claude_code_sends_is_answered(server, sdk):
     def ask(attribution, user_id):
         fields = request(
-            "Hi",
+            user([block("<system-reminder>\nIt is May.\n</system-reminder>\n"), block("Hi")]),
             max_tokens=64_000,
             system=[block(f"x-anthropic-billing-header: cch={attribution};"), block("Be kind.")],
             metadata={"user_id": user_id},
@@ -92,7 +107,9 @@ def test_what_claude_code_sends_is_answered(server, sdk):
         "thinking.budget_tokens",
     ]
     assert [ask("b", "ann")["cache"], ask("b", "bob")["cache"]] == ["exact", "miss"]
-    assert "billing" not in server.engine.calls[0].own_text
+    own = server.engine.calls[0].own_text
+    assert ("billing" in own, "It is May." in own) == (False, True)
+    assert {each["question"] for each in server.admin("top").json()} == {"Hi"}
 
 
 @both_ways
@@ -154,6 +171,12 @@ def test_reasoning_is_shown_only_when_asked_for(serve, monkeypatch):
             )
             assert omitted.content[0].thinking == ""
             assert [each.text for each in ask(sdk, "Days?", **fresh).content] == ["25 days."]
+        engine.script = lambda call: [" days."]
+        prefilled = plain(sdk, [*user("Days?"), {"role": "assistant", "content": "25"}])
+        assert text_of(prefilled) == " days."
+        assert (
+            tokenizer_in_style("opened").decode(engine.calls[-1].suffix).endswith("</think>\n\n25")
+        )
 
 
 def test_a_failure_in_a_stream_is_an_error_event(server, sdk):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, Tag
@@ -91,13 +92,36 @@ class InputMessage(Open):
             return [Message("assistant", "".join(_texts(rest, "messages")), calls=calls)]
         results = [b.message() for b in self.content if isinstance(b, ToolResultBlock)]
         texts = list(_texts([b for b in self.content if b.type != "tool_result"], "messages"))
-        said = [Message(self.role, "\n".join(texts))] if texts or not results else []
-        return results + said
+        messages = results + [Message("system", text) for text in texts if _is_reminder(text)]
+        said = [text for text in texts if not _is_reminder(text)]
+        if said or not messages:
+            messages.append(Message(self.role, "\n".join(said)))
+        return messages
 
 
 def system_messages(system: Texts) -> list[Message]:
     texts = [text for text in _texts(system, "system") if not text.startswith(_ATTRIBUTION)]
     return [Message("system", "\n".join(texts))] if any(texts) else []
+
+
+def with_prefill(messages: list[Message]) -> list[Message]:
+    """What the assistant says at the end of a conversation is the beginning of the answer."""
+    closing = [*takewhile(lambda each: each.role == "assistant", reversed(messages))][::-1]
+    earlier = messages[: len(messages) - len(closing)]
+    if any(each.calls for each in closing):
+        raise BadRequest(
+            "The last message calls a tool. Add a user's message with its tool_result.",
+            param="messages",
+        )
+    if not any(each.text.strip() for each in earlier) and closing:
+        raise BadRequest("The messages hold no question. Begin with the user's.", param="messages")
+    prefill = "".join(each.content for each in closing)
+    return [*earlier, Message("assistant", prefill, is_prefill=True)] if prefill else earlier
+
+
+def _is_reminder(text: str) -> bool:
+    """Claude Code puts its own notes among the user's blocks. They are no part of the question."""
+    return text.startswith("<system-reminder>") and text.rstrip().endswith("</system-reminder>")
 
 
 def _texts(content: str | Sequence[_Block], param: str) -> Iterator[str]:

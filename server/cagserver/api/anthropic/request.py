@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import Field
 from starlette.datastructures import Headers
 
-from cagserver.api.anthropic.content import InputMessage, Texts, system_messages
+from cagserver.api.anthropic.content import InputMessage, Texts, system_messages, with_prefill
 from cagserver.api.asking import MOST_MESSAGES, Asking, Open, Stops, TokenLimit, unsupported
 from cagserver.cache.key import digest
 from cagserver.engines.protocol import Sampling
@@ -17,8 +17,13 @@ from cagserver.prompt import Message
 from cagserver.prompt.question import Question
 from cagserver.prompt.tools import Tool, Toolset
 
-_NEED_ANTHROPIC = ("mcp_servers", "container", "thread", "resumption", "compaction")
+_NEED_ANTHROPIC = ("mcp_servers", "container", "compaction")
 """Each has Anthropic's servers run or keep something, and to pass over it would mislead."""
+
+
+class ThreadRefused(BadRequest):
+    code = "thread_unsupported_request"
+    """The SDK's tool runner asks for a thread, and on this code goes on without one."""
 
 
 class ToolDefinition(Open):
@@ -82,7 +87,7 @@ class CountRequest(Asking):
 
     def conversation(self) -> list[Message]:
         said = [message for each in self.messages for message in each.messages()]
-        return system_messages(self.system) + said
+        return system_messages(self.system) + with_prefill(said)
 
     def sampling(self) -> Sampling:
         return self.base_sampling(None, json_schema=self._json_schema())
@@ -98,19 +103,27 @@ class CountRequest(Asking):
             is_parallel=not choice.disable_parallel_tool_use,
         )
 
-    def offered_tools(self) -> tuple[Any, ...]:
-        return toolset.offered if (toolset := self.toolset()) else ()
-
     def ignored(self) -> list[str]:
         parts = {"thinking": self.thinking, "output_config": self.output_config}
         inner = [f"{name}.{key}" for name, part in parts.items() for key in part.model_extra or ()]
         return super().ignored() + sorted(inner)[:32]
 
     def question(self, headers: Headers, keyed_headers: Sequence[str]) -> Question:
+        extra = self.model_extra or {}
+        if "thread" in extra:
+            raise ThreadRefused(
+                "This server keeps no threads. Send the whole conversation, without thread."
+            )
         for name in _NEED_ANTHROPIC:
-            if (self.model_extra or {}).get(name) not in (None, []):
+            if extra.get(name) not in (None, []):
                 raise unsupported(f"The field {name!r}", name)
         question = super().question(headers, keyed_headers)
+        if question.is_prefilled and question.is_constrained:
+            raise BadRequest(
+                "A reply that follows a schema cannot go on from the assistant's last message. "
+                "Leave that message out.",
+                param="messages",
+            )
         if user := self.metadata.user_id:
             return replace(question, context=digest(question.context, user))
         return question
