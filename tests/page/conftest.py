@@ -9,15 +9,10 @@ WATCH_POLICY = """
 
 
 @pytest.fixture(scope="package")
-def driver():
+def browser():
     """One for this folder. Playwright's event loop would be in the way of async tests elsewhere."""
-    with playwright() as started:
-        yield started
-
-
-@pytest.fixture(scope="package")
-def browser(driver):
-    return launch_chromium(driver)
+    with playwright() as driver:
+        yield launch_chromium(driver)
 
 
 @pytest.fixture

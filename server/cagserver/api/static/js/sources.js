@@ -2,12 +2,13 @@
 
 import { nameOf, sourceName, urlOf } from "./citations.js";
 import { h } from "./dom.js";
+import { renderInline } from "./inline.js";
 import { icon, outwardLink } from "./widgets.js";
 
 /** Each opens its passage, and has a link beside it if it is on the web. */
 export function sourceCards(sources, open) {
   const card = (source, place) => {
-    const excerpt = h("span.excerpt", { dir: "auto" }, excerptOf(source.text));
+    const excerpt = h("span.excerpt", { dir: "auto" }, plainly(excerptOf(source.text)));
     const attributes = { type: "button", title: source.path, onclick: () => open(source) };
     const opener = h("button.source", attributes, sourceName(source, place), excerpt);
     return h("li", {}, opener, originalLink(source));
@@ -21,6 +22,8 @@ function originalLink(source) {
   link.ariaLabel = `Open ${nameOf(source)} in a new tab`;
   return link;
 }
+
+const plainly = (markdown) => h("span", {}, renderInline(markdown)).textContent;
 
 /** The start of a passage, without the marks of headings and tables. */
 function excerptOf(text) {
