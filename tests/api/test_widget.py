@@ -167,7 +167,7 @@ def test_a_rating_and_its_comment_are_recorded(visit, server):
 
 
 def test_only_the_bubble_loads_at_first_and_all_is_under_50_kb(visit, server):
-    page = visit()
+    page = visit(color="red", questions="A?")
     loaded = "performance.getEntriesByType('resource').map((entry) => entry.name)"
     loaded += ".filter((name) => !name.endsWith('favicon.ico'))"
     assert page.evaluate(loaded) == [f"{server.url}/widget.js"]
@@ -178,6 +178,15 @@ def test_only_the_bubble_loads_at_first_and_all_is_under_50_kb(visit, server):
     assert again.status_code == 304
     plain = server.http.get("/widget.js", headers={"Accept-Encoding": "identity"})
     assert (plain.text, plain.headers.get("content-encoding")) == (files[0].text, None)
+
+
+def test_the_tenant_gives_the_brand_that_the_tag_leaves_out(visit, serve, site, tmp_path):
+    write_keys(tmp_path, entry("site", role="public", rate="1/hour", origins=[site.url]))
+    brand = {"brand_name": "Other", "brand_color": "#c00", "suggested_questions": ["Why?"]}
+    page = opened(visit(serve(**brand)))
+    expect(page.locator(".bubble")).to_have_css("background-color", "rgb(204, 0, 0)")
+    button(page, "Why?").click()
+    expect(page.locator(".turn")).to_have_attribute("data-state", "done")
 
 
 def test_the_site_and_the_widget_do_not_style_each_other(visit):

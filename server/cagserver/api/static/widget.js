@@ -2,7 +2,8 @@
 // This file draws only the bubble. The chat is loaded when a visitor opens it.
 
 (() => {
-  const { src, dataset: options } = document.currentScript;
+  const { src, dataset } = document.currentScript;
+  const options = { ...dataset };
   if (!options.key) return console.error("The chat widget needs a public key in data-key.");
   if (!CSS.supports("color", "light-dark(red, red)")) return; // a browser from before 2024
 
@@ -15,6 +16,7 @@
   const BLACK = [0, 0, 0];
   const WHITE = [255, 255, 255];
   const LEAST_CONTRAST = 4.6;
+  const BRAND_MS = 3000;
 
   const STYLE = `
     /* From within, !important outranks any rule of the site's. */
@@ -86,6 +88,17 @@
     return parent.appendChild(element);
   }
 
+  /** The tenant's settings fill in what the tag leaves out. */
+  async function addBrand() {
+    if (options.name && options.color && options.questions) return;
+    const headers = { Authorization: `Bearer ${options.key}` };
+    const signal = AbortSignal.timeout(BRAND_MS);
+    const brand = await (await fetch(new URL("brand", src), { headers, signal })).json();
+    options.name ??= brand.name;
+    options.color ??= brand.color;
+    options.questions ??= brand.questions?.join("|");
+  }
+
   function start() {
     if (document.querySelector("cag-widget")) return;
     const shadow = create(document.body, "cag-widget").attachShadow({ mode: "open" });
@@ -101,11 +114,8 @@
       "data-position": options.position ?? "",
       "data-theme": options.theme ?? "",
     });
-    const label = options.name ? `Chat with ${options.name}` : "Chat";
     const bubble = create(frame, "button", {
       class: "bubble",
-      title: label,
-      "aria-label": label,
       "aria-haspopup": "dialog",
       "aria-expanded": false,
     });
@@ -114,7 +124,16 @@
     });
     const trouble = create(frame, "p", { class: "trouble", role: "alert" });
     frame.showPopover();
-    paint(frame);
+    const dress = () => {
+      bubble.title = bubble.ariaLabel = options.name ? `Chat with ${options.name}` : "Chat";
+      paint(frame);
+    };
+    dress();
+    if (!options.color) frame.style.opacity = 0; // or it would change colour on every page
+    // Without the server, the bubble still appears, and says so when it is pressed.
+    const branded = addBrand()
+      .then(dress, () => {})
+      .then(() => (frame.style.opacity = ""));
 
     let toggle;
     let failures = 0;
@@ -126,6 +145,7 @@
       try {
         // A browser remembers that an address has failed to load.
         const address = new URL(`static/js/widget/panel.js${failures ? `?${failures}` : ""}`, src);
+        await branded;
         toggle ??= await (await import(address)).mountPanel(frame, bubble, options);
         toggle();
       } catch (error) {
