@@ -205,7 +205,8 @@ class Answering:
             self._activity.add(name, "untrusted_answers")
         elif may_store and is_worth_storing(question, answer):
             entry = Entry(question.text, answer, time.time())
-            could_have_hit = request.live and request.use is Use.READ_AND_STORE
+            reads = request.use is Use.READ_AND_STORE
+            could_have_hit = request.live and reads and not question.tools
             await self._caches.keep(request.lookup, entry, could_have_hit=could_have_hit)
         if breaks_off_its_json(question, answer) and not answer.finish.stop_string:
             raise BadRequest(
