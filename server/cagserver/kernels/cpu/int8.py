@@ -74,7 +74,8 @@ def unpack_weights(blocks: Blocks, packed: Tensor, panels: Tensor, columns: Tens
     scales = in_blocks[panels, :, 0, columns].view(torch.float32)
     unsigned = in_blocks[:, :, 1:].flatten(2).view(torch.uint8)
     values = unsigned.unflatten(2, (-1, width, blocks.per_word))[panels, :, :, columns]
-    return ((values.flatten(2).float() - _OFFSET) * scales[..., None]).flatten(1)
+    weights: Tensor = (values.flatten(2).float() - _OFFSET) * scales[..., None]
+    return weights.flatten(1)
 
 
 def quantise(blocks: Blocks, source: Pointer, target: Pointer, depth: int) -> None:
