@@ -95,20 +95,30 @@ class Index:
         `sparing` stops short of the budget once more would add little. `path` is a gitignore
         pattern for the documents to search.
         """
+        if max_tokens <= 0:
+            return []
         query = _ends(query, _LONGEST_QUERY)
-        turns = [_ends(turn, _LONGEST_TURN) for turn in earlier[-_TURNS:]]
+        turns = _turns(earlier)
         asked = json.dumps([query, max_tokens, turns, lexical, sparing, path])
         key = hashlib.sha256(asked.encode()).digest()
         with self._lock:
             if key in self._results:
                 self._results.move_to_end(key)
                 return list(self._results[key])
-        found = self._search(query, max_tokens, turns, lexical, sparing, path)
+        parsed = Query(query, Stems())
+        ranked = self._candidates(parsed, turns, max_tokens, lexical=lexical, path=path)
+        found = pack(ranked, max_tokens, set(parsed.subjects), self._count_tokens, sparing=sparing)
         with self._lock:
             self._results[key] = found
             if len(self._results) > _CACHED_RESULTS:
                 self._results.popitem(last=False)
         return list(found)
+
+    def likeliest(self, query: str, earlier: Sequence[str] = ()) -> list[Passage]:
+        """Up to ten whole passages, best first, by words alone. No tokens are counted."""
+        asked = Query(_ends(query, _LONGEST_QUERY), Stems())
+        ranked = self._candidates(asked, _turns(earlier), 0, lexical=True, path=None)
+        return [candidate.passage for candidate in ranked]
 
     def with_vectors(
         self,
@@ -133,19 +143,12 @@ class Index:
         """Erases the stored vectors of passages that are not in this index."""
         vectors.keep_only([passage.searched for passage in self.passages], folder)
 
-    def _search(
-        self,
-        text: str,
-        budget: int,
-        turns: list[str],
-        lexical: bool,
-        sparing: bool,
-        path: str | None,
-    ) -> list[Passage]:
-        allowed = self._allowed(path)
-        if not allowed.any() or budget <= 0:
+    def _candidates(
+        self, query: Query, turns: list[str], budget: int, *, lexical: bool, path: str | None
+    ) -> list[Candidate]:
+        allowed, text = self._allowed(path), query.text
+        if not allowed.any():
             return []
-        query = Query(text, Stems())
         matcher = self._ranker.matcher(query, turns)
         similarity = None
         if self._embedded and query.stems and not lexical:
@@ -159,7 +162,7 @@ class Index:
             return []
         best = next(iter(ranking))
         scale = relevance(matcher, best, similarity) / ranking[best]
-        candidates = [
+        return [
             Candidate(
                 replace(self.passages[number], score=round(scale * odds, 3)),
                 odds,
@@ -167,7 +170,6 @@ class Index:
             )
             for number, odds in ranking.items()
         ]
-        return pack(candidates, budget, set(query.subjects), self._count_tokens, sparing=sparing)
 
     def _allowed(self, pattern: str | None) -> Mask:
         if pattern is None:
@@ -190,6 +192,10 @@ def _analyse(document: Document, bagger: Bagger, count_tokens: CountTokens) -> _
         for passage in passages
     ]
     return _Analysed(passages, bags, [titles[p.heading] for p in passages], fingerprints(passages))
+
+
+def _turns(earlier: Sequence[str]) -> list[str]:
+    return [_ends(turn, _LONGEST_TURN) for turn in earlier[-_TURNS:]]
 
 
 def _ends(text: str, limit: int) -> str:

@@ -47,6 +47,8 @@ def pack(
 ) -> list[Passage]:
     """Best first. Quoted together, they take at most `budget` tokens. `wanted` holds the stems
     to keep if not even the best sentence fits. `sparing` leaves out what adds little."""
+    if not ranked:
+        return []
     whole: list[Passage] = []
     for candidate in ranked:
         if candidate.passage.tokens > budget - _SHARED_TOKENS:

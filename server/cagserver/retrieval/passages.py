@@ -9,7 +9,7 @@ CountTokens = Callable[[Sequence[str]], list[int]]
 HEADING_SEPARATOR = " > "
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Passage:
     path: str
     heading: str

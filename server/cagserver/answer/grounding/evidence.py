@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from cagserver.answer.grounding.terms import terms
 from cagserver.prompt.events import Answer
@@ -15,7 +16,8 @@ from cagserver.retrieval.sentences import needed_by, sentence_spans
 from cagserver.retrieval.splitting import table_header_before
 from cagserver.retrieval.words import Stems
 
-_SEARCHED_TOKENS = 800
+_MOST_PASSAGES = 8
+_MOST_READINGS = 2048
 _BEARING_TOKENS = 300
 _MOST_QUOTES = 4
 _LEAST_GAIN = 0.15
@@ -26,7 +28,7 @@ _NEARBY = 0.5
 _RANK_DECAY = 0.97
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Quote:
     passage: Passage
     start: int
@@ -64,11 +66,25 @@ class Evidence:
         return "\n\n".join(excerpt.quoted for excerpt in self.excerpts)
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """A passage's terms. Working them out takes longer than all else that a check does here."""
+
+    sentences: dict[tuple[int, int, int], set[str]]
+    """By the bounds of a quote."""
+    searched: set[str]
+    place: set[str]
+
+
+_readings: WeakKeyDictionary[Passage, _Reading] = WeakKeyDictionary()
+"""An entry goes with its passage, and so with its document."""
+
+
 def passages_for(
     index: Index, query: str, earlier: Sequence[str], shown: Iterable[Passage] = ()
 ) -> list[Passage]:
     """Whole ones, best first. `shown` are those that the model was given."""
-    parts = [*index.search(query, _SEARCHED_TOKENS, earlier, lexical=True), *shown]
+    parts = [*index.likeliest(query, earlier)[:_MOST_PASSAGES], *shown]
     places = (bisect_right(index.passages, _place(part), key=_place) - 1 for part in parts)
     return [index.passages[place] for place in dict.fromkeys(places)]
 
@@ -85,18 +101,24 @@ def bears_on(answer: Answer, question: Question, index: Index) -> bool:
 def find_evidence(claim: str, question: str, passages: Sequence[Passage]) -> Evidence:
     stems = Stems()
     claimed, asked = terms(claim, stems), terms(question, stems)
-    quotes = [quote for passage in passages for quote in _quotes(passage)]
-    held = {quote: terms(quote.text, stems) for quote in quotes}
-    nearby = {passage: terms(passage.searched, stems) for passage in passages}
+    readings = {passage: _reading(passage, stems) for passage in passages}
+    wanted = claimed | asked
+    held = {
+        Quote(passage, *bounds): own & wanted
+        for passage, reading in readings.items()
+        for bounds, own in reading.sentences.items()
+    }
+    quotes = list(held)
+    nearby = {passage: reading.searched & wanted for passage, reading in readings.items()}
     counts = Counter(term for each in held.values() for term in each)
     weight = {
         term: math.log(2 + len(quotes) / (1 + counts[term])) * (_ASKED if term in asked else 1)
-        for term in sorted(claimed | asked)
+        for term in wanted
     }
     decay = {passage: _RANK_DECAY**rank for rank, passage in enumerate(passages)}
 
-    def worth(wanted: set[str]) -> float:
-        return sum(each for term, each in weight.items() if term in wanted)
+    def worth(some: set[str]) -> float:
+        return math.fsum(map(weight.__getitem__, some))  # the same in any order
 
     def fit(quote: Quote) -> float:
         near = nearby[quote.passage] - held[quote]
@@ -106,7 +128,7 @@ def find_evidence(claim: str, question: str, passages: Sequence[Passage]) -> Evi
         return Evidence((), 0.0)
     chosen = [max(quotes, key=fit)]
     first = chosen[0].passage
-    missing = claimed - held[chosen[0]] - terms(replace(first, text="").searched, stems)
+    missing = claimed - held[chosen[0]] - readings[first].place
 
     def gain(quote: Quote) -> float:
         if quote.passage == first:
@@ -127,13 +149,19 @@ def find_evidence(claim: str, question: str, passages: Sequence[Passage]) -> Evi
     return Evidence(tuple(chosen), coverage, worth(asked & nearby[first]) / most if most else 1.0)
 
 
-def _quotes(passage: Passage) -> list[Quote]:
-    text, quotes = passage.text, []
+def _reading(passage: Passage, stems: Stems) -> _Reading:
+    if known := _readings.get(passage):
+        return known
+    text, sentences = passage.text, {}
     for number, (start, end) in enumerate(spans := sentence_spans(text)):
         before = number if text.startswith("|", start) else max(0, number - 1)
         lead = spans[min([before, *needed_by(text, spans, number)])][0]
-        quotes.append(Quote(passage, start, end, lead))
-    return quotes
+        sentences[start, end, lead] = terms(text[start:end], stems)
+    place = terms(replace(passage, text="").searched, stems)
+    if len(_readings) >= _MOST_READINGS:
+        _readings.clear()
+    _readings[passage] = reading = _Reading(sentences, terms(passage.searched, stems), place)
+    return reading
 
 
 def _place(passage: Passage) -> tuple[str, int]:
