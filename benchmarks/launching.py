@@ -20,7 +20,8 @@ import psutil
 
 from cagserver.api.client import Client, Reply, fetch_reply
 
-ADMIN_KEY = secrets.token_hex()
+ADMIN_KEY = os.environ.get("CAG_ADMIN_KEY") or secrets.token_hex()
+"""Stored KV belongs to it, so set it to start a second run warm."""
 TINY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -4,7 +4,8 @@
 
 cagserver serves KB with the default instructions and --grounding off. The peers get the same
 prompt, which their token counts must confirm, and every timed request must find its server's prefix
-cache warm. Answer caches are bypassed. Start cagserver anew for each run, so that it has seen no
+cache warm. With --defaults, cagserver runs as it comes, with focus passages and grounding, against
+the peers' bare prompt. Answer caches are bypassed. Start cagserver anew for each run, so that it has seen no
 question.
 QUESTIONS has a JSON object a line, with "question" and perhaps "document".
 CAG_API_KEY is sent to cagserver if set. Timing a cold prefill needs CAG_ADMIN_KEY.
@@ -34,6 +35,9 @@ from cagserver.retrieval import Passage
 
 OURS = "cagserver"
 SPEED, FIRST_TOKEN, COLD = "output tokens/s", "first token, ms", "cold prefill, s"
+ANSWERS = "answers a minute"
+DATE_TOKENS = 8
+"""A template may tell the peers today's date, which we leave out."""
 UNCACHED_TOKENS = 256
 """A warm request may compute this many: its question, and the corpus's last partial block."""
 
@@ -89,7 +93,7 @@ class Bench:
         for _ in range(3):
             batch = [throwaway() for _ in range(max(self._options.clients))]
             replies = await asyncio.gather(*(self.ask(server, each, 4) for each in batch))
-            if self._are_warm(server, replies):
+            if self._are_warm(replies):
                 return
         sys.exit(f"{server.name} does not report a warm prefix cache: {replies[0]}")
 
@@ -100,17 +104,19 @@ class Bench:
         for server in servers:
             wait_until_idle()
             seconds, replies = await self._drive(server, batch, clients)
-            if not self._are_warm(server, replies):
+            if not self._are_warm(replies):
                 sys.exit(f"{server.name} went cold during the run. Give it more KV memory.")
             counts[server.name] = [reply.prompt_tokens for reply in replies]
             cell = f"{clients} client{'s' * (clients > 1)}"
             tokens = sum(reply.output_tokens for reply in replies)
             first = statistics.median(reply.first_token_seconds for reply in replies)
             figures[f"{SPEED}, {cell}"][server.name].append(tokens / seconds)
+            figures[f"{ANSWERS}, {cell}"][server.name].append(60 * count / seconds)
             figures[f"{FIRST_TOKEN}, {cell}"][server.name].append(first * 1000)
         self.prompt_tokens += counts[OURS]
         for name, theirs in counts.items():
-            if theirs != counts[OURS] and not self._options.focus_tokens:
+            more = {a - b for a, b in zip(theirs, counts[OURS], strict=True)}
+            if (len(more) > 1 or abs(min(more)) > DATE_TOKENS) and not self._options.defaults:
                 sys.exit(f"{name} saw other prompts: {theirs} tokens, against {counts[OURS]}.")
 
     async def time_cold(self, server: Server) -> float:
@@ -134,10 +140,11 @@ class Bench:
         headers = {"Cache-Control": "no-store"}
         if server.name == OURS:
             mode = "retrieval" if self._options.retrieval else "full"
-            body["cag"] = {"mode": mode, "focus_tokens": self._options.focus_tokens}
+            body["cag"] = {"mode": mode} | ({} if self._options.defaults else {"focus_tokens": 0})
             body["messages"] = [{"role": "user", "content": question.text}]
             headers |= bearer(os.environ.get("CAG_API_KEY"))
         else:
+            body["chat_template_kwargs"] = {"enable_thinking": False}
             body["messages"] = [
                 {"role": "system", "content": opening + self._system},
                 {"role": "user", "content": question.with_passages},
@@ -147,9 +154,8 @@ class Bench:
         async with self._session.post(url, json=body, headers=headers) as response:
             return await read_stream(checked(response), began)
 
-    def _are_warm(self, server: Server, replies: Sequence[Reply]) -> bool:
-        own = UNCACHED_TOKENS + (self._options.focus_tokens if server.name == OURS else 0)
-        warm = all(reply.cached_tokens >= max(1, reply.prompt_tokens - own) for reply in replies)
+    def _are_warm(self, replies: Sequence[Reply]) -> bool:
+        warm = all(r.cached_tokens >= max(1, r.prompt_tokens - UNCACHED_TOKENS) for r in replies)
         return warm or self._options.retrieval
 
     async def _drive(
@@ -236,7 +242,7 @@ def summarise(figures: Figures) -> dict[str, Any]:
     for row in sorted(figures, key=lambda row: (not row.startswith(SPEED), row == COLD)):
         medians = {name: statistics.median(values) for name, values in figures[row].items()}
         leads = [
-            medians[OURS] / value if row.startswith(SPEED) else value / medians[OURS]
+            medians[OURS] / value if row.startswith((SPEED, ANSWERS)) else value / medians[OURS]
             for name, value in medians.items()
             if name != OURS
         ]
@@ -290,7 +296,7 @@ def main() -> None:
     parser.add_argument("--clients", type=int, nargs="+", default=[1, 4, 16])
     parser.add_argument("--rounds", type=int, default=1, help="medians are taken over these")
     parser.add_argument("--max-tokens", type=int, default=48)
-    parser.add_argument("--focus-tokens", type=int, default=0, help="lengthens our prompt only")
+    parser.add_argument("--defaults", action="store_true", help="cagserver has its own prompt")
     parser.add_argument("--retrieval", action="store_true", help="all answer from our passages")
     parser.add_argument("--cold", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
