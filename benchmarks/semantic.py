@@ -1,23 +1,29 @@
-"""Recall, false hits and lookup time of the semantic cache's matcher.
+"""Recall, false hits and lookup time of the semantic cache.
 
-    python benchmarks/semantic.py DATA [--only pairs|traffic|near|lookup] [--fit]
+    python benchmarks/semantic.py pairs|fit|traffic|near|lookup DATA
 
-DATA holds pairs/*.jsonl and support-pairs.jsonl, with lines of {"a", "b", "same"}, and
-traffic/banking77.jsonl, with lines of {"question", "intent"}; and for the near misses, squad/ and
-unanswerable.jsonl. Every second pair, from the first, is used to fit the weights; the others are
-not.
+For `pairs` and `fit`, DATA holds pairs/*.jsonl and support-pairs.jsonl, with lines of
+{"a", "b", "same"}. Fit on one such folder, and report on another that you have not read.
+For `traffic` and `lookup`, it holds traffic/banking77.jsonl, with lines of {"question", "intent"}.
+For `near`, it holds squad/ as retrieval.py reads it, and unanswerable.jsonl in the same form.
 """
 
 import argparse
 import json
+import math
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from huggingface_hub import hf_hub_download
+from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
+from tokenizers import Tokenizer
 
+from cagserver.answer.grounding.evidence import bears_on
 from cagserver.cache.semantic import (
     DEFAULT_QUESTION_EMBEDDER,
     Glossary,
@@ -27,15 +33,22 @@ from cagserver.cache.semantic import (
     evaluate_pairs,
 )
 from cagserver.cache.semantic.evidence import Evidence, score
+from cagserver.engines.protocol import Finish
 from cagserver.models.embedding import Embedder, Vectors
 from cagserver.models.verifier import Verifier
+from cagserver.prompt.events import Answer, Citation, Source
+from cagserver.prompt.question import Question
+from cagserver.retrieval import Index
+from retrieval import TOKENIZER, read_set
 
 Pair = tuple[str, str, bool]
 Query = tuple[str, str]
 
 GLOSSARY = Glossary()
 ENTRIES = 100_000
-FALSE_HIT_COST = 12  # in misses
+PLAIN_COSINE = 0.9
+FALSE_HIT_COST = 4  # in misses
+FALSE_HITS = 0.009  # on the fitted pairs, so as to stay near 1% on others
 
 
 def read_pairs(data: Path) -> dict[str, list[Pair]]:
@@ -53,21 +66,25 @@ def read_lines(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
 
 
-def report_pairs(matcher: Matcher, data: Path) -> None:
-    def show(name: str, fitted: PairReport, other: PairReport) -> None:
-        cells = (
-            f"{r.recall:6.1%} of {r.same:<4} {r.false_hit_rate:5.2%} of {r.different:<4}"
-            for r in (fitted, other, fitted + other)
-        )
-        print(f"{name:15}", *cells, sep=" | ", flush=True)
+def share(count: int, total: int) -> str:
+    if not total:
+        return ""
+    low, high = binomtest(count, total).proportion_ci(method="wilson")
+    return f"{count / total:.2%} of {total} ({low:.1%} to {high:.1%})"
 
-    print("Recall and false hits: fitted half | other half | all")
-    pooled = [PairReport(), PairReport()]
+
+def report_pairs(matcher: Matcher, data: Path) -> None:
+    def show(name: str, report: PairReport) -> None:
+        recall = share(report.hits, report.same)
+        print(f"{name:15} {recall:34} {share(len(report.false_hits), report.different)}")
+
+    print(f"{'':15} {'Recall (95% interval)':34} False hits")
+    pooled = PairReport()
     for name, pairs in read_pairs(data).items():
-        halves = [evaluate_pairs(matcher, pairs[start::2], GLOSSARY) for start in (0, 1)]
-        pooled = [total + half for total, half in zip(pooled, halves, strict=True)]
-        show(name, *halves)
-    show("pooled", *pooled)
+        report = evaluate_pairs(matcher, pairs, GLOSSARY)
+        pooled += report
+        show(name, report)
+    show("pooled", pooled)
 
 
 def replay(
@@ -96,30 +113,66 @@ def report_traffic(matcher: Matcher, data: Path) -> None:
     vectors = dict(zip(questions, matcher.embedder.encode(questions), strict=True))
 
     def by_cosine(question: str, candidates: list[str]) -> int | None:
-        return 0 if candidates and vectors[question] @ vectors[candidates[0]] >= 0.9 else None
+        return (
+            0 if candidates and vectors[question] @ vectors[candidates[0]] >= PLAIN_COSINE else None
+        )
 
-    print("Traffic, cosine 0.90:", replay(queries, vectors.get, by_cosine), flush=True)
+    print("Traffic, plain cosine:", replay(queries, vectors.get, by_cosine), flush=True)
     ours = replay(
         queries,
         lambda question: matcher.embed(question, GLOSSARY),
         lambda question, candidates: matcher.choose(question, candidates, GLOSSARY),
     )
-    print("Traffic, matcher:    ", ours)
+    print("Traffic, matcher:     ", ours)
+
+
+def right_answers(folder: Path) -> tuple[Index, dict[str, Answer]]:
+    """For each question, an answer that cites the passage in which its expected words stand."""
+    corpus, questions = read_set(folder)
+    tokenizer = Tokenizer.from_file(hf_hub_download(TOKENIZER, "tokenizer.json"))
+    encode = partial(tokenizer.encode_batch_fast, add_special_tokens=False)
+    index = Index(corpus, lambda texts: [len(ids) for ids in encode(texts)])
+    texts = {document.path: document.text for document in corpus.documents}
+    answers = {}
+    for asked in questions:
+        text, words = texts[asked.document], asked.answers[0]
+        at = text.index(asked.answering_sentence, text.index(asked.evidence[0]))
+        cited = [p for p in index.passages if p.path == asked.document and p.start <= at][-1]
+        sources = (Source(cited.path, cited.text, start=cited.start),)
+        citations = (Citation(0, len(words), 0, words),)
+        answers[asked.question] = Answer(
+            words, "", Finish("stop", 0, 0, 0), "full", "", sources, 0, citations=citations
+        )
+    return index, answers
 
 
 def report_near_misses(matcher: Matcher, data: Path) -> None:
     """Questions that only look answerable, against a cache of all the answerable ones."""
-    cache = Neighbours()
-    for row in read_lines(data / "squad/questions.jsonl"):
-        if (vector := matcher.embed(row["question"], GLOSSARY)) is not None:
-            cache.add(row["question"], vector)
-    near_misses, hits = [row["question"] for row in read_lines(data / "unanswerable.jsonl")], 0
+    index, answers = right_answers(data / "squad")
+
+    def passes(asked: str, cached: str) -> bool:
+        return bears_on(answers[cached], Question(asked), index)
+
+    cache, vectors = Neighbours(), {}
+    for question in answers:
+        if (vector := matcher.embed(question, GLOSSARY)) is not None:
+            vectors[question] = vector
+            cache.add(question, vector)
+    near_misses = [row["question"] for row in read_lines(data / "unanswerable.jsonl")]
+    hits: dict[str, list[tuple[str, str]]] = {"matcher": [], "plain cosine": []}
     for question in near_misses:
-        candidates = [] if (v := matcher.embed(question, GLOSSARY)) is None else cache.nearest(v)
+        if (vector := matcher.embed(question, GLOSSARY)) is None:
+            continue
+        candidates = cache.nearest(vector)
         if (chosen := matcher.choose(question, candidates, GLOSSARY)) is not None:
-            hits += 1
-            print(f"  {question!r} for {candidates[chosen]!r}")
-    print(f"Near misses: {hits} hits of {len(near_misses)}")
+            hits["matcher"].append((question, candidates[chosen]))
+        if vector @ vectors[candidates[0]] >= PLAIN_COSINE:
+            hits["plain cosine"].append((question, candidates[0]))
+    for name, pairs in hits.items():
+        left = sum(passes(*pair) for pair in pairs)
+        print(f"{name}: {len(pairs)} of {len(near_misses)} hit, {left} after the citation test")
+    refused = sum(not passes(question, question) for question in answers)
+    print("Right answers that fail that test for their own question:", share(refused, len(answers)))
 
 
 def report_lookup(matcher: Matcher, data: Path) -> None:
@@ -147,45 +200,40 @@ def report_lookup(matcher: Matcher, data: Path) -> None:
 
 
 def fit(matcher: Matcher, data: Path) -> None:
-    """Print weights for evidence.py, and what each threshold would give on the fitted half."""
-    pairs = [pair for source in read_pairs(data).values() for pair in source[::2]]
+    """Print the weights and the threshold for evidence.py."""
+    pairs = [pair for source in read_pairs(data).values() for pair in source]
     examined = [(matcher.examine(b, [a], GLOSSARY), same) for a, b, same in pairs]
     evidence = [found[1] for found, _ in examined if found]
     labels = np.array([same for found, same in examined if found])
     spread = np.std(evidence, axis=0)
     model = LogisticRegression(C=0.1, class_weight={True: 1, False: FALSE_HIT_COST}, max_iter=1000)
     model.fit(evidence / spread, labels)
-    weights = Evidence(*(round(float(weight), 3) for weight in model.coef_[0] / spread))
+    weights = Evidence(*(round(float(weight), 2) for weight in model.coef_[0] / spread))
     print("WEIGHTS =", weights)
     scores = np.array([score(row, weights) for row in evidence])
     same = sum(pair[2] for pair in pairs)
-    for threshold in np.quantile(scores[labels], np.linspace(0.2, 0.7, 11)).round(2):
-        hits = scores >= threshold
-        print(
-            f"THRESHOLD = {threshold}: recall {(hits & labels).sum() / same:.1%},",
-            f"false hits {(hits & ~labels).sum() / (len(pairs) - same):.2%}",
-        )
+    wrong = np.sort(scores[~labels])[::-1]
+    threshold = math.ceil(100 * wrong[int(FALSE_HITS * (len(pairs) - same))]) / 100
+    hits = scores >= threshold
+    print("THRESHOLD =", threshold)
+    print("Recall on these pairs:", share((hits & labels).sum(), same))
+    print("False hits:", share((hits & ~labels).sum(), len(pairs) - same))
 
 
 def main() -> None:
-    reports = {
+    commands = {
         "pairs": report_pairs,
+        "fit": fit,
         "traffic": report_traffic,
         "near": report_near_misses,
         "lookup": report_lookup,
     }
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("command", choices=commands)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", choices=reports)
-    parser.add_argument("--fit", action="store_true")
     arguments = parser.parse_args()
     matcher = Matcher(Embedder(DEFAULT_QUESTION_EMBEDDER), Verifier())
-    if arguments.fit:
-        fit(matcher, arguments.data)
-        return
-    for name, report in reports.items():
-        if arguments.only in (None, name):
-            report(matcher, arguments.data)
+    commands[arguments.command](matcher, arguments.data)
 
 
 if __name__ == "__main__":

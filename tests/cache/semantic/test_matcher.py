@@ -83,6 +83,10 @@ DIFFERENT = [
     ("Can I gain fat and lose muscle?", "Can I lose fat and gain muscle?"),
     ("Should I commit and then push?", "Should I push and then commit?"),
     ("How do I book a room?", "How do I book a room? Answer in French."),
+    # The verifier is sure that each of these entails the other.
+    ("How do I invite a guest?", "How do I invite a member?"),
+    ("How do I end a meeting?", "How do I leave a meeting?"),
+    ("How do I cancel my account?", "How do I suspend my account?"),
     (TEMPLATE.format("my laptop is slow."), TEMPLATE.format("my computer is frozen.")),
     (TWO_SLOTS.format("sales", "soon"), TWO_SLOTS.format("marketing", "shortly")),
 ]

@@ -10,18 +10,15 @@ from cagserver.models.verifier import Verifier
 
 class Evidence(NamedTuple):
     cosine: float
-    entailment: float  # log odds, in the direction that has less
-    contradiction: float  # log odds, in the direction that has more
+    agreement: float  # log odds of entailment less those of contradiction, each at its worst
     frame: float  # small words in common around differing content: the difference is deliberate
     rarity: float  # of the rarest shared word, which raises the cosine whatever is asked about it
     length: float  # log of the shorter's words: a long question is less often alike by chance
 
 
-# From `benchmarks/semantic.py DATA --fit`, for the default embedder and verifier.
-WEIGHTS = Evidence(
-    cosine=7.507, entailment=0.163, contradiction=-0.176, frame=-2.188, rarity=-1.807, length=1.448
-)
-THRESHOLD = 8.56
+# From `benchmarks/semantic.py fit`, for the default embedder and verifier.
+WEIGHTS = Evidence(cosine=8.53, agreement=0.18, frame=-2.31, rarity=-1.46, length=1.44)
+THRESHOLD = 9.76
 
 # Entailment, as log odds, that no other evidence can make up for.
 _SURE = 2.0
@@ -45,7 +42,7 @@ def gather(a: Wording, b: Wording, cosine: float, verifier: Verifier) -> Evidenc
     frame = len(ours & theirs) / max(len(ours | theirs), 1) if differs else 0.0
     length = math.log(min(len(a.words), len(b.words), _LONGEST_CREDITED))
     rarity = max((verifier.rarity(w.text) for w in a.content if w.key in b.keys), default=0.0)
-    return Evidence(cosine, entailment, contradiction, frame, rarity, length)
+    return Evidence(cosine, entailment - contradiction, frame, rarity, length)
 
 
 def score(evidence: Evidence, weights: Evidence = WEIGHTS) -> float:
