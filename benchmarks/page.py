@@ -24,7 +24,8 @@ _COPY_THE_CHAT = """async (count) => {
     await database.clear();
     await Promise.all(Array.from({ length: count }, (_, n) => {
         const question = `Trip number ${n}?`;
-        const turns = Array(5).fill({ ...turn, question, text, cag: { ...turn.cag, sources } });
+        const one = { ...turn, question, text, cag: { ...turn.cag, sources } };
+        const turns = Array.from({ length: 5 }, () => structuredClone(one));
         return database.put({ ...chat, id: `c${n}`, title: question, saved_at: n, turns });
     }));
 }"""

@@ -67,7 +67,7 @@ export class ChatView {
 
   /** Asks first if leaving would delete more than the chat that is in view. */
   async mayBeForgotten() {
-    if (!session.library || (session.person && session.library.chat_days)) return true;
+    if (!this.#saved.isInBrowser) return true;
     const chats = await this.#saved.find().catch(() => []);
     if (chats.every(({ id }) => id === this.#box.chat.id)) return true;
     const effect = `This deletes the ${counted(chats.length, "chat")} saved in this browser.`;

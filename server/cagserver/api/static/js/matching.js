@@ -3,10 +3,12 @@
 /** Letters that Unicode does not take apart into a plain one and an accent. */
 const PLAIN = { ß: "ss", æ: "ae", œ: "oe", ø: "o", ł: "l", đ: "d", ı: "i", ς: "σ" };
 
-function wordsOf(text) {
+export function folded(text) {
   const bare = text.normalize("NFKD").toLowerCase().replace(/\p{M}/gu, "");
-  return bare.replace(/[ßæœøłđıς]/g, (letter) => PLAIN[letter]).match(/[\p{L}\p{N}]+/gu) ?? [];
+  return bare.replace(/[ßæœøłđıς]/g, (letter) => PLAIN[letter]);
 }
+
+const wordsOf = (text) => folded(text).match(/[\p{L}\p{N}]+/gu) ?? [];
 
 /** Returns `find(query)`, which gives the items that hold all its words, whole words first. */
 export function finderIn(items, textOf) {

@@ -20,6 +20,10 @@ export class SavedChats extends EventTarget {
     return this.#stores.get(this.#tenant)?.place;
   }
 
+  get isInBrowser() {
+    return this.#stores.get(this.#tenant)?.isInBrowser;
+  }
+
   /** Goes to the store for this reply of /v1/documents. */
   follow(library) {
     const { place } = this;

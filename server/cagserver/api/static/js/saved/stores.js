@@ -1,6 +1,6 @@
 // Where one tenant's chats are saved: with the account, on the device or in the tab. A store has
 //
-//   place                       where and for how long, in words
+//   place, [isInBrowser]        where and for how long, in words
 //   find(search)                `{id, title, saved_at}` of the chats with all its words, latest first
 //   read(id)                    `{revision, turns}`
 //   write(id, revision, turns)  false if it already has this revision, or a later one
@@ -9,6 +9,7 @@
 import { call, send } from "../api.js";
 import { isForgotten } from "../forgetting.js";
 import { counted } from "../format.js";
+import { folded } from "../matching.js";
 import { session } from "../session.js";
 import { thisDevice, thisTab } from "../storage.js";
 import { database } from "./database.js";
@@ -61,11 +62,6 @@ const tab = {
   delete: (ids) => ids.forEach((id) => thisTab.set(`saved:${id}`, null)),
 };
 
-const folded = (text) =>
-  text
-    .normalize("NFKD")
-    .toLowerCase()
-    .replace(/[\u0300-\u036f]/g, "");
 const idOf = (chat) => chat.id;
 
 function browserStore(tenant, chats, place) {
@@ -75,6 +71,7 @@ function browserStore(tenant, chats, place) {
       .sort((a, b) => b.saved_at - a.saved_at);
   return {
     place,
+    isInBrowser: true,
     async find(search) {
       const words = folded(search).match(/\S+/g);
       const hasWords = ({ turns }) => {
