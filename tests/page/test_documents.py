@@ -20,11 +20,6 @@ from support.scripted import ScriptedEngine
 from support.servers import write_files, write_tenants
 
 UNREADABLE = bytes(range(256))
-DROP = """(view, files) => {
-    const dataTransfer = new DataTransfer();
-    for (const name in files) dataTransfer.items.add(new File([files[name]], name));
-    view.dispatchEvent(new DragEvent("drop", { dataTransfer, cancelable: true }));
-}"""
 
 
 def names(page):
@@ -33,6 +28,14 @@ def names(page):
 
 def fates(page):
     return region(page, "Files").locator(".badge")
+
+
+def drop(page, paths):
+    """As from the desktop. A script's own event could hold no folder."""
+    devtools = page.context.new_cdp_session(page)
+    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+    for step in ("dragEnter", "dragOver", "drop"):
+        devtools.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 300, "data": data})
 
 
 def edit(visit, server):
@@ -151,10 +154,11 @@ def test_an_editor_adds_replaces_and_deletes(visit, serve, tmp_path):
         return server.engine.calls[-1].prompt
 
     dropped = {"big.md": "x" * 1001, "zoo #1.md": "Zoo: $99.", "a.exe": "x", "leave.md": "Twin."}
-    page.locator(".view").evaluate(DROP, dropped)
-    expect(outcomes).to_have_text(["Not done", "Added", "Not done", "Added"])
+    desktop = write_files(tmp_path / "desktop", dropped)
+    drop(page, [desktop, *(desktop / name for name in dropped)])
+    expect(outcomes).to_have_text(["Not done", "Not done", "Added", "Not done", "Added"])
     expect(page.locator(".uploads .reason")).to_contain_text(
-        ["over the limit", "as uploads/zoo #1.md", "would not be read", "both answer"]
+        ["a folder", "over the limit", "as uploads/zoo #1.md", "would not be read", "both answer"]
     )
     expect(region(page, "Changes")).to_contain_text("Added uploads/zoo #1.md.")
     for theme in ("light", "dark"):
