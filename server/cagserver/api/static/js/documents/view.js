@@ -13,7 +13,8 @@ import { syncsCard } from "./syncs.js";
 import { Uploader } from "./uploader.js";
 import { windowCard } from "./window.js";
 
-const hasOwnTenant = () => Boolean(session.library) || session.trouble?.status === 503;
+const isOutside = () => session.needsKey || session.needsTenant;
+const hasOwnTenant = () => !isOutside() && Boolean(session.library || session.trouble);
 
 export class DocumentsView {
   /** The last reply, with the last list of files. */
@@ -70,8 +71,7 @@ export class DocumentsView {
   }
 
   get isUsable() {
-    const { trouble, needsKey, needsTenant } = session;
-    return needsKey || needsTenant ? admin.isOpen : hasOwnTenant() && trouble?.status !== 0;
+    return isOutside() ? admin.isOpen : hasOwnTenant();
   }
 
   enter() {
