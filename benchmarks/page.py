@@ -1,6 +1,6 @@
 """How long the web page takes to become usable when it has much to show.
 
-python benchmarks/page.py [chats] [--rounds N] [--scale SHARE]     (needs playwright and chromium)
+python benchmarks/page.py [CASE...] [--rounds N] [--scale SHARE]   (needs playwright and chromium)
 """
 
 import argparse
@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from launching import cag, timed
+from launching import ADMIN_KEY, cag, timed
 from playwright.sync_api import Page, sync_playwright
 
 QUIET = {"semantic": "off", "embedder": "off", "warm_top": 0, "grounding": "off"}
@@ -65,6 +65,52 @@ def chats(page: Page, scratch: Path, rounds: int, scale: float) -> None:
         report(f"{count} chats", steps, rounds)
 
 
+def documents(page: Page, scratch: Path, rounds: int, scale: float) -> None:
+    count, kb = max(2, round(5000 * scale)), scratch / "kb"
+    kb.mkdir()
+    for number in range(count):
+        (kb / f"policy-{number}.md").write_text(f"Policy {number} says little.")
+    rows = page.locator("tbody .file")
+
+    def load() -> None:
+        page.reload()
+        rows.nth(1).wait_for()
+
+    def find() -> None:
+        page.get_by_label("Filter by name").fill(f"policy {count - 1}")
+        rows.nth(1).wait_for(state="detached")
+
+    with cag(scratch, kb=kb, mode="retrieval", **QUIET) as server:
+        page.goto(f"{server.client.url}/#documents")
+        report(f"{count} documents", {"load": load, "filter": find}, rounds)
+        with page.expect_response("**/v1/library?*") as poll:
+            pass
+        print(f"{count} documents, a poll without a change: {len(poll.value.body())} bytes")
+
+
+def tenants(page: Page, scratch: Path, rounds: int, scale: float) -> None:
+    count, kb = max(2, round(100 * scale)), scratch / "kb"
+    kb.mkdir()
+    (kb / "travel.md").write_text("The hotel limit is $180 per night.")
+    rows = page.locator("tbody b")
+
+    def load() -> None:
+        page.reload()
+        rows.nth(1).wait_for()
+
+    def choose() -> None:
+        page.get_by_role("combobox", name="Tenant").select_option("t1")
+        rows.nth(1).wait_for(state="detached")
+
+    tables = {f"t{number}": {"kb": kb} for number in range(count)}
+    with cag(scratch, tenants=tables, mode="retrieval", **QUIET) as server:
+        page.goto(f"{server.client.url}/#operator")
+        page.get_by_label("Admin key", exact=True).fill(ADMIN_KEY)
+        page.keyboard.press("Enter")
+        rows.first.wait_for()
+        report(f"{count} tenants", {"load": load, "choose one": choose}, rounds)
+
+
 def report(case: str, steps: Steps, rounds: int) -> None:
     """The steps run in order, in each round."""
     measured = [{name: timed(step) for name, step in steps.items()} for _ in range(rounds)]
@@ -75,7 +121,7 @@ def report(case: str, steps: Steps, rounds: int) -> None:
         )
 
 
-CASES = {"chats": chats}
+CASES = {"chats": chats, "documents": documents, "tenants": tenants}
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ def test_the_page_waits_for_a_starting_server_and_outlives_a_stopped_one(visit, 
     server.stop()
     expect(ask(page, "Still there?", "failed")).to_contain_text("cannot be reached")
     go(page, "Documents")
-    expect(page.get_by_role("heading", name="No answer from the server")).to_be_visible()
+    expect(page.locator(".notices")).to_contain_text("cannot be reached")
     go(page, "Chat")
     expect(page.locator(".turn")).to_have_count(2)
 
