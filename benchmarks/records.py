@@ -4,13 +4,12 @@
     python benchmarks/records.py scale [--records N]
     python benchmarks/records.py grouping --pairs FILE...
 
-`hits` and `scale` use CAG_DATABASE_URL if it is set. Give them an empty database.
+`hits` and `scale` take --database-url URL, of an empty PostgreSQL database. The default is SQLite.
 """
 
 import argparse
 import asyncio
 import json
-import os
 import random
 import statistics
 import subprocess
@@ -22,26 +21,39 @@ from pathlib import Path
 
 import caches
 from caches import KB, KEY, QUESTION, QUIET, load
-from launching import cag, timed
+from launching import Cag, cag, timed
+from sqlalchemy import BigInteger, Column, Connection, MetaData, Table, Text
 
 from cagserver.app.questions.grouping import LEAST_COSINE
-from cagserver.cache.key import digest, question_digest
 from cagserver.cache.semantic import DEFAULT_QUESTION_EMBEDDER
 from cagserver.keys import key_hash
 from cagserver.models.embedding import Embedder
-from cagserver.records.database import Records
-from cagserver.records.questions import writing
-from cagserver.records.questions.ids import id_at
+from cagserver.records import tables
+from cagserver.records.backends import backend_for
+from cagserver.records.questions.signatures import COLUMNS, signature
+from cagserver.records.transactions import Transactions
 
 _DAYS = 29
-_GAP_SHARE = 0.2
+_SIDE = 1000
+_RARE = "dirigible"
+_SEARCHES = {
+    "common word": "hotel",
+    "rare word": _RARE,
+    "no match": "zeppelin",
+    "no match, 2 words": "pension transfer",
+    "no match, 4 letters": "yoga",
+}
+
+
+def settings_of(given: argparse.Namespace) -> dict[str, object]:
+    return QUIET | ({"database_url": given.database_url} if given.database_url else {})
 
 
 def hits(scratch: Path, given: argparse.Namespace) -> None:
     """One server, whose settings take turns, so that a noisy moment favours neither."""
     limited = {"hash": key_hash(KEY), "rate": "10000000/minute"}
     variants = {"off": "record_days = 0", "on": f"keys = {json.dumps(json.dumps([limited]))}"}
-    with cag(scratch, watch=False, **QUIET) as server:
+    with cag(scratch, watch=False, **settings_of(given)) as server:
         server.ask(QUESTION, "")
         asyncio.run(caches.fill(scratch / ".cag", 1000))
         settings = (scratch / "cag.toml").read_text()
@@ -61,50 +73,103 @@ def hits(scratch: Path, given: argparse.Namespace) -> None:
         assert not server.client.admin("status")["warnings"], "records were lost"
 
 
-async def fill(state: Path, count: int, corpus: str) -> None:
-    """The worst case for room: no two replies share their words."""
-    records, rng = Records(os.environ.get("CAG_DATABASE_URL"), state), random.Random(0)
+def halves(count: int, began: float, step: float, seed: int) -> list[dict[str, object]]:
+    """A record is made of two, so that the database can make a million from two thousand."""
+    rng = random.Random(seed)
     words = " ".join(file.read_text() for file in sorted(KB.rglob("*.md"))).split()
-    began, step = time.time() - _DAYS * 86_400, _DAYS * 86_400 / count
+    made = []
+    for number in range(count):
+        question, answer = (" ".join(rng.choices(words, k=k)) + " " for k in (5, 25))
+        question += _RARE + " " if (seed, number) == (0, 0) else ""
+        half = {"number": number, "ms": int(1000 * (began + number * step))}
+        half |= {"hex": rng.randbytes(8).hex(), "question": question, "answer": answer}
+        made.append(half | dict(zip(COLUMNS, signature(question + answer), strict=True)))
+    return made
 
-    def exchange(number: int) -> writing.Exchange:
-        question = " ".join(rng.choices(words, k=9)) + "?"
-        answer = " ".join(rng.choices(words, k=50))
-        verdict = "declined" if rng.random() < _GAP_SHARE else "unchecked"
-        about = (digest(number), "default", question_digest(question), question, answer, [], [])
-        return writing.Exchange(*about, verdict, "miss", corpus, False, False)
 
-    for start in range(0, count, 2000):
-        said = {id_at(began + n * step) + "0" * 20: exchange(n) for n in range(start, start + 2000)}
-        by_id = {id: each.id for id, each in said.items()}
-        await records.transact(
-            partial(writing.add, said={each.id: each for each in said.values()}, by_id=by_id)
+def fill(connection: Connection, count: int, corpus: str) -> None:
+    """The worst case for room: no two replies share their words. A fifth are declined, and one in
+    a hundred has a rating and a comment."""
+    run, is_sqlite = connection.exec_driver_sql, connection.dialect.name == "sqlite"
+    run("PRAGMA cache_size = -600000" if is_sqlite else "SET LOCAL work_mem = '256MB'")
+    step = _DAYS * 86_400 / count
+    sides = {
+        "a": halves(count // _SIDE, time.time() - _DAYS * 86_400, step * _SIDE, seed=0),
+        "b": halves(_SIDE, 0, step, seed=1),
+    }
+    for name, rows in sides.items():
+        columns = (
+            Column(k, Text if isinstance(v, str) else BigInteger) for k, v in rows[0].items()
         )
-    await records.close()
+        table = Table(name, MetaData(), *columns, prefixes=["TEMPORARY"])
+        table.create(connection)
+        connection.execute(table.insert(), rows)
+    indexes = [index for table in tables.metadata.sorted_tables for index in table.indexes]
+    for index in indexes:
+        index.drop(connection)
+    ms = "printf('%012x', a.ms + b.ms)" if is_sqlite else "lpad(to_hex(a.ms + b.ms), 12, '0')"
+    id, digest = "b.hex || a.hex", "a.hex || b.hex"
+    is_gap, is_rated = (
+        f"(a.number + b.number) / {n} * {n} = a.number + b.number" for n in (5, 100)
+    )
+    selects = {
+        "exchanges": f"{id}, 'default', {digest}, CASE WHEN {is_gap} THEN 'declined' ELSE "
+        f"'unchecked' END, 'miss', '{corpus}', false, false, '', a.question || b.question, "
+        "a.answer || b.answer, ''",
+        "replies": f"'default', {ms} || a.hex || '0000', {id}, CASE WHEN {is_gap} THEN {digest} "
+        f"END, CASE WHEN {is_gap} THEN 'declined' END, CASE WHEN {is_rated} THEN 'down' END, "
+        f"CASE WHEN {is_rated} THEN b.question END",
+        "quotations": f"{id}, '{corpus}', 'default'",
+        "signatures": f"{id}, 'default', " + ", ".join(f"a.{n} | b.{n}" for n in COLUMNS),
+    }
+    for name, values in selects.items():
+        run(f"INSERT INTO {name} SELECT {values} FROM a CROSS JOIN b")
+    for index in indexes:
+        index.create(connection)
+    if not is_sqlite:
+        run("ANALYZE")  # as autovacuum would have, long before
 
 
 def scale(scratch: Path, given: argparse.Namespace) -> None:
-    with cag(scratch, **QUIET) as server:
+    settings = settings_of(given)
+    records = Transactions(backend_for(given.database_url, scratch / ".cag"))
+    with cag(scratch, **settings) as server:
         corpus = server.tenant()["corpus"]
-    asyncio.run(fill(scratch / ".cag", given.records, corpus))
-    with cag(scratch, **QUIET) as server:
-        admin = server.client.admin
-        print(f"{given.records:,} records; ready in {server.start_seconds:.1f} s")
-        print(f"{'Gaps, first time':<22}{timed(admin, 'gaps'):6.2f} s")
-        for name, request in {
-            "Gaps": partial(admin, "gaps"),
-            "Log": partial(admin, "log"),
-            "Log, rated down": partial(admin, "log", rating="down"),
-            "Search, common word": partial(admin, "log", search="hotel"),
-            "Search, no match": partial(admin, "log", search="zeppelin"),
-            "Purge one question": partial(admin, "purge", {"question": QUESTION}),
-        }.items():
-            seconds = statistics.median(timed(request) for _ in range(given.rounds))
-            print(f"{name:<22}{seconds:6.2f} s")
+    seconds = timed(records.run, partial(fill, count=given.records, corpus=corpus))
+    records.close()
+    print(f"{given.records:,} records, filled in {seconds:.0f} s")
+    with cag(scratch, **settings) as server:
+        gaps, began = partial(server.client.admin, "gaps"), time.perf_counter()
+        show("Gaps, never grouped before", timed(gaps))
+        while gaps()["ungrouped"]:
+            time.sleep(2)
+        show("Until all are grouped", time.perf_counter() - began)
+    with cag(scratch, **settings) as server:
+        show("Start", server.start_seconds)
+        show("Gaps, first after a start", timed(server.client.admin, "gaps"))
+        time_reports(server, given.rounds)
         run = partial(subprocess.run, cwd=scratch, check=True)
-        command = [sys.executable, "-m", "cagserver"]
-        for name in ("backup", "restore"):
-            print(f"{name.title():<22}{timed(run, [*command, name, 'file']):6.2f} s")
+        for name in ("backup", "restore") if given.backup else ():
+            show(name.title(), timed(run, [sys.executable, "-m", "cagserver", name, "file"]))
+
+
+def time_reports(server: Cag, rounds: int) -> None:
+    admin = server.client.admin
+    requests = {
+        "Gaps": partial(admin, "gaps"),
+        "Log": partial(admin, "log"),
+        "Log, rated down": partial(admin, "log", rating="down"),
+        **{f"Search, {k}": partial(admin, "log", search=v) for k, v in _SEARCHES.items()},
+        "Purge one question": partial(admin, "purge", {"question": QUESTION}),
+    }
+    for name, request in requests.items():
+        if name.startswith("Search"):
+            assert bool(request()["entries"]) != ("no match" in name), name
+        show(name, statistics.median(timed(request) for _ in range(rounds)))
+
+
+def show(name: str, seconds: float) -> None:
+    print(f"{name:<30}{seconds:6.2f} s", flush=True)
 
 
 def grouping(_: Path, given: argparse.Namespace) -> None:
@@ -131,6 +196,8 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=parts)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--records", type=int, default=1_000_000)
+    parser.add_argument("--database-url")
+    parser.add_argument("--backup", action="store_true", help="also time a backup and a restore")
     parser.add_argument("--pairs", type=Path, nargs="+", default=[])
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -1,14 +1,14 @@
 """What becomes of uploads and recorded questions when a tenant's settings change."""
 
 import shutil
+import time
 
 import pytest
 
-from cagserver.app import record_owners
+from cagserver.records import removals
 from connectors.sources import Reply, on_disk
 from connectors.test_uploads import ZOO, call, configure, paths
-from support.questions import answer, asked, everything
-from support.servers import eventually
+from support.questions import answer, asked, everything, gaps, log, rate
 
 
 def fill(server):
@@ -83,25 +83,73 @@ def test_a_half_saved_file_shuts_a_tenant_out_and_erases_no_record(server):
     assert not warnings(server)
 
 
-@pytest.mark.parametrize("how", ["reload", "while stopped", "grace", "restart within grace"])
+@pytest.mark.parametrize("while_stopped", [True, False])
+def test_a_file_that_was_cut_short_loses_nothing(server, serve, while_stopped):
+    whole = (config := server.folder / "cag.toml").read_text()
+    for text in (whole[: whole.rindex("keys")], whole[: whole.index("[tenants.a]")], whole):
+        if while_stopped:
+            server.stop()
+        config.write_text(text)
+        server = serve() if while_stopped else server
+        server.admin("reload", {})
+        assert ("Tenant a is gone" in warnings(server)) == ("tenants.a" not in text)
+    assert "uploads/zoo.md" in paths(server) and not warnings(server)
+    assert [entry["answer"] for entry in log(server)] == ["One okapi."]
+
+
+@pytest.mark.parametrize("how", ["purge", "grace", "grace, while stopped"])
 def test_removing_a_tenant_erases_them(server, serve, monkeypatch, how):
     call(server, "PUT", "b.md", b"Stays.", "editor-b")
     if "grace" in how:
-        save_without_reload(server, "b")
-    configure(server.folder, "b")
-    if how == "reload":
-        server.reload()
-    elif how == "grace":
-        monkeypatch.setattr(record_owners, "GRACE_SECONDS", 0)
-        eventually(lambda: not warnings(server))
-    else:
+        monkeypatch.setattr(removals, "GRACE_SECONDS", 0)
+    if "stopped" in how:
         server.stop()
-        server = serve()
+    configure(server.folder, "b")
+    server = serve() if "stopped" in how else server
+    server.reload()
+    if how == "purge":
+        assert server.admin("purge", {}).is_success and "zebra" in everything(server)
+        assert server.admin("purge", {"tenant": "a"}).is_success
     assert not on_disk(server, b"zebra") and "giraffe" not in everything(server)
     configure(server.folder, "b", "a", keys="-new")
     server.reload()
     assert paths(server, "key-a-new") == ["leave.md", "travel.md"]
     assert "uploads/b.md" in paths(server, "key-b-new") and "Tenant a" not in warnings(server)
+
+
+@pytest.mark.parametrize("ending", ["force", "purge", "grace"])
+def test_a_new_tenant_sees_nothing_of_an_old_one_with_its_name(
+    serve, tmp_path, postgres, monkeypatch, ending
+):
+    configure(tmp_path, "b", "a")
+    url = postgres.new_database() if ending == "force" else None
+    server = fill(serve(database_url=url))
+    rate(server, old := answer(server, "Any lion?", key="key-a"), key="key-a")
+    save_without_reload(server, "b")
+    save_without_reload(server, "b", "a", keys="-new")
+    if url:  # it holds for a server that never saw the old one
+        server.stop()
+        server = serve(database_url=url, state_dir=tmp_path / "fresh")
+    server.reload()
+    assert call(server, "PUT", "new.md", b"New.", "editor-a-new").is_success
+    rate(server, answer(server, "Any lion?", key="key-a-new"), key="key-a-new")
+    assert paths(server, "key-a-new") == ["leave.md", "travel.md", "uploads/new.md"]
+    assert (asked(server), asked(server, "search=giraffe")) == (["Any lion?"], [])
+    assert rate(server, old, key="key-a-new").status_code == 404
+    assert call(server, "DELETE", "zoo.md", key="editor-a-new").status_code == 404
+    assert "Tenant a was removed, and is back" in warnings(server)
+
+    if ending == "grace":
+        assert gaps(server) == [("Any lion?", 1)]
+        later = removals.GRACE_SECONDS + time.time()
+        monkeypatch.setattr("time.time", lambda: later)
+    elif ending == "purge":
+        server.admin("purge", {"tenant": "a"})
+    server.reload(tenant="a", force=ending == "force")
+    assert "uploads/new.md" in paths(server, "key-a-new") and "Tenant a" not in warnings(server)
+    assert ("uploads/zoo.md" in paths(server, "key-a-new")) == (ending == "force")
+    assert ("zebra" in everything(server)) == (ending == "force")
+    assert len(asked(server)) == {"force": 3, "purge": 0, "grace": 1}[ending]
 
 
 @pytest.mark.parametrize("is_reused", [True, False])

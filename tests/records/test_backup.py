@@ -107,13 +107,13 @@ def test_a_restore_repeats_no_purge_on_newer_questions(server, state, url, file,
 
 
 def test_a_restore_after_an_upload_leaves_answers_to_be_carried_over(server, state, url, file):
-    retention = server.service.running().questions.retention
+    outdated = server.service.running().questions.outdated
     log(server)
     save(file, state, url)
     upload(server, "cars.md", "Park outside.")
-    server.run(retention.erase_outdated_answers("default"))
+    server.run(outdated.erase("default"))
     restore(file, state, url, ["default"], overwrite=False)
-    server.run(retention.erase_outdated_answers("default"))
+    server.run(outdated.erase("default"))
     assert [entry["answer"] for entry in log(server)] == ["It is $180."]
 
 
@@ -127,9 +127,12 @@ def test_a_restore_revives_no_purged_question_or_removed_tenant(serve, tmp_path,
     log(server)
     save(file, state, url)
     server.admin("purge", {"tenant": "a", "question": "Secret of a?"})
-    for names in ("a", "ab"):  # another customer takes the name b
-        write_editors(tmp_path, names)
-        server.reload()
+    write_editors(tmp_path, "a")
+    server.reload()
+    for name in "bc":
+        server.admin("purge", {"tenant": name})
+    write_editors(tmp_path, "ab")  # another customer takes the name
+    server.reload()
     done = restore(file, state, url, "ab", overwrite=True)
     assert (done.questions, done.uploads, done.unknown_tenants) == (0, [], ["c"])
     assert not [text for text in ("Secret", " of b", " of c") if text in everything(server)]
@@ -147,6 +150,45 @@ def test_a_restored_answer_goes_if_its_document_has(server, state, url, file, kb
     assert restore(file, state, url, None, overwrite=False).questions == 1
     eventually(lambda: "$180" not in everything(server))
     assert asked(server) == [HOTEL]
+
+
+@pytest.mark.parametrize("url", [None])
+def test_a_restored_answer_waits_for_its_upload(server, state, file):
+    outdated = server.service.running().questions.outdated
+    save(file, state, None)
+    server.http.delete("/v1/documents/uploads/pets.md", headers=bearer("k"))
+    transact(
+        server, lambda it: [it.execute(t.delete()) for t in (tables.replies, tables.exchanges)]
+    )
+    (loader,) = server.service.running().loaders
+    server.run(loader.lock.acquire())
+    restore(file, state, None, None, overwrite=False)
+    server.run(outdated.erase("default"))
+    assert uploaded(server, "pets.md") is None
+
+    async def let_it_load():
+        loader.lock.release()
+
+    server.run(let_it_load())
+    server.reload()
+    server.run(outdated.erase("default"))
+    assert [entry["answer"] for entry in log(server)] == ["It is $180."]
+
+
+def test_a_restore_removes_no_tenant_that_has_returned(serve, tmp_path, state, file):
+    write_editors(tmp_path, "ab")
+    server = serve()
+    upload(server, "x.md", "File of b.", "b")
+    write_editors(tmp_path, "a")
+    server.reload()
+    save(file, state, None)
+    write_editors(tmp_path, "ab")
+    server.reload()
+    (config := tmp_path / "cag.toml").write_text(config.read_text()[:-1] + f", {entry('new')}]")
+    server.reload()
+    restore(file, state, None, "ab", overwrite=False)
+    server.reload()
+    assert uploaded(server, "x.md", "b") == "File of b."
 
 
 def test_a_restore_that_fails_half_way_changes_nothing(server, state, url, file, monkeypatch):

@@ -1,12 +1,16 @@
 """Gaps and corrections, with the real embedder and checker, and scripted answers."""
 
 import re
+import threading
 
 import numpy as np
 import pytest
 
-from cagserver.app.questions.grouping import Grouper, group
+from cagserver.app.questions import grouping
+from cagserver.app.questions.grouping import group
+from cagserver.errors import Unavailable
 from cagserver.models.embedding import Embedder
+from cagserver.records import tables
 from support.keys import bearer, entry
 from support.questions import answer, everything, gaps, log, rate
 from support.scripted import pieces
@@ -44,8 +48,8 @@ def running(tmp_path_factory):
     keys = {
         name: [entry(name, role="editor"), entry(f"{name}-site", role="public")] for name in "ab"
     }
-    tables = [f"[tenants.{n}]\nkb = 'kb'\nkeys = [{', '.join(keys[n])}]" for n in keys]
-    (folder / "cag.toml").write_text("\n".join(tables))
+    sections = [f"[tenants.{n}]\nkb = 'kb'\nkeys = [{', '.join(keys[n])}]" for n in keys]
+    (folder / "cag.toml").write_text("\n".join(sections))
     server = InProcess(folder, grounding="on")
     server.engine.script = reader
     yield server
@@ -155,16 +159,45 @@ def test_a_correction_is_an_upload_that_is_cited_replaced_and_deleted(server):
     assert "welcome" not in everything(server)
 
 
-async def test_questions_that_no_model_reads_stay_apart(tmp_path):
-    questions = {"1": "宠物狗狗能带吗", "2": "访客停车怎么办", "3": DOGS, "4": DOGS_TOO}
-    for model, expected in (
-        ("sentence-transformers/all-MiniLM-L6-v2", [["1"], ["2"], ["3", "4"]]),
-        (str(tmp_path), [["1"], ["2"], ["3"], ["4"]]),
-    ):
-        grouper = Grouper(Embedder(model))
-        assert await grouper.groups("a", {}) == []
-        assert sorted(await grouper.groups("a", questions)) == expected
-        grouper.close()
+def test_a_supported_answer_outlasts_an_outage_of_its_folder(server):
+    answer(server, HOTEL, key="a")
+    away = (kb := server.folder / "kb").rename(server.folder / "away")
+    server.admin("reload", {})
+    server.run(server.service.running().questions.outdated.erase("a"))
+    away.rename(kb)
+    assert [(each["verdict"], each["sources"]) for each in log(server)] == [
+        ("supported", ["travel.md"])
+    ]
+
+
+def test_the_model_is_needed_only_for_new_questions(server, monkeypatch):
+    def sizes():
+        found = server.admin("gaps").json()
+        return sorted(len(gap["ids"]) for gap in found["gaps"]), found["ungrouped"]
+
+    def fail(*_):
+        raise Unavailable("There is no model.")
+
+    for question in (DOGS, "宠物狗狗能带吗", "访客停车怎么办"):
+        rate(server, answer(server, question, key="a"), key="a")
+    assert sizes() == ([1, 1, 1], 0)
+    answer(server, DOGS_TOO, key="a")
+    go_on, reads_whole = threading.Event(), Embedder.reads_whole
+    monkeypatch.setattr(Embedder, "reads_whole", fail)
+    assert sizes() == ([1, 1, 1, 1], 0)
+
+    monkeypatch.setattr(grouping, "_SHORT_LIST", 3)
+    monkeypatch.setattr(Embedder, "reads_whole", lambda *it: go_on.wait(60) and reads_whole(*it))
+    assert sizes() == ([1, 1, 1, 1], 1)
+    go_on.set()
+    eventually(lambda: sizes() == ([1, 1, 2], 0))
+    monkeypatch.setattr(Embedder, "reads_whole", fail)
+    assert sizes() == ([1, 1, 2], 0)
+
+    server.admin("purge", {"question": DOGS})
+    transact = server.service.running().questions.records.transact
+    for table in (tables.gap_vectors, tables.signatures):
+        assert len(server.run(transact(lambda it, t=table: it.execute(t.select()).all()))) == 3
 
 
 @pytest.mark.parametrize("seed", range(5))

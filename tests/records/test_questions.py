@@ -10,8 +10,9 @@ from contextlib import closing
 
 import pytest
 
+from cagserver.app import feedback
 from cagserver.app.questions import recorder
-from cagserver.records.questions import erasing
+from cagserver.records.questions import erasing, signatures
 from cagserver.records.questions import log as reading
 from support.keys import bearer, entry, write_keys
 from support.questions import answer, asked, everything, log, rate
@@ -107,7 +108,9 @@ def test_each_role_and_tenant_reaches_only_its_own(serve, tmp_path):
 
 
 def test_the_log_finds_and_pages_as_a_plain_search_would(serve, tmp_path, url, monkeypatch):
+    monkeypatch.setattr(reading, "_MOST_CANDIDATES", 8)  # so that some searches use the index
     monkeypatch.setattr(reading, "_WINDOW", 4)
+    monkeypatch.setattr(feedback, "_FIRST_WINDOW", 2)
     write_tenants(tmp_path, {"a": {}, "b": {}})
     server, rng = serve(database_url=url), random.Random(1)
     words = ["Über", "über", "uber", "100%", "1000", "a_b", "axb", "ДОМ", "дом", "C:\\x", "假"]
@@ -136,6 +139,21 @@ def test_the_log_finds_and_pages_as_a_plain_search_would(serve, tmp_path, url, m
     down = [e for e in whole if (e["tenant"], e["rating"]) == ("b", "down")]
     assert down and pages(tenant="b", rating="down") == down
     assert (pages(verdict="unchecked"), pages(verdict="declined")) == (whole, [])
+
+
+def test_a_text_has_the_bits_of_every_part_of_it_and_seldom_those_of_other_words():
+    rng, letters = random.Random(0), "abcdefghijkßÜİς假期🙂 \n"
+
+    def passes(text, search):
+        pairs = zip(signatures.signature(text), signatures.signature(search), strict=True)
+        return all(held & wanted == wanted for held, wanted in pairs)
+
+    texts = ["".join(rng.choices(letters, k=rng.randrange(1, 200))) for _ in range(200)]
+    for text in texts:
+        start = rng.randrange(len(text))
+        assert passes(text, text[start : start + rng.randrange(12)])
+    assert sum(passes(text, "zeppelin") for text in texts) <= 2
+    assert passes("HOTEL", "hotel")
 
 
 def test_in_the_export_users_text_stays_text(serve):
@@ -167,6 +185,9 @@ def test_purges_and_removals_reach_the_records(serve, tmp_path, url, monkeypatch
     server.admin("purge", {"tenant": "b"})
     write_tenants(tmp_path, {"a": {}, "b": {}})
     server.reload()
+    server.admin("purge", {"question": "Secret of c?"})
+    assert "Secret of c" not in everything(server) and "Other of c" in everything(server)
+    server.admin("purge", {"tenant": "c"})
     assert asked(server) == ["Other of a?"]
     stored = everything(server).encode() + b"".join(server.stored().values())
     assert not [text for text in (b"ecret of", b" of b", b" of c") if text in stored]
@@ -192,13 +213,66 @@ def test_an_unchecked_answer_lasts_until_any_words_leave_the_documents(serve, kb
     for name in ("pets.md", "cars.md"):
         write_files(kb, {name: f"No {name}."})
         server.reload()
-        server.run(server.service.running().questions.retention.erase_outdated_answers("default"))
+        server.run(server.service.running().questions.outdated.erase("default"))
     assert log(server)[0]["answer"] == "It is $180."
     server.stop()
     (kb / "travel.md").unlink()
     server = serve(database_url=url)
     eventually(lambda: "$180" not in everything(server))
     assert [(e["question"], e["answer"], e["sources"]) for e in log(server)] == [(HOTEL, None, [])]
+
+
+@pytest.mark.parametrize("how", ["gone", "empty", "empty at a start"])
+def test_a_folder_that_is_away_costs_no_answer_and_holds_up_no_deletion(serve, tmp_path, kb, how):
+    def answers():
+        server.admin("reload", {})
+        server.run(server.service.running().questions.outdated.erase("default"))
+        return [entry["answer"] for entry in log(server)]
+
+    write_keys(tmp_path, entry("k", role="editor"))
+    server, upload = serve(), "/v1/documents/uploads/pets.md"
+    answer(server, HOTEL, "It is $180.", key="k")
+    server.http.put(upload, content="Dogs are welcome.", headers=bearer("k"))
+    assert answers() == ["It is $180."]
+    away = kb.rename(tmp_path / "away")
+    if how != "gone":
+        kb.mkdir()
+    if how == "empty at a start":
+        server.stop()
+        server = serve()
+    assert answers() == ["It is $180."]
+    if how == "gone":
+        server.http.delete(upload, headers=bearer("k"))
+        assert [entry["answer"] for entry in log(server)] == [None]
+    else:
+        away.replace(kb)
+        assert answers() == ["It is $180."]
+        (kb / "travel.md").unlink()
+        assert answers() == [None]
+
+
+def test_record_days_that_were_cut_off_the_file_erase_nothing_for_a_week(
+    serve, tmp_path, monkeypatch
+):
+    def sweep():
+        server.reload()
+        server.run(server.service.running().questions.retention.upkeep(server.service.tenants))
+
+    (tmp_path / "cag.toml").write_text("record_days = 365")
+    server, now = serve(), recorder.time.time_ns()
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time_ns", lambda: now - 100 * 86_400 * 10**9)
+        answer(server, "Old?")
+    sweep()
+    server.stop()
+    (tmp_path / "cag.toml").write_text("")
+    server = serve()
+    sweep()
+    assert asked(server) == [] and "Old?" in everything(server)
+    assert "no longer has record_days = 365" in server.status()["warnings"][0]
+    monkeypatch.setattr("time.time", lambda: now / 1e9 + 8 * 86_400)
+    sweep()
+    assert "Old?" not in everything(server) and server.status()["warnings"] == []
 
 
 def test_records_expire_and_a_shorter_time_applies_to_old_ones(serve, tmp_path, url, monkeypatch):

@@ -16,8 +16,8 @@ from cagserver.api.admin import Admin, Limit
 from cagserver.api.http.bodies import Body, read_body, takes
 from cagserver.api.http.middleware import principal_of, service_of
 from cagserver.app import feedback
-from cagserver.app.feedback import GapList, LogPage
-from cagserver.app.questions.gaps import MOST_LISTED
+from cagserver.app.feedback import LogPage, Privacy
+from cagserver.app.questions.gaps import MOST_LISTED, GapList
 from cagserver.app.questions.recorder import LONGEST_QUESTION
 from cagserver.app.uploads import Uploaded
 from cagserver.prompt.events import Verdict
@@ -90,6 +90,12 @@ async def _filter(
 
 
 Wanted = Annotated[Filter, Depends(_filter)]
+
+
+@router.get("/v1/privacy")
+async def read_privacy(request: Request) -> Privacy:
+    """What to tell people before they ask. It counts against no rate."""
+    return feedback.privacy(principal_of(request))
 
 
 @router.post("/v1/feedback", openapi_extra=takes(FeedbackRequest))

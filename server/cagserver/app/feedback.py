@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from cagserver.app import uploads
-from cagserver.app.questions.gaps import Gap, ranked
+from cagserver.app.questions.gaps import GapList, ranked
 from cagserver.app.questions.recorder import WRITE_SECONDS
 from cagserver.app.service import Service
 from cagserver.auth.principals import Principal
@@ -24,13 +24,9 @@ from cagserver.records.questions.writing import Rating
 
 _WAITS_FOR_ANOTHER_SERVER = (WRITE_SECONDS, WRITE_SECONDS, 4 * WRITE_SECONDS)
 _EXPORTED_AT_ONCE = 1000
+_FIRST_WINDOW = 2000
 _MARKUP = re.compile(r"[\\<\[]")
 """These could make a comment or a link, and so hide the text that follows."""
-
-
-@dataclass(frozen=True)
-class GapList:
-    gaps: list[Gap]
 
 
 @dataclass(frozen=True)
@@ -40,18 +36,33 @@ class LogPage:
     """The `before` of the next page. None on the last."""
 
 
+@dataclass(frozen=True)
+class Privacy:
+    """How long questions and answers are kept. 0 where they are not."""
+
+    record_days: float
+    cache_seconds: float
+
+
+def privacy(principal: Principal) -> Privacy:
+    options = principal.current_tenant("public").settings
+    return Privacy(options.days_recorded, options.cache_ttl)
+
+
 async def rate(
     service: Service, principal: Principal, reply_id: str, rating: Rating, comment: str
 ) -> None:
     tenant, questions = principal.current_tenant("public"), service.running().questions
     id = bare_id(reply_id)
-    if id and tenant.settings.days_recorded and id >= questions.retention.since(tenant):
+    if id and tenant.settings.days_recorded:
         comment = comment if await _may_keep(comment, principal) else ""
         work = partial(writing.rate, tenant=tenant.name, id=id, rating=rating, comment=comment)
         for wait in (0, *(_WAITS_FOR_ANOTHER_SERVER if service.settings.database_url else ())):
             await asyncio.sleep(wait)
             with _without_the_cause():
                 await questions.recorder.flush()
+                if id < await questions.retention.since(tenant):
+                    break
                 if await questions.records.transact(work):
                     return
     raise NotFound(
@@ -64,15 +75,16 @@ async def rate(
 async def all_gaps(service: Service, tenant: str | None, limit: int) -> GapList:
     """For the operator. A tenant of None stands for all of them."""
     gaps = service.running().questions.gaps
-    found = [gap for each in service.tenants.named(tenant) for gap in await gaps.of(each)]
-    return GapList(ranked(found)[:limit])
+    lists = [await gaps.of(each) for each in service.tenants.named(tenant)]
+    found = ranked([gap for each in lists for gap in each.gaps])
+    return GapList(found[:limit], sum(each.ungrouped for each in lists))
 
 
 async def own_gaps(service: Service, principal: Principal, limit: int) -> GapList:
     with _without_the_cause():
         found = await service.running().questions.gaps.of(principal.current_tenant("editor"))
     principal.current_tenant("editor")
-    return GapList(found[:limit])
+    return GapList(found.gaps[:limit], found.ungrouped)
 
 
 async def dismiss(service: Service, tenant: Tenant, ids: Sequence[str]) -> None:
@@ -130,14 +142,19 @@ async def whole_log(
 
 
 async def _parts(
-    service: Service, tenant: Tenant, wanted: Filter, before: str | None, limit: int
+    service: Service, tenant: Tenant, wanted: Filter, start: str, limit: int
 ) -> AsyncGenerator[list[LogEntry], None]:
     questions = service.running().questions
     await questions.recorder.upkeep()
-    read = partial(log.read, tenant=tenant.name, wanted=wanted, limit=limit)
+    transact, since = questions.records.transact, await questions.retention.since(tenant)
+    read = partial(log.read, tenant=tenant.name, wanted=wanted, since=since, limit=limit)
+    # A common word fills its page from the latest few, sooner than the index could be read.
+    entries, before = await transact(partial(read, before=start, window=_FIRST_WINDOW))
+    yield entries
+    if before:
+        likely = await transact(partial(log.candidates, tenant=tenant.name, wanted=wanted))
     while before:
-        work = partial(read, since=questions.retention.since(tenant), before=before)
-        entries, before = await questions.records.transact(work)
+        entries, before = await transact(partial(read, before=before, likely=likely))
         yield entries
 
 

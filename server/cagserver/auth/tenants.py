@@ -107,6 +107,7 @@ class Tenants:
         self.grants: frozenset[Grant] = frozenset()
         self.withdrawn: set[Grant] = set()
         """Grants that were removed, until the sessions that rested on them are deleted."""
+        self.on_change: Callable[[], None] = lambda: None
         self._reread = reread
         self._had_file = False
         self._state = state
@@ -197,6 +198,7 @@ class Tenants:
         entries = (entry for own in keys.values() for entry in own.values())
         self.origins = frozenset(settings.cors_origins).union(*(each.origins for each in entries))
         self.settings = settings
+        self.on_change()
 
     def _configured(
         self,

@@ -7,8 +7,7 @@ outage of that place or of the records, and after a restart.
 import asyncio
 import logging
 import secrets
-import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import Literal
 
@@ -31,9 +30,9 @@ Place = Literal[
     "vectors",
     "mirrors",
     "uploads",
-    "chats",
     "folder",
     "records",
+    "outdated_answers",
     "recorded_answers",
     "tenant_records",
 ]
@@ -87,10 +86,12 @@ class Eraser:
         """One question or all, with their answers and traces. Returns how many answers went."""
         digest = "" if question is None else question_digest(question)
         erasures = await self._record(tenant, questions=digest, kv=kv_owner, records=digest)
-        answers = await self._attempt(erasures)
-        if causes := [self._failed[each] for each in erasures if each in self._failed]:
-            raise Unavailable(f"The purge failed, and will be tried again. {causes[0]}")
-        return answers
+        return await self._attempt_or_fail(erasures)
+
+    async def purge_removed(self, tenants: Iterable[str], place: Place, detail: str) -> None:
+        """Of tenants that have nothing left but records."""
+        recorded = [await self._record(tenant, **{place: detail}) for tenant in tenants]
+        await self._attempt_or_fail([each for erasures in recorded for each in erasures])
 
     async def superseded(
         self, tenant: str, version: str, kv_owner: str | None, *, conversions: bool
@@ -103,16 +104,13 @@ class Eraser:
         details: dict[str, str] = {"answers": version, "vectors": ""}
         details |= {"kv": kv_owner} if kv_owner else {}
         details |= {"conversions": ""} if conversions else {}
-        details |= {"recorded_answers": ""}
+        details |= {"outdated_answers": ""}
         return self._tasks.start(self._attempt(await self._record(tenant, **details)))
 
-    async def records_ended(self, tenant: str) -> None:
-        now = str(time.time())
-        await self._attempt(await self._record(tenant, uploads=now, chats=now, tenant_records=""))
-
     async def departed(self, tenant: str, kv_owner: str) -> None:
+        """All that can be made again. Its records wait, in case it returns."""
         details = {"questions": "", "kv": kv_owner, "conversions": "", "vectors": ""}
-        details |= {"mirrors": "", "folder": ""}
+        details |= {"uploads": "", "mirrors": "", "folder": ""}
         await self._attempt(await self._record(tenant, **details))
 
     async def erase(self, tenant: str, place: Place, detail: str = "") -> None:
@@ -142,6 +140,12 @@ class Eraser:
         if not self._records_fault:  # or each reload would wait for them. Retries catch up.
             await self._update_records()
         return erasures
+
+    async def _attempt_or_fail(self, erasures: Sequence[Erasure]) -> int:
+        answers = await self._attempt(erasures)
+        if causes := [self._failed[each] for each in erasures if each in self._failed]:
+            raise Unavailable(f"The purge failed, and will be tried again. {causes[0]}")
+        return answers
 
     async def _attempt(self, erasures: Sequence[Erasure]) -> int:
         answers = 0

@@ -1,11 +1,14 @@
 """The tables as they are now. Every change here needs a new file in `migrations/versions/`."""
 
+import json
+from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Connection,
     Dialect,
     Double,
@@ -18,9 +21,15 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    cast,
+    func,
+    literal,
+    select,
     text,
 )
 from sqlalchemy.dialects import postgresql, sqlite
+
+from cagserver.records.questions.signatures import COLUMNS as _SIGNATURE_COLUMNS
 
 VERSION_TABLE = "records_version"
 """Not Alembic's usual name, which another program in the same database may use."""
@@ -131,6 +140,7 @@ replies = Table(
     Index("replies_by_exchange", "exchange", "id"),
     _index_where_set("replies_with_gaps", "gap", "tenant", "gap", "reason", "id"),
     _index_where_set("replies_with_ratings", "rating", "tenant", "id", "rating"),
+    _index_where_set("replies_with_comments", "comment", "tenant", "id", "exchange"),
     sqlite_with_rowid=False,
 )
 
@@ -144,6 +154,34 @@ quotations = Table(
     sqlite_with_rowid=False,
 )
 
+signatures = Table(
+    "signatures",
+    metadata,
+    Column("exchange", _HEX, primary_key=True),
+    Column("tenant", Text, nullable=False),
+    *(Column(name, BigInteger, nullable=False) for name in _SIGNATURE_COLUMNS),
+    sqlite_with_rowid=False,
+)
+
+gap_vectors = Table(
+    "gap_vectors",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("digest", _HEX, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("vector", LargeBinary, nullable=False),  # float16. Empty if the model cannot read it
+)
+
+removals = Table(
+    "removals",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("removed_at", Double, primary_key=True),
+    Column("erase_at", Double, nullable=False),
+    Column("people", Text, nullable=False),
+    Column("record_days", Double, nullable=False),
+)
+
 purges = Table(
     "purges",
     metadata,
@@ -152,6 +190,16 @@ purges = Table(
     Column("digest_start", _HEX, primary_key=True),
     Column("is_removal", Boolean, primary_key=True),
 )
+
+
+def among(
+    connection: Connection, column: ColumnElement[str], values: Iterable[str]
+) -> ColumnElement[bool]:
+    """IN, for more values than a statement could bind one by one."""
+    if connection.dialect.name == "sqlite":
+        each = func.json_each(literal(json.dumps(list(values)), Text)).table_valued("value")
+        return column.in_(select(each.c.value))
+    return column == func.any(cast(list(values), postgresql.ARRAY(Text)))
 
 
 def insert_or_replace(connection: Connection, table: Table) -> Insert:

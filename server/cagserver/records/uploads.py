@@ -6,13 +6,14 @@ The tables are imported within each transaction, so that SQLAlchemy loads late a
 import hashlib
 import secrets
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from cagserver.records.database import Records
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection
+    from sqlalchemy import ColumnElement, Connection
 
 Revision = tuple[int, int]
 """Differs after any change to a tenant's uploads."""
@@ -26,9 +27,11 @@ class StoredUpload:
 
 
 class Uploads:
-    def __init__(self, records: Records) -> None:
-        self._records = records
-        self._removed_at: dict[str, float] = {}
+    def __init__(
+        self, records: Records, hidden: "Callable[[Connection], Mapping[str, float]]"
+    ) -> None:
+        """`hidden` has, by tenant, the time up to which its name's uploads are another's."""
+        self._records, self._hidden = records, hidden
 
     async def put(self, tenant: str, name: str, content: bytes) -> None:
         stored_at = time.time()
@@ -47,7 +50,8 @@ class Uploads:
         def select(connection: "Connection") -> bytes | None:
             from cagserver.records.tables import uploads
 
-            row = connection.execute(uploads.select().filter_by(tenant=tenant, name=name)).first()
+            named = uploads.select().filter_by(tenant=tenant, name=name)
+            row = connection.execute(named.where(*self._visible(connection))).first()
             return bytes(row.content) if row else None
 
         return await self._records.transact(select)
@@ -58,35 +62,16 @@ class Uploads:
         def delete(connection: "Connection") -> bool:
             from cagserver.records.tables import uploads
 
-            return (
-                connection.execute(uploads.delete().filter_by(tenant=tenant, name=name)).rowcount
-                > 0
-            )
+            named = uploads.delete().filter_by(tenant=tenant, name=name)
+            return connection.execute(named.where(*self._visible(connection))).rowcount > 0
 
         return await self._records.transact(delete)
-
-    def hide_all(self, tenant: str, before: float) -> bool:
-        """Until `delete_all` succeeds, as a new tenant may take the name. False if they were."""
-        is_new = before > self._removed_at.get(tenant, 0)
-        if is_new:
-            self._removed_at[tenant] = before
-        return is_new
-
-    async def delete_all(self, tenant: str, before: float) -> None:
-        def delete(connection: "Connection") -> None:
-            from cagserver.records.tables import uploads
-
-            ours = uploads.delete().filter_by(tenant=tenant)
-            connection.execute(ours.where(uploads.c.stored_at <= before))
-
-        await self._records.transact(delete)
 
     async def listing(self, tenant: str) -> dict[str, StoredUpload]:
         def select(connection: "Connection") -> dict[str, StoredUpload]:
             from cagserver.records.tables import uploads
 
-            ours = uploads.select().filter_by(tenant=tenant)
-            ours = ours.where(uploads.c.stored_at > self._removed_at.get(tenant, 0))
+            ours = uploads.select().filter_by(tenant=tenant).where(*self._visible(connection))
             ours = ours.with_only_columns(*uploads.c["name", "digest", "size", "revision"])
             return {name: StoredUpload(*about) for name, *about in connection.execute(ours)}
 
@@ -101,7 +86,17 @@ class Uploads:
             from cagserver.records.tables import uploads
 
             sums = select(uploads.c.tenant, func.count(), func.sum(uploads.c.revision))
-            rows = connection.execute(sums.group_by(uploads.c.tenant))
+            rows = connection.execute(
+                sums.where(*self._visible(connection)).group_by(uploads.c.tenant)
+            )
             return {tenant: (count, int(total)) for tenant, count, total in rows}
 
         return await self._records.transact(select)
+
+    def _visible(self, connection: "Connection") -> list["ColumnElement[bool]"]:
+        from cagserver.records.tables import uploads
+
+        return [
+            (uploads.c.tenant != tenant) | (uploads.c.stored_at > until)
+            for tenant, until in self._hidden(connection).items()
+        ]

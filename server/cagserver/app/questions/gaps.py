@@ -52,6 +52,14 @@ class Gap:
     """One for each wording, in their order, to close it with."""
 
 
+@dataclass(frozen=True)
+class GapList:
+    gaps: list[Gap]
+    """The most asked first."""
+    ungrouped: int
+    """Wordings that are listed alone until they have been grouped, which is under way."""
+
+
 class Gaps:
     def __init__(
         self,
@@ -66,12 +74,12 @@ class Gaps:
         self._grouper, self._answering, self._traffic = grouper, answering, traffic
         self._one_at_a_time = asyncio.Lock()
 
-    async def of(self, tenant: Tenant) -> list[Gap]:
-        """The most asked first."""
+    async def of(self, tenant: Tenant) -> GapList:
         found = {each.digest: each for each in await self._open(tenant, MOST_LISTED)}
         questions = {digest: each.question for digest, each in found.items()}
-        groups = await self._grouper.groups(tenant.name, questions)
-        return ranked([_gap(tenant.name, [found[each] for each in group]) for group in groups])
+        groups, pending = await self._grouper.groups(tenant.name, questions)
+        listed = [_gap(tenant.name, [found[each] for each in group]) for group in groups]
+        return GapList(ranked(listed), pending)
 
     async def close(self, tenant: Tenant, digests: Sequence[str], before: str = "") -> None:
         """A question that falls short again is a gap again."""
@@ -95,7 +103,7 @@ class Gaps:
 
     async def _open(self, tenant: Tenant, limit: int) -> list[OpenQuestion]:
         await self._recorder.upkeep()
-        since = self._retention.since(tenant)
+        since = await self._retention.since(tenant)
         return await self._records.transact(lambda c: gaps.most_asked(c, tenant.name, since, limit))
 
     async def _answer(self, tenant: Tenant, gap: OpenQuestion) -> Answer | None:

@@ -7,8 +7,10 @@ from collections.abc import Awaitable, Callable
 from cagserver.answer.pipeline import Answering
 from cagserver.app.questions.gaps import Gaps
 from cagserver.app.questions.grouping import Grouper
+from cagserver.app.questions.outdated import OutdatedAnswers
 from cagserver.app.questions.recorder import WRITE_SECONDS, Recorder
 from cagserver.app.questions.retention import Retention
+from cagserver.app.removals import Removals
 from cagserver.auth.tenants import Tenant, Tenants
 from cagserver.cache.patterns import may_cache
 from cagserver.corpus.edition import Edition
@@ -19,6 +21,8 @@ from cagserver.prompt.events import End, Start
 from cagserver.prompt.question import CacheControl, Question
 from cagserver.records.backup import RESTORED_NOTE
 from cagserver.records.database import Records
+from cagserver.records.questions.writing import GAP_VERDICTS
+from cagserver.records.uploads import Uploads
 from cagserver.state import State
 from cagserver.tasks.background import BackgroundTasks
 from cagserver.tasks.traffic import Traffic
@@ -38,27 +42,35 @@ class QuestionRecords:
         answering: Answering,
         embedder: Embedder,
         traffic: Traffic,
+        removed: Removals,
     ) -> None:
         self.records, self._served = records, served
         self.recorder = Recorder(records)
-        self.retention = Retention(records, self.recorder, served)
-        self._grouper = Grouper(embedder)
+        self.retention = Retention(records, self.recorder, removed, state)
+        uploads = Uploads(records, removed.hidden)
+        self.outdated = OutdatedAnswers(records, self.recorder, tenants, uploads, served)
+        self._grouper = Grouper(records, embedder)
         self.gaps = Gaps(records, self.recorder, self.retention, self._grouper, answering, traffic)
         self._state, self._tenants, self._traffic = state, tenants, traffic
         self._restored_at = state.recall(RESTORED_NOTE)
         self._asking_again: dict[str, asyncio.Task[None]] = {}
+        self._with_new_gaps: set[str] = set()
         self._tasks = BackgroundTasks()
 
     def add_places_to(self, eraser: Eraser) -> None:
         eraser.add_place("records", self._purge)
-        eraser.add_place("tenant_records", lambda name, _: self._purge(name, "", is_removal=True))
         eraser.add_place(
-            "recorded_answers", lambda name, _: self.retention.erase_outdated_answers(name)
+            "tenant_records", lambda name, at: self.retention.erase_removed(name, float(at))
+        )
+        eraser.add_place("outdated_answers", lambda name, _: self.outdated.erase(name))
+        eraser.add_place(
+            "recorded_answers", lambda name, _: self.outdated.erase(name, spares_absent=False)
         )
 
     def start(self, on_restore: Callable[[], Awaitable[None]]) -> None:
         self._tasks.repeat(self.recorder.upkeep, WRITE_SECONDS)
         self._tasks.repeat(lambda: self.retention.upkeep(self._tenants), _UPKEEP_SECONDS)
+        self._tasks.repeat(self.outdated.upkeep, _UPKEEP_SECONDS)
         self._tasks.repeat(lambda: self._notice_a_restore(on_restore), _UPKEEP_SECONDS)
         self._tasks.repeat(self._prepare_lists, _PREPARE_SECONDS, at_once=False)
 
@@ -71,16 +83,18 @@ class QuestionRecords:
             self.recorder.note(
                 id, tenant.name, question, answer, start.cache, is_public, is_outdated
             )
+            if answer.verdict in GAP_VERDICTS:
+                self._with_new_gaps.add(tenant.name)
 
     def follow_corpus(self, name: str) -> None:
         """After a start or a reload."""
-        self.retention.note_corpus(name)
+        self.outdated.note_corpus(name)
         self._start_asking(name)
 
     async def close(self) -> None:
         await self._tasks.close()
         await self.recorder.close()
-        self._grouper.close()
+        await self._grouper.close()
 
     def _start_asking(self, name: str) -> None:
         self._stop_asking(name)
@@ -89,7 +103,7 @@ class QuestionRecords:
 
     async def _ask_again(self, tenant: Tenant) -> None:
         while not tenant.is_removed and self._served(tenant.name):
-            version = self.retention.note_corpus(tenant.name).version
+            version = self.outdated.note_corpus(tenant.name)
             with contextlib.suppress(Unavailable, Overloaded):
                 return await self.gaps.ask_again(tenant, version)
             await asyncio.sleep(_RETRY_SECONDS)
@@ -99,24 +113,22 @@ class QuestionRecords:
         earlier = self._asking_again.pop(name, None)
         return earlier is not None and earlier.cancel()
 
-    async def _purge(self, name: str, digest: str, is_removal: bool = False) -> None:
+    async def _purge(self, name: str, digest: str) -> None:
         was_asking = self._stop_asking(name)
-        try:
-            await self.retention.purge(name, digest, is_removal=is_removal)
-        finally:
-            self._grouper.forget(name)
+        await self.retention.purge(name, digest)
         if was_asking and digest:
             self._start_asking(name)
 
     async def _notice_a_restore(self, on_restore: Callable[[], Awaitable[None]]) -> None:
         if (restored_at := self._state.recall(RESTORED_NOTE)) != self._restored_at:
             self._restored_at = restored_at
-            self.retention.check_again()
             await on_restore()
+            self.outdated.check_again()
 
     async def _prepare_lists(self) -> None:
-        """So that they open at once. Only where the semantic cache loads the model anyway."""
-        for tenant in self._tenants:
+        """So that they open grouped. Only where the semantic cache has loaded the model anyway."""
+        names, self._with_new_gaps = self._with_new_gaps, set()
+        for tenant in filter(None, map(self._tenants.get, names)):
             if tenant.settings.semantic != "off" and tenant.settings.cache_ttl:
                 await self._traffic.lull()
                 with contextlib.suppress(Unavailable):

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -122,12 +122,13 @@ class Recorder:
             await self._write_waiting()
             self._fault = None
 
-    def erase_answers(self, tenant: str, standing: set[str]) -> None:
-        """Of those not yet written, the ones that may quote anything but `standing`."""
+    def erase_answers(self, tenant: str, is_gone: Callable[[str, list[str] | None], bool]) -> None:
+        """Of those not yet written. `is_gone` takes what `erasing.quoted` would give."""
         self.forget()
         for batch in (*self._waiting, self._filling):
             for id, each in batch.exchanges.items():
-                if each.tenant == tenant and not standing.issuperset(each.quoted):
+                sources = each.sources if each.keeps_to_its_passages else None
+                if each.tenant == tenant and any(is_gone(one, sources) for one in each.quoted):
                     batch.exchanges[id] = replace(each, answer=None)
 
     async def upkeep(self) -> None:

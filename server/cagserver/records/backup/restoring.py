@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from sqlalchemy import Connection, select, union
 
 from cagserver.errors import CagError
+from cagserver.records import removals
 from cagserver.records.backends import (
     DAMAGED,
     FILE_NAME,
@@ -61,7 +62,7 @@ def restore(
         manifest, staging = archive.unpack(file, Path(folder)), SqliteBackend(Path(folder))
         staged = Transactions(staging)
         with failing_as(f"Cannot restore {file}", staging):
-            known, unknown = staged.run(partial(_keep_only, tenants=tenants))
+            unknown = staged.run(partial(_keep_only, tenants=tenants))
         done = Restored(manifest.made_at, 0, [], [], unknown)
         merge = partial(_merge, server=state.server_id(bool(url)), overwrite=overwrite, done=done)
         with failing_as(f"Cannot restore to {backend.name}", backend):
@@ -72,12 +73,12 @@ def restore(
             finally:
                 records.close()
                 backend.interrupt()
-    _restore_files(manifest, state, known, is_configured=tenants is not None)
+    _restore_files(manifest, state, is_configured=tenants is not None)
     return done
 
 
-def _keep_only(backup: Connection, tenants: Collection[str] | None) -> tuple[list[str], list[str]]:
-    """Returns the backup's tenants that stay, and the others."""
+def _keep_only(backup: Connection, tenants: Collection[str] | None) -> list[str]:
+    """Returns the backup's other tenants."""
     found = set(backup.scalars(union(*(select(t.c.tenant) for t in (replies, uploads, chats)))))
     unknown = set() if tenants is None else found - set(tenants)
     if found and unknown == found:
@@ -85,7 +86,7 @@ def _keep_only(backup: Connection, tenants: Collection[str] | None) -> tuple[lis
     for table in metadata.sorted_tables:
         if "tenant" in table.c and table not in (pending_erasures, purges):
             backup.execute(table.delete().where(table.c.tenant.in_(unknown)))
-    return sorted(found - unknown), sorted(unknown)
+    return sorted(unknown)
 
 
 def _merge(
@@ -93,6 +94,7 @@ def _merge(
 ) -> None:
     take_turn(target)
     _repeat_purges(backup, target)
+    _renew_removals(backup, target)
     # A server that has seen these revisions before would not notice that they are back.
     backup.execute(uploads.update().values(revision=secrets.randbits(31)))
     theirs, ours = _digests(backup), _digests(target)
@@ -110,7 +112,7 @@ def _merge(
     # The server that promised them may be gone, with its state folder.
     # Those of records were repeated above. Done later, they would take newer records too.
     pending = select(*pending_erasures.c["id", "tenant", "place", "detail"])
-    elsewhere = pending_erasures.c.place.not_in(["records", "tenant_records"])
+    elsewhere = pending_erasures.c.place.not_in(["records", "tenant_records", "recorded_answers"])
     for row in backup.execute(pending.where(elsewhere)):
         target.execute(insert_missing(target, pending_erasures), row._asdict() | {"server": server})
 
@@ -125,6 +127,15 @@ def _repeat_purges(backup: Connection, target: Connection) -> None:
             backup.execute(uploads.delete().where(uploads.c.tenant == purge.tenant, earlier))
             earlier = chats.c.saved_at < time_of(purge.before)
             backup.execute(chats.delete().where(chats.c.tenant == purge.tenant, earlier))
+
+
+def _renew_removals(backup: Connection, target: Connection) -> None:
+    """Each has its days anew. But where the records are still there, the database knows better:
+    their tenant may have returned since."""
+    for removal in removals.listed(backup):
+        removals.drop(backup, removal)
+        if not removals.has_records(target, removal):
+            removals.add(backup, [removal._replace(erase_at=time.time() + removals.GRACE_SECONDS)])
 
 
 def _digests(connection: Connection) -> dict[tuple[str, str], str]:
@@ -145,14 +156,10 @@ def _move_if_damaged(records: Transactions, folder: Path) -> str | None:
     return None
 
 
-def _restore_files(
-    manifest: archive.Manifest, state: State, tenants: list[str], is_configured: bool
-) -> None:
+def _restore_files(manifest: archive.Manifest, state: State, is_configured: bool) -> None:
     # A key that is there may have replaced one that leaked.
     if manifest.admin_key and not state.admin_key_file.exists():
         write_private(state.admin_key_file, manifest.admin_key.encode())
     if manifest.has_served_tenants and not is_configured:
         state.note_tenancy()
-    for name in set(tenants) - set(state.stored_tenants()):
-        state.remember_order(name, [])  # by which a server that lacks the tenant will erase it
     state.remember(RESTORED_NOTE, time.time())

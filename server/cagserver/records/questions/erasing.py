@@ -6,6 +6,7 @@ So no transaction outlasts its deadline, or keeps the database's other users wai
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from cagserver.records.questions import signatures
 from cagserver.records.questions.ids import AFTER_ALL
 from cagserver.records.questions.writing import take_turn
 
@@ -42,7 +43,7 @@ def purge(connection: "Connection", tenant: str, digest_start: str, before: str)
         chosen = chosen.where(replies.c.exchange.in_(asked))
     else:
         chosen = chosen.where(replies.c.tenant == tenant)
-    return _delete(connection, replies.c.tenant == tenant, replies.c.id.in_(chosen.limit(AT_ONCE)))
+    return _delete(connection, tenant, replies.c.id.in_(chosen.limit(AT_ONCE)))
 
 
 def expire(connection: "Connection", tenant: str, before: str) -> bool:
@@ -54,13 +55,30 @@ def expire(connection: "Connection", tenant: str, before: str) -> bool:
     return purge(connection, tenant, "", before)
 
 
-def quoted(connection: "Connection", tenant: str) -> set[str]:
-    """The passages and corpora that the tenant's recorded answers may quote."""
-    from sqlalchemy import select
+def quoted(connection: "Connection", tenant: str) -> dict[str, list[str] | None]:
+    """What the tenant's recorded answers may quote. A passage has the sources of one answer that
+    cites it, and a corpus has None."""
+    from sqlalchemy import func, select
 
-    from cagserver.records.tables import quotations
+    from cagserver.records.tables import exchanges, quotations
 
-    return set(connection.scalars(select(quotations.c.quoted).filter_by(tenant=tenant).distinct()))
+    # A look-up for each digest. GROUP BY would read a row for each answer.
+    ours = select(func.min(quotations.c.quoted)).filter_by(tenant=tenant)
+    digests = ours.cte(recursive=True)
+    latest = digests.c[0]
+    following = ours.where(quotations.c.quoted > latest).scalar_subquery()
+    digests = digests.union_all(select(following).where(latest.is_not(None)))
+    digest = digests.c[0]
+    one = select(quotations.c.exchange).filter_by(tenant=tenant, quoted=digest).limit(1)
+    rows = connection.execute(
+        select(digest, *exchanges.c["verdict", "passages", "sources"]).join_from(
+            digests, exchanges, exchanges.c.id == one.correlate(digests).scalar_subquery()
+        )
+    )
+    return {
+        found: sources.split("\n") if verdict == "supported" and passages else None
+        for found, verdict, passages, sources in rows
+    }
 
 
 def erase_answers(connection: "Connection", tenant: str, gone: Sequence[str]) -> bool:
@@ -74,7 +92,8 @@ def erase_answers(connection: "Connection", tenant: str, gone: Sequence[str]) ->
     ids = connection.scalars(quoting.where(quotations.c.quoted.in_(gone)).limit(AT_ONCE)).all()
     if ids:
         blank = exchanges.update().values(answer=None, sources=None)
-        connection.execute(blank.where(exchanges.c.id.in_(ids)))
+        left = blank.where(exchanges.c.id.in_(ids)).returning(*exchanges.c["id", "question"])
+        signatures.store(connection, [(tenant, *row) for row in connection.execute(left)])
         connection.execute(quotations.delete().where(quotations.c.exchange.in_(ids)))
     return len(ids) == AT_ONCE
 
@@ -95,16 +114,23 @@ def carry_over(connection: "Connection", tenant: str, old: str, new: str) -> boo
     return connection.execute(moved).rowcount == AT_ONCE
 
 
-def _delete(connection: "Connection", *which: "ColumnElement[bool]") -> bool:
-    """Replies, and the exchanges that no other reply shares."""
+def _delete(connection: "Connection", tenant: str, which: "ColumnElement[bool]") -> bool:
+    """Replies, and all that no other reply needs."""
     from sqlalchemy import exists
 
-    from cagserver.records.tables import exchanges, quotations, replies
+    from cagserver.records import tables
+    from cagserver.records.tables import exchanges, gap_vectors, replies
 
-    used = connection.scalars(replies.delete().where(*which).returning(replies.c.exchange)).all()
+    deleted = replies.delete().where(replies.c.tenant == tenant, which)
+    used = connection.scalars(deleted.returning(replies.c.exchange)).all()
     if used:
         is_shared = exists().where(replies.c.exchange == exchanges.c.id)
         unused = exchanges.delete().where(exchanges.c.id.in_(set(used)), ~is_shared)
-        ids = connection.scalars(unused.returning(exchanges.c.id)).all()
-        connection.execute(quotations.delete().where(quotations.c.exchange.in_(ids)))
+        gone = connection.execute(unused.returning(exchanges.c.id, exchanges.c.digest)).all()
+        for table in (tables.quotations, tables.signatures):
+            connection.execute(table.delete().where(table.c.exchange.in_([row.id for row in gone])))
+        vectors = gap_vectors.delete().filter_by(tenant=tenant)
+        vectors = vectors.where(gap_vectors.c.digest.in_({row.digest for row in gone}))
+        same = exchanges.c.tenant == tenant, exchanges.c.digest == gap_vectors.c.digest
+        connection.execute(vectors.where(~exists().where(*same)))
     return len(used) == AT_ONCE

@@ -36,11 +36,11 @@ def most_asked(connection: "Connection", tenant: str, since: str, limit: int) ->
         func.count().filter(replies.c.reason == each).label(each)
         for each in (*GAP_VERDICTS, RATED_DOWN)
     ]
+    is_recent = replies.c.id.concat("") >= since  # a bare id would draw SQLite to the wrong index
     top = (
         select(replies.c.gap, count, *reasons, latest)
-        .where(replies.c.tenant == tenant, replies.c.gap.is_not(None))
+        .where(replies.c.tenant == tenant, replies.c.gap.is_not(None), is_recent)
         .group_by(replies.c.gap)
-        .having(latest >= since)
         .order_by(count.desc(), latest.desc())
         .limit(limit)
         .subquery()

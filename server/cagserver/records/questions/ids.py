@@ -28,6 +28,10 @@ def id_at(moment: float) -> str:
     return f"{max(0, int(moment * 1000)):012x}"
 
 
+def id_after(moment: float) -> str:
+    """Sorts after the id of every reply that had begun by then."""
+    return id_at(moment + 0.001)
+
+
 def id_after_now() -> str:
-    """Sorts after the id of every reply that has begun."""
-    return id_at(time.time() + 0.001)
+    return id_after(time.time())

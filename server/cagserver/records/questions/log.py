@@ -1,10 +1,12 @@
 """Reads one tenant's replies, the latest first."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from cagserver.prompt.events import CacheResult, Verdict
+from cagserver.records.questions import signatures
 from cagserver.records.questions.ids import time_of
 from cagserver.records.questions.writing import Rating
 
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
 
 _WINDOW = 20_000
 """Replies that one transaction looks through, so that a long search holds up nothing."""
+_MOST_CANDIDATES = 50_000
+"""A search for which the index leaves more goes through the windows, and soon fills its page."""
 _BEYOND_LIKE = re.compile(r"[^ -~]+|[%_\\]")
 """SQLite's LIKE knows the capitals of ASCII only. The others are its own signs."""
 
@@ -43,27 +47,55 @@ class Filter:
     ratings: tuple[Rating, ...] = ()
 
 
+def candidates(connection: "Connection", tenant: str, wanted: Filter) -> list[str] | None:
+    """Exchanges among which are all that the search finds, but for those that it finds by a
+    comment. None if the index does not narrow it down."""
+    if not wanted.search.strip() or wanted.ratings:
+        return None
+    return signatures.candidates(connection, tenant, wanted.search, _MOST_CANDIDATES)
+
+
 def read(
-    connection: "Connection", tenant: str, wanted: Filter, since: str, before: str, limit: int
+    connection: "Connection",
+    tenant: str,
+    wanted: Filter,
+    since: str,
+    before: str,
+    limit: int,
+    likely: list[str] | None = None,
+    window: int = 0,
 ) -> tuple[list[LogEntry], str | None]:
-    """Perhaps fewer than `limit`, and the `before` to go on with. That is None at the end."""
+    """Perhaps fewer than `limit`, and the `before` to go on with. That is None at the end.
+
+    `likely` is from `candidates`.
+    """
     from sqlalchemy import select
 
-    from cagserver.records.tables import exchanges, replies
+    from cagserver.records.tables import among, exchanges, replies
 
+    window = window or _WINDOW
     ours, latest_first = replies.c.tenant == tenant, replies.c.id.desc()
-    ids = select(replies.c.id).where(ours, replies.c.id < before, replies.c.id >= since)
-    if wanted.ratings:
+    in_time = replies.c.id < before, replies.c.id >= since
+    ids = select(replies.c.id).where(ours, *in_time).order_by(latest_first)
+    if likely is not None:
+        found = _matching(connection, wanted, likely, in_time, limit)
+        commented = ids.where(replies.c.comment.is_not(None)).limit(window)
+        found += (latest := connection.scalars(commented).all())
+        edge = latest[-1] if len(latest) == window else None
+        within = [among(connection, replies.c.id, (id for id in found if id >= (edge or "")))]
+    elif wanted.ratings:
         ids = ids.where(replies.c.rating.is_not(None))  # which has an index of its own
-    ids = ids.order_by(latest_first)
-    edge = connection.scalar(ids.offset(_WINDOW - 1).limit(1))
-    within = [replies.c.id < before, replies.c.id >= (edge or since)]
-    if wanted.ratings:
-        within = [replies.c.id.in_(ids.limit(_WINDOW))]
+        edge = connection.scalar(ids.offset(window - 1).limit(1))
+        within = [replies.c.id.in_(ids.limit(window))]
+    else:
+        edge = connection.scalar(ids.offset(window - 1).limit(1))
+        within = [replies.c.id < before, replies.c.id >= (edge or since)]
+    texts = exchanges.c.question, exchanges.c.answer, replies.c.comment
+    rated = [replies.c.rating.in_(wanted.ratings)] if wanted.ratings else []
     rows = connection.execute(
         select(*replies.c["id", "rating", "comment"], *(c for c in exchanges.c if c.name != "id"))
         .join_from(replies, exchanges, exchanges.c.id == replies.c.exchange)
-        .where(ours, *within, *_conditions(wanted))
+        .where(ours, *within, *rated, *_conditions(connection, wanted, texts))
         .order_by(latest_first)
         .limit(limit)
     ).all()
@@ -71,20 +103,38 @@ def read(
     return entries, rows[-1].id if len(rows) == limit else edge
 
 
-def _conditions(wanted: Filter) -> list["ColumnElement[bool]"]:
+def _matching(
+    connection: "Connection",
+    wanted: Filter,
+    likely: list[str],
+    in_time: Iterable["ColumnElement[bool]"],
+    limit: int,
+) -> list[str]:
+    """The latest replies. In two steps, so that no planner takes to reading every reply."""
+    from sqlalchemy import select
+
+    from cagserver.records.tables import among, exchanges, replies
+
+    conditions = _conditions(connection, wanted, (exchanges.c.question, exchanges.c.answer))
+    chosen = select(exchanges.c.id).where(among(connection, exchanges.c.id, likely), *conditions)
+    said = among(connection, replies.c.exchange, connection.scalars(chosen).all())
+    ids = select(replies.c.id).where(said, *in_time).order_by(replies.c.id.desc())
+    return list(connection.scalars(ids.limit(limit)))
+
+
+def _conditions(
+    connection: "Connection", wanted: Filter, texts: Iterable["ColumnElement[str]"]
+) -> list["ColumnElement[bool]"]:
     """These let through some that `_holds` does not."""
     from sqlalchemy import or_
 
-    from cagserver.records.tables import exchanges, replies
+    from cagserver.records.tables import exchanges
 
-    texts = exchanges.c.question, exchanges.c.answer, replies.c.comment
+    # For SQLite, `ilike` would make a copy of each text in small letters, and for nothing.
+    like = "LIKE" if connection.dialect.name == "sqlite" else "ILIKE"
     patterns = [f"%{_BEYOND_LIKE.sub('%', word)}%" for word in wanted.search.split()]
-    conditions = [or_(*(text.ilike(pattern) for text in texts)) for pattern in patterns]
-    if wanted.verdict:
-        conditions.append(exchanges.c.verdict == wanted.verdict)
-    if wanted.ratings:
-        conditions.append(replies.c.rating.in_(wanted.ratings))
-    return conditions
+    conditions = [or_(*(text.bool_op(like)(each) for text in texts)) for each in patterns]
+    return conditions + ([exchanges.c.verdict == wanted.verdict] if wanted.verdict else [])
 
 
 def _holds(row: "Row[Any]", search: str) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from cagserver.prompt.events import CacheResult, Verdict
+from cagserver.records.questions import signatures
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -37,12 +38,16 @@ class Exchange:
     is_follow_up: bool
 
     @property
+    def keeps_to_its_passages(self) -> bool:
+        """Any other answer may hold any words of its corpus."""
+        return self.verdict == "supported" and bool(self.passages)
+
+    @property
     def quoted(self) -> list[str]:
-        """Digests of all that the answer may quote. Only a supported one is known to keep to its
-        passages. Any other may hold any words of its corpus."""
+        """Digests of all that the answer may quote."""
         if self.answer is None:
             return []
-        return self.passages if self.verdict == "supported" and self.passages else [self.corpus]
+        return self.passages if self.keeps_to_its_passages else [self.corpus]
 
 
 def storable(text: str) -> str:
@@ -68,6 +73,8 @@ def add(connection: "Connection", said: Mapping[str, Exchange], by_id: Mapping[s
     known = set(connection.scalars(select(exchanges.c.id).where(exchanges.c.id.in_(used))))
     if new := [said[each] for each in used - known]:
         connection.execute(exchanges.insert(), list(map(_row, new)))
+        texts = ((each.tenant, each.id, f"{each.question} {each.answer or ''}") for each in new)
+        signatures.store(connection, ((tenant, id, storable(text)) for tenant, id, text in texts))
     if quoted := [
         {"tenant": each.tenant, "quoted": digest, "exchange": each.id}
         for each in new
