@@ -8,6 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from cagserver.app import uploads
+from cagserver.documents.ocr.jobs import OcrQueue
 from cagserver.keys import key_hash
 from connectors.sources import on_disk
 from support.scripted import ScriptedEngine, quoting
@@ -99,14 +100,38 @@ def test_uploads_at_once_all_arrive_and_an_accent_has_one_spelling(server):
     assert len(paths(server)) == 9 and call(server, "DELETE", "%C3%A9.md").status_code == 200
 
 
-def test_a_scan_is_read_before_the_reply(serve, tmp_path):
+def scan():
     image, file = Image.new("L", (640, 90), 255), io.BytesIO()
     words = "The zebra ticket costs $99 for each visitor.\nChildren under six go in for free."
     ImageDraw.Draw(image).multiline_text((20, 10), words, font_size=26)
     image.save(file, "PNG")
+    return file.getvalue()
+
+
+def test_scans_that_wait_for_ocr_hold_up_no_other_upload(serve, tmp_path, monkeypatch):
+    began, go_on = threading.Event(), threading.Event()
+
+    def find_nothing_slowly(*_):
+        began.set()
+        assert go_on.wait(60)
+
+    monkeypatch.setattr(uploads, "_AT_ONCE", 1)
+    monkeypatch.setattr(OcrQueue, "work", find_nothing_slowly)
     configure(tmp_path, "a")
     server = serve()
-    assert call(server, "PUT", "scan.png", file.getvalue()).json()["status"] == "loaded"
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(call, server, "PUT", "scan.png", scan())
+        assert began.wait(60)
+        status = call(server, "PUT", "zoo.md", ZOO).status_code
+        was_waiting = not slow.done()
+        go_on.set()
+    assert (status, was_waiting, slow.result().status_code) == (200, True, 422)
+
+
+def test_a_scan_is_read_before_the_reply(serve, tmp_path):
+    configure(tmp_path, "a")
+    server = serve()
+    assert call(server, "PUT", "scan.png", scan()).json()["status"] == "loaded"
     call(server, "PUT", "other.md", b"A later sync links the scan anew.")
     assert price(server) == "ticket costs $99"
 
@@ -146,8 +171,8 @@ def test_a_suffix_may_be_in_capitals(server):
 def test_a_file_that_is_slow_to_read_holds_up_no_other_change(server, monkeypatch):
     began, go_on, read = threading.Event(), threading.Event(), uploads._try_reading
 
-    def slowly(tenant, folder, name, content):
-        read(tenant, folder, name, content)
+    def slowly(tenant, folder, name, scans):
+        read(tenant, folder, name, scans)
         if name == "slow.md":
             began.set()
             assert go_on.wait(20)

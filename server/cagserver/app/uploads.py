@@ -6,12 +6,14 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from cagserver.app.service import Service
 from cagserver.auth.principals import Principal
 from cagserver.auth.tenants import Tenant
 from cagserver.documents import Selection, read
 from cagserver.documents.filetypes import suffix_of
+from cagserver.documents.ocr.jobs import OcrQueue
 from cagserver.documents.walk import name_judge
 from cagserver.errors import BadRequest, CagError, NotFound, TooLarge, Unavailable
 from cagserver.state import write_private
@@ -21,6 +23,9 @@ _LONGEST_NAME = 200
 _NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u2028\u2029\ufffd]")
 _NOT_LIVE = "The change is stored, but not live yet. `cag status` tells the operator why."
 _OTHERS_UNREADABLE = "The other documents cannot be read, so nothing was changed."
+_AT_ONCE = 3
+_places: WeakKeyDictionary[Tenant, dict[str, asyncio.Semaphore]] = WeakKeyDictionary()
+"""OCR takes minutes, so each tenant's scans wait for places of their own."""
 
 
 class UnreadableUpload(BadRequest):
@@ -64,7 +69,12 @@ async def upload(service: Service, principal: Principal, name: str, content: byt
     loader = service.running().loaders.of(tenant)
     async with service.connectors.trial_folder(tenant.name) as folder:
         await _require_room(service, tenant, name, len(content))
-        await asyncio.to_thread(_try_reading, tenant, folder, name, content)
+        async with _place(tenant, "files"):
+            await asyncio.to_thread(_keep, folder / "files" / name, content)
+            await asyncio.to_thread(_try_reading, tenant, folder, name, scans := OcrQueue())
+        if scans:
+            async with _place(tenant, "scans"):
+                await asyncio.to_thread(_try_reading, tenant, folder, name, None)
         async with service.connectors.upload_locks[tenant.name]:
             await _require_room(service, tenant, name, len(content))  # others may have come since
             replaced = await _store(service, principal, folder, name, content)
@@ -85,6 +95,8 @@ async def delete(service: Service, principal: Principal, name: str) -> Deleted:
             raise NotFound("No upload has this name. /v1/documents lists them, under uploads/.")
         await _go_live(service, tenant)
     corpus, path = loader.edition.corpus if loader.edition else None, _prefix(tenant) + name
+    if corpus is None:  # so that no new corpus may have set it off
+        await service.running().eraser.erase(tenant.name, "outdated_answers")
     if corpus and any(document.path == path for document in corpus.documents):
         raise Unavailable(_NOT_LIVE)
     return Deleted(path, corpus.version if corpus else None)
@@ -150,15 +162,23 @@ async def _require_room(service: Service, tenant: Tenant, name: str, size: int) 
         )
 
 
-def _try_reading(tenant: Tenant, folder: Path, name: str, content: bytes) -> None:
+def _place(tenant: Tenant, kind: str) -> asyncio.Semaphore:
+    return _places.setdefault(tenant, {}).setdefault(kind, asyncio.Semaphore(_AT_ONCE))
+
+
+def _keep(file: Path, content: bytes) -> None:
     try:
-        write_private(folder / "files" / name, content)
+        write_private(file, content)
     except OSError as error:
         raise Unavailable(f"The server cannot keep the file: {error.strerror}.") from None
+
+
+def _try_reading(tenant: Tenant, folder: Path, name: str, scans: OcrQueue | None) -> None:
+    """What needs OCR is left in `scans`, if that is given."""
     # Naming the suffix admits a type that is read only on request. Patterns heed case.
     alone = Selection((folder / "files",), include=("*", f"*{suffix_of(name)}"))
-    corpus = read(alone, tenant.folders.limits, folder / "conversions")
-    if not corpus.documents:
+    corpus = read(alone, tenant.folders.limits, folder / "conversions", scans)
+    if not (corpus.documents or scans):
         reason = corpus.files[0].reason
         raise UnreadableUpload(f"The file cannot be read, so nothing was changed: {reason}.")
 
