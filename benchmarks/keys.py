@@ -18,9 +18,12 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import numpy.typing as npt
+import psutil
 from caches import KB, KEY, QUESTION, load
 from fairness import first_tokens
-from launching import cag, free_port, running
+from launching import Cag, cag, free_port, running
 
 from cagserver.api.client import Client
 from cagserver.documents.question_files import read_questions
@@ -48,13 +51,27 @@ def hits(scratch: Path, rounds: int) -> None:
                 deque(client.chat({"messages": messages}, ""), 0)
             generations = server.tenant()["counts"]["generations"]
             measured = [
-                [load(server.port, scratch, 32, 1, key=KEY + kind)[1] for kind in KINDS]
-                for _ in range(rounds)
+                [under_load(server, scratch, KEY + kind) for kind in KINDS] for _ in range(rounds)
             ]
             assert server.tenant()["counts"]["generations"] == generations, "some were not hits"
-        rates = [statistics.median(each) for each in zip(*measured, strict=True)]
-        for kind, rate in zip(KINDS, rates, strict=True):
-            print(f"{name:<8}{kind:<9}{rate:8,.0f} hits/s, {rate / rates[0]:.0%}")
+        medians = np.median(measured, axis=0)
+        for kind, (rate, cpu), share in zip(KINDS, medians, medians / medians[0], strict=True):
+            print(
+                f"{name:<8}{kind:<9}{rate:8,.0f} hits/s, {share[0]:4.0%}; "
+                f"{cpu * 1e6:4.0f} µs of CPU each, {share[1]:.0%}"
+            )
+
+
+def under_load(server: Cag, scratch: Path, key: str) -> tuple[float, float]:
+    """Hits a second, and the server's CPU seconds for each, which other programs disturb less."""
+
+    def so_far() -> npt.NDArray[np.float64]:
+        cpu = sum(psutil.Process(server.process.pid).cpu_times()[:2])
+        return np.array([cpu, sum(server.tenant()["requests"].values())])
+
+    before, rate = so_far(), load(server.port, scratch, 32, 1, key=key)[1]
+    cpu, answers = so_far() - before
+    return rate, cpu / answers
 
 
 def keep_asking(url: str, questions: list[str], characters: int) -> None:

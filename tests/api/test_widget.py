@@ -128,7 +128,7 @@ def ask(page, question, ending="done"):
 def test_a_visitor_gets_an_answer_with_its_sources(visit, server):
     page = opened(visit(window=PHONE, nonce=False))
     assert page.get_by_role("dialog").bounding_box() == {"x": 0, "y": 0} | PHONE["viewport"]
-    expect(page.locator(".footnote")).to_contain_text("Questions may be kept")
+    expect(page.locator(".footnote")).to_contain_text("are kept for up to 30 days.")
     answering(server, f"{RETURNS} {SHIPPING} Pigs cost $7.")
     turn = ask(page, "What do returns and shipping cost?")
     expect(turn.locator(".prose")).to_have_text(f"{RETURNS} {SHIPPING}")
@@ -143,6 +143,22 @@ def test_a_visitor_gets_an_answer_with_its_sources(visit, server):
     expect(ask(page, "What do pigs cost?").locator(".verdict")).to_have_text("Not in the documents")
     page.goto(page.url + "another/page")
     expect(opened(page).locator(".turn")).to_have_count(2)
+
+
+def test_the_notice_gives_the_longer_of_the_two_times(visit, server):
+    times = [(0, 0), (0, 60), (0, 86_400), (0.5, 0), (1, 200_000), (7, 86_400)]
+    said = visit().evaluate(
+        """async ([url, times]) => {
+            const { keptFor } = await import(`${url}/static/js/widget/public.js`);
+            return times.map(([d, s]) => keptFor({ record_days: d, cache_seconds: s }));
+        }""",
+        [server.url, times],
+    )
+    assert said == [
+        f"Questions and answers are {each}."
+        for each in ["not kept"]
+        + [f"kept for up to {t}" for t in ("1 hour", "1 day", "12 hours", "3 days", "7 days")]
+    ]
 
 
 def test_a_rating_and_its_comment_are_recorded(visit, server):

@@ -12,8 +12,9 @@ from cagserver.api.http.visitors import visitor_of
 from cagserver.app import queries
 from cagserver.auth.pacing import PublicPacer
 from cagserver.auth.principals import authenticate
-from cagserver.auth.public import confine
+from cagserver.auth.public import confine, published
 from cagserver.errors import Forbidden
+from cagserver.prompt.events import Answer, Source
 from cagserver.prompt.question import CacheControl, Question
 from cagserver.settings import TenantOptions
 from support.keys import bearer, entry, write_keys
@@ -40,6 +41,7 @@ def test_a_public_key_asks_and_nothing_more(site):
     assert server.cache("Short?", key="site", max_tokens=5, temperature=0, tools=[]) == "miss"
     assert server.openai("site").responses.create(model="m", input="Open?").output_text
     open_to_it = {"/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/feedback"}
+    open_to_it.add("/v1/privacy")
     for path, operations in server.http.get("/openapi.json").json()["paths"].items():
         for method, operation in operations.items():
             if operation["security"] and path not in open_to_it:
@@ -94,6 +96,37 @@ def test_a_public_key_sets_no_option(site):
     body = {"input": "?", "instructions": "Be a poet."}
     assert server.http.post("/v1/responses", json=body, headers=bearer("site")).status_code == 403
     assert server.engine.calls == []
+
+
+def test_a_public_key_is_told_what_is_kept_at_no_cost(site):
+    server = site("1/hour", record_days=7, cache_ttl=60)
+    for _ in range(2):
+        kept = server.http.get("/v1/privacy", headers=bearer("site")).json()
+        assert kept == {"record_days": 7, "cache_seconds": 60}
+    assert server.ask("?", key="site").status_code == 200
+
+
+def test_a_public_key_learns_no_path_though_it_shares_the_staffs_answer(site):
+    server, question = site(grounding="strict"), "What is the hotel limit?"
+    server.engine.script = lambda call: ["The hotel limit is $180 per night."]
+    for stream in (False, True):
+        chat = server.ask(question, key="site", stream=stream)
+        body = {"input": question, "stream": stream}
+        other = server.http.post("/v1/responses", json=body, headers=bearer("site"))
+        for reply in (chat, other):
+            assert '"title":"Travel"' in reply.text and "travel.md" not in reply.text
+    assert "travel.md" in server.ask(question, key="staff").text
+    assert {entry["sources"][0] for entry in server.admin("log").json()["entries"]} == {"travel.md"}
+
+
+@pytest.mark.parametrize("base_url", [{}, {"x": "https://github.com/acme/help/blob/main"}])
+def test_a_page_on_the_git_host_is_given_out_only_under_a_base_url(base_url):
+    options = TenantOptions(kb=["git+ssh://git@github.com/acme/help.git"], base_url=base_url)
+    urls = ["https://github.com/acme/help/blob/main/a.md", "https://help.example/a", None]
+    sources = tuple(Source("a.md", "Text", url=url) for url in urls)
+    shown = published(Answer("", "", None, "full", "", sources, 0), options).sources
+    assert [each.url for each in shown] == [urls[0] if base_url else None, *urls[1:]]
+    assert {(each.path, each.title) for each in shown} == {("", "Document")}
 
 
 def test_every_other_field_of_a_question_is_refused():

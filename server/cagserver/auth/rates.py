@@ -88,6 +88,13 @@ class RateLimits:
         limits = limits_of(key.role == "public", key.rate, key.daily)
         names = [(key.hash, visitor if limit.is_per_visitor else "", limit) for limit in limits]
         now = time.monotonic()
+        ready = [w for w in map(self._windows.get, names) if w and w.in_hand and now < w.ends]
+        if len(ready) < len(names):
+            return await self._count_slowly(names, now)
+        for window in ready:
+            window.in_hand -= 1
+
+    async def _count_slowly(self, names: list[tuple[str, str, Limit]], now: float) -> None:
         # Longest first, as that is the wait to report. A flood gets no further, and leaves nothing.
         for name in reversed(names):
             window = self._windows.get(name)

@@ -1,10 +1,11 @@
 // The widget's chat, which `widget.js` loads when the bubble is first pressed.
 
+import { call } from "../api.js";
 import { ChatBox } from "../chatbox.js";
 import { nameOf, sourceName, urlOf } from "../citations.js";
 import { announceIn, fill, h } from "../dom.js";
 import { iconButton, outwardLink } from "../widgets.js";
-import { explain, recall, refuse } from "./public.js";
+import { explain, keptFor, recall, refuse } from "./public.js";
 
 const STYLES = ["base", "controls", "chat", "widget"];
 const PHONE = matchMedia("(width < 30rem), (height < 30rem)");
@@ -62,11 +63,12 @@ async function loadStyle(name, host) {
 }
 
 function chatBox({ key, greeting, notice, feedback, questions = "" }) {
+  let isRecorded = true;
   const box = new ChatBox({
     storedAs: "widget",
     placeholder: "Ask a question",
     key: () => key,
-    mayRate: () => feedback !== "off",
+    mayRate: () => isRecorded && feedback !== "off",
     explain: (error) => explain(error, key),
     listSources,
     openSource: showPassage,
@@ -80,7 +82,15 @@ function chatBox({ key, greeting, notice, feedback, questions = "" }) {
     h("h1", { dir: "auto" }, greeting || "How can we help?"),
     box.suggest(suggested.filter(Boolean)),
   );
-  fill(box.footnote, "AI answers can be wrong. ", notice ?? "Questions may be kept.");
+  const tell = (kept) => fill(box.footnote, "AI answers can be wrong. ", notice ?? kept);
+  tell("Questions may be kept.");
+  call("v1/privacy", { key }).then(
+    (privacy) => {
+      isRecorded = privacy.record_days > 0;
+      tell(keptFor(privacy));
+    },
+    () => {}, // the first question will fail too, and say why
+  );
   return box;
 }
 

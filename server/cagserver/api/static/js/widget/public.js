@@ -27,6 +27,15 @@ export function recall(turns) {
   return kept;
 }
 
+/** The cache holds questions too, so the longer of the two times counts. */
+export function keptFor({ record_days: days, cache_seconds: seconds }) {
+  const hours = Math.max(24 * days, seconds / 3600);
+  if (!hours) return "Questions and answers are not kept.";
+  const [count, unit] = hours < 24 ? [hours, "hour"] : [hours / 24, "day"];
+  const time = Math.ceil(count).toLocaleString("en", { style: "unit", unit, unitDisplay: "long" });
+  return `Questions and answers are kept for up to ${time}.`;
+}
+
 export async function explain({ status, body, message, retryAfter }, key) {
   if (status === 429) return `The chat has had too many questions. Try again ${when(retryAfter)}.`;
   if (status === 401) return "The chat is not set up properly: its key is not accepted.";
