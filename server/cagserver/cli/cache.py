@@ -4,14 +4,15 @@ import json
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from cagserver.api.client import Client
 from cagserver.cli.operate import hit_share
-from cagserver.cli.options import AsJson, Config, Limit, StateDir, TenantName, Url
+from cagserver.cli.options import AsJson, Config, StateDir, TenantName, Url
 from cagserver.cli.output import brief, counted, say, show_json, show_table, tracked
+from cagserver.cli.reports import report
 from cagserver.errors import CagError
 from cagserver.settings import load_settings
 
@@ -51,19 +52,10 @@ def stats(
 
 
 @app.command()
-def top(
-    tenant: TenantName = None,
-    limit: Limit = 20,
-    as_json: AsJson = False,
-    url: Url = None,
-    config: Config = None,
-    state_dir: StateDir = None,
-) -> None:
+@report
+def top(found: list[dict[str, Any]]) -> None:
     """Show the most asked questions."""
-    found = Client(url, config, state_dir).admin("top", tenant=tenant, limit=limit)
-    if as_json:
-        show_json(found)
-    elif found:
+    if found:
         rows = [(each["count"], each["tenant"], brief(each["question"])) for each in found]
         show_table([">Asked", "Tenant", "Question"], rows)
     else:
@@ -71,18 +63,9 @@ def top(
 
 
 @app.command()
-def shadow(
-    tenant: TenantName = None,
-    limit: Limit = 20,
-    as_json: AsJson = False,
-    url: Url = None,
-    config: Config = None,
-    state_dir: StateDir = None,
-) -> None:
+@report
+def shadow(found: list[dict[str, Any]]) -> None:
     """Show what `--semantic on` would have served, beside the fresh answers."""
-    found = Client(url, config, state_dir).admin("shadow", tenant=tenant, limit=limit)
-    if as_json:
-        return show_json(found)
     for each in found:
         say(
             f"{each['tenant']}: {counted(each['would_be_hits'], 'would-be hit')}, which would "
@@ -97,14 +80,17 @@ def shadow(
 
 @app.command()
 def purge(
-    tenant: TenantName = None,
+    tenant: Annotated[
+        str | None,
+        typer.Option(help="Only this tenant. For a removed one, also erase its uploads now."),
+    ] = None,
     question: Annotated[str | None, typer.Option(help="Only this question.")] = None,
     as_json: AsJson = False,
     url: Url = None,
     config: Config = None,
     state_dir: StateDir = None,
 ) -> None:
-    """Erase cached answers, and their questions from every report."""
+    """Erase cached answers, and their questions from the records and every report."""
     done = Client(url, config, state_dir).admin("purge", {"tenant": tenant, "question": question})
     return show_json(done) if as_json else say(f"Erased {counted(done['answers'], 'answer')}.")
 
@@ -164,11 +150,11 @@ def pairs(
     glossary = semantic.Glossary.of(document.text for document in documents)
     embedder = Embedder(semantic.DEFAULT_QUESTION_EMBEDDER, settings.embedder_device)
     matcher = semantic.Matcher(embedder, Verifier())
-    report = semantic.evaluate_pairs(matcher, tracked(labelled, "Judging"), glossary)
+    done = semantic.evaluate_pairs(matcher, tracked(labelled, "Judging"), glossary)
     if as_json:
-        rates = {"recall": report.recall, "false_hit_rate": report.false_hit_rate}
-        return show_json(rates | asdict(report))
-    say(f"Recall      {report.recall:.1%} ({report.hits} of {report.same} pairs that are the same)")
-    say(f"False hits  {report.false_hit_rate:.1%} ({len(report.false_hits)} of {report.different})")
-    for a, b in report.false_hits:
+        rates = {"recall": done.recall, "false_hit_rate": done.false_hit_rate}
+        return show_json(rates | asdict(done))
+    say(f"Recall      {done.recall:.1%} ({done.hits} of {done.same} pairs that are the same)")
+    say(f"False hits  {done.false_hit_rate:.1%} ({len(done.false_hits)} of {done.different})")
+    for a, b in done.false_hits:
         say(f"\n  {brief(a)}\n  {brief(b)}")

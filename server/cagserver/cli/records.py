@@ -3,31 +3,22 @@
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from cagserver.api.client import Client
-from cagserver.cli.options import AsJson, Config, Limit, StateDir, TenantName, Url
+from cagserver.cli.options import AsJson, Config, StateDir
 from cagserver.cli.output import brief, counted, say, show_json, show_table
+from cagserver.cli.reports import report
 from cagserver.settings import Settings, load_settings
 from cagserver.state import State
 
 _REASONS = ("declined", "unsupported", "rated_down")
 
 
-def gaps(
-    tenant: TenantName = None,
-    limit: Limit = 20,
-    as_json: AsJson = False,
-    url: Url = None,
-    config: Config = None,
-    state_dir: StateDir = None,
-) -> None:
+@report
+def gaps(found: dict[str, Any]) -> None:
     """Show what the documents lack: questions that were declined, unsupported or rated down."""
-    found = Client(url, config, state_dir).admin("gaps", tenant=tenant, limit=limit)
-    if as_json:
-        return show_json(found)
     if not found["gaps"]:
         return say("No gap is on record.")
     rows = [
@@ -35,6 +26,8 @@ def gaps(
         for gap in found["gaps"]
     ]
     show_table([">Asked", ">Declined", ">Unsupported", ">Rated down", "Tenant", "Question"], rows)
+    if ungrouped := found["ungrouped"]:
+        say(f"\nStill being grouped by meaning: {counted(ungrouped, 'wording')}. Look again soon.")
 
 
 def backup(
