@@ -75,6 +75,7 @@ def test_chats_are_backed_up_and_end_with_their_tenant(office, provider, url, tm
     for tenants in ({"handbook": TENANTS["handbook"]}, TENANTS):
         write_sign_in(tmp_path, provider, tenants)
         server.reload()
+        server.admin("purge", {"tenant": [*TENANTS][1]})
     assert not [path for path, data in server.stored().items() if b"ebra pay" in data]
     assert (stays.titles(), goes.titles()) == ([], [])
     restore(file, server.service.state, url, TENANTS, overwrite=False)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from cagserver.app.removals import Removals
 from cagserver.auth.principals import Principal
 from cagserver.auth.tenants import Tenants
 from cagserver.cache.patterns import may_cache
-from cagserver.corpus.eraser import Eraser
 from cagserver.errors import CagError, Forbidden, NotFound, TooLarge, Unavailable
 from cagserver.prompt.question import Question
 from cagserver.records import chats
@@ -38,17 +38,17 @@ class ChatChanged(CagError):
 
 
 class SavedChats:
-    def __init__(self, records: Records, tenants: Tenants, eraser: Eraser) -> None:
-        self._records, self._tenants = records, tenants
+    def __init__(self, records: Records, tenants: Tenants, removed: Removals) -> None:
+        self._records, self._tenants, self._removed = records, tenants, removed
         self._days_at_last_sweep: dict[str, float] = {}
-        eraser.add_place("chats", lambda tenant, before: self._erase(tenant, float(before)))
 
     async def find(self, principal: Principal, search: str) -> list[ChatSummary]:
-        owner, since, words = _owner(principal), _since(principal), _folded(search).split()
+        owner, words = _owner(principal), _folded(search).split()
+        since = await self._since(principal)
         return await self._transact(lambda c: chats.find(c, owner, since, words))
 
     async def read(self, principal: Principal, id: str) -> bytes:
-        owner, since = _owner(principal), _since(principal)
+        owner, since = _owner(principal), await self._since(principal)
         if content := await self._transact(lambda c: chats.read(c, owner, since, id)):
             return content
         raise NotFound("This chat has been deleted.")
@@ -83,6 +83,10 @@ class SavedChats:
                 if name in earlier:
                     await self._erase(name, time.time() - max(days, earlier[name]) * _DAY)
 
+    async def _since(self, principal: Principal) -> float:
+        tenant, hidden = principal.current_tenant(), await self._transact(self._removed.hidden)
+        return max(time.time() - tenant.settings.days_of_chats * _DAY, hidden.get(tenant.name, 0))
+
     async def _transact(self, work: "Callable[[Connection], T]") -> T:
         try:
             return await self._records.transact(work)
@@ -97,10 +101,6 @@ def _owner(principal: Principal) -> Owner:
     if principal.person is None:
         raise Forbidden("Chats are saved for people who sign in. A key may be shared by many.")
     return Owner(principal.current_tenant().name, principal.person.id)
-
-
-def _since(principal: Principal) -> float:
-    return time.time() - principal.current_tenant().settings.days_of_chats * _DAY
 
 
 def _folded(text: str) -> str:

@@ -42,11 +42,11 @@ async def reload(
     loaders, began = service.running().loaders, time.monotonic()
     service.apply_settings()
     trouble, owners = service.tenants.trouble, service.running().owners
-    await owners.follow_settings(at_once=True)
+    await owners.follow_settings()
     if not trouble:
         service.running().questions.retention.end_grace()
     if force and tenant:
-        owners.confirm(service.tenants.named(tenant))
+        await owners.confirm(*service.tenants.named(tenant))
     reports = await loaders.reload(service.tenants.named(tenant), began, fresh=fresh, force=force)
     if tenant is None:
         await loaders.departures()
@@ -56,10 +56,7 @@ async def reload(
 async def purge(service: Service, tenant: str | None, question: str | None) -> int:
     """Returns how many answers were erased. A failure for one tenant spares no other's."""
     running, answers, failure = service.running(), 0, None
-    if tenant in running.owners.orphans and question is None and not service.tenants.get(tenant):
-        await running.owners.erase_orphan(tenant)
-        return 0
-    for each in service.tenants.named(tenant):
+    for each in [] if running.owners.is_gone(tenant) else service.tenants.named(tenant):
         was_rewarming = running.rewarmer.stop(each)
         try:
             answers += await running.eraser.purge(each.name, each.kv_owner, question)
@@ -67,6 +64,7 @@ async def purge(service: Service, tenant: str | None, question: str | None) -> i
             failure = error
         if was_rewarming and question:
             running.rewarmer.start(each)
+    await running.owners.purge_removed(tenant, question)
     if failure:
         raise failure
     return answers

@@ -109,6 +109,7 @@ async def ask(
                     or await records_a_bypass(tenant, question, control, is_public)
                 ):
                     parts.questions.note(reply_id, tenant, question, event, start, is_public)
+                event = End(public.published(event.answer, tenant.settings)) if is_public else event
             yield event
 
 

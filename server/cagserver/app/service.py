@@ -21,6 +21,7 @@ from cagserver.app.choice import Choice
 from cagserver.app.kv_dtype import KvDtype, choose_kv_dtype
 from cagserver.app.questions.keeping import QuestionRecords
 from cagserver.app.record_owners import RecordOwners
+from cagserver.app.removals import Removals
 from cagserver.app.startup import start_runtime
 from cagserver.auth.rates import RateLimits
 from cagserver.auth.tenants import Tenant, Tenants
@@ -94,7 +95,9 @@ class Service:
         self._note_tenancy()
         url = settings.database_url.get_secret_value() if settings.database_url else None
         self._records = Records(url, self.state.folder)
-        self.connectors = Connectors(settings, self.state, Uploads(self._records))
+        self._removed = Removals(self.tenants, self.state, self._records)
+        uploads = Uploads(self._records, self._removed.hidden)
+        self.connectors = Connectors(settings, self.state, uploads)
         redis = settings.redis_url.get_secret_value() if settings.redis_url else None
         self.rates = RateLimits(redis, self.admin_key)
         self.sign_in: SignIn | None = None
@@ -160,11 +163,10 @@ class Service:
         # Not before a start has succeeded: one with the wrong settings must erase nobody.
         for name in self.state.stored_tenants():
             if self.tenants.get(name) is None:
-                await parts.eraser.records_ended(name)
                 await parts.eraser.departed(name, self.tenants.kv_owner(name))
-        await parts.owners.follow_settings(at_once=True)
+        await parts.owners.follow_settings()
         self.parts, settings = parts, self.settings
-        parts.questions.start(on_restore=self.connectors.poll_uploads)
+        parts.questions.start(on_restore=self._load_restored_uploads)
         self._tasks.repeat(self._mend, 2)
         self._tasks.repeat(parts.owners.upkeep, 0.5)
         self._tasks.repeat(parts.chats.sweep, SWEEP_SECONDS)
@@ -228,12 +230,12 @@ class Service:
         watchdog = Watchdog(engine, runtime.template, runtime.residency)
         answering = Answering(runtime, loaders, caches, self.activity, traffic, watchdog, grounding)
         rewarmer = Rewarmer(caches.popularity, answering)
+        records, tenants, removed = self._records, self.tenants, self._removed
         questions = QuestionRecords(
-            self._records, self.state, self.tenants, edition_of, answering, embedder, traffic
+            records, self.state, tenants, edition_of, answering, embedder, traffic, removed
         )
         questions.add_places_to(eraser)
-        on_return = questions.retention.check_again
-        owners = RecordOwners(self.tenants, self.state, self._records, eraser, on_return)
+        owners = RecordOwners(tenants, self.state, records, eraser, removed, questions.retention)
         for part in (engine, caches, eraser, answering, loaders, rewarmer, questions, self._tasks):
             self._closing.push_async_callback(part.close)
         self._closing.callback(traffic.close)
@@ -248,8 +250,13 @@ class Service:
             grounding,
             questions,
             owners,
-            SavedChats(self._records, self.tenants, eraser),
+            SavedChats(records, tenants, removed),
         )
+
+    async def _load_restored_uploads(self) -> None:
+        await self.connectors.poll_uploads()
+        for tenant in self.tenants:
+            await self.running().loaders.follower_of(tenant).catch_up()
 
     async def _mend(self) -> None:
         self._note_tenancy()

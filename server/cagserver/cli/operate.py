@@ -125,7 +125,11 @@ def reload(
     fresh: Annotated[bool, typer.Option("--fresh", help="Prefill again, reusing no KV.")] = False,
     force: Annotated[
         bool,
-        typer.Option("--force", help="Take what each URL shows, even if it looks like an outage."),
+        typer.Option(
+            "--force",
+            help="Take what each URL shows, even if it looks like an outage. With --tenant, also "
+            "give it the uploads and questions that `cag status` warns of under its name.",
+        ),
     ] = False,
     as_json: AsJson = False,
     url: Url = None,

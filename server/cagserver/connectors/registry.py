@@ -30,8 +30,6 @@ _TICK_SECONDS = 0.25
 _SHARED_UPLOADS_SECONDS = 2
 _OWN_UPLOADS_SECONDS = 30
 """No other server writes to SQLite, so this only follows up on a fault or a restored backup."""
-_TRIALS_AT_ONCE = 3
-"""For each tenant. One may take minutes, if it needs OCR."""
 
 
 class Subscriber(Protocol):
@@ -59,9 +57,6 @@ class Connectors:
         self.upload_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """By tenant. A change to its uploads goes live, or is taken back, before the next."""
         self._trials: set[Path] = set()
-        self._trial_places: defaultdict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(_TRIALS_AT_ONCE)
-        )
         self._first_syncs: dict[asyncio.Task[None], Syncer] = {}
         self._first_look: asyncio.Task[None] | None = None
         self._started = 0.0
@@ -146,13 +141,12 @@ class Connectors:
     async def trial_folder(self, tenant: str) -> AsyncIterator[Path]:
         """For one upload, to be read before it is stored."""
         folder = self._state.mirrors_folder(tenant) / f"trial-{secrets.token_hex(8)}"
-        async with self._trial_places[tenant]:
-            self._trials.add(folder)
-            try:
-                yield folder
-            finally:
-                await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-                self._trials.discard(folder)
+        self._trials.add(folder)
+        try:
+            yield folder
+        finally:
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            self._trials.discard(folder)
 
     def has_leftovers(self, tenant: str) -> bool:
         return bool(self._outdated(tenant) or self._unused(tenant))
@@ -171,17 +165,13 @@ class Connectors:
                 self._state.mirrors_folder(tenant).rmdir()
                 self._state.tenant_folder(tenant).rmdir()
 
-    async def erase_uploads(self, tenant: str, removed_at: str) -> None:
-        """Those of a tenant that was removed, and not those of a new one with its name."""
+    async def erase_uploads(self, tenant: str, _: str) -> None:
+        """A departed tenant's copy of them, which a new one of its name must not start from."""
         home = self._uploads_home(tenant)
-        is_first_try = self.uploads.hide_all(tenant, float(removed_at))
-        try:
+        if home.exists() and not await self.sync_uploads(tenant):
             async with self._locks[home]:
-                if is_first_try and home.exists():
-                    await asyncio.to_thread(erase_folder, home)
-                    self.on_change(tenant)
-        finally:
-            await self.uploads.delete_all(tenant, float(removed_at))
+                await asyncio.to_thread(erase_folder, home)
+            self.on_change(tenant)
 
     async def close(self) -> None:
         self._tenants = {}

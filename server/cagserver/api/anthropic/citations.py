@@ -61,7 +61,7 @@ def _places(answer: Answer, citations: Iterable[Citation]) -> list[CharLocation]
                 "type": "char_location",
                 "cited_text": quote,
                 "document_index": number,
-                "document_title": source.path,
+                "document_title": source.path or source.title or "",
                 "start_char_index": start,
                 "end_char_index": start + len(quote),
             }

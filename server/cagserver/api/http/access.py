@@ -12,6 +12,7 @@ _ROLES: tuple[tuple[tuple[str, ...], str, Role], ...] = (
     (("POST",), "/v1/messages/count_tokens/", "reader"),
     (("POST",), "/v1/messages/", "public"),
     (("POST",), "/v1/feedback/", "public"),
+    (("GET",), "/v1/privacy/", "public"),
     (_ANY, "/v1/feedback/", "editor"),
     (_ANY, "/v1/gaps/", "editor"),
     (_ANY, "/v1/changes/", "editor"),

@@ -161,7 +161,8 @@ class RequestMiddleware:
         origins.check_origin(principal, context.origin)
         principal.current_tenant(role)
         self._take_a_place(context, context.tenant, principal.role == "public")
-        if principal.key and principal.key.is_limited:
+        # The widget asks what is kept whenever it is opened, and that is no question.
+        if principal.key and principal.key.is_limited and scope["path"] != "/v1/privacy":
             await self._service.rates.count(principal.key, self._visitor(scope, headers, principal))
 
     def _visitor(self, scope: Scope, headers: Headers, principal: Principal) -> str:

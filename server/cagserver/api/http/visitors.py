@@ -16,15 +16,22 @@ def visitor_of(
 ) -> str:
     """Each proxy adds its own caller at the end of `X-Forwarded-For`. So the header is read
     backwards, and only while it was written by a proxy that we trust."""
-    if (address := _address(peer)) is None:
-        return peer
-    if forwarded_for and not proxies and address.is_private:
+    if not forwarded_for or (address := _address(peer)) is None:
+        return _visitor_at(peer)
+    if not proxies and address.is_private:
         _warn_of_a_proxy()
     hops = ",".join(forwarded_for).split(",")
     while hops and any(address in network for network in proxies):
-        if (earlier := _address(hops.pop())) is None:
+        if (earlier := _address(hop := hops.pop())) is None:
             break
-        address = earlier
+        address, peer = earlier, hop
+    return _visitor_at(peer)
+
+
+@lru_cache(1024)
+def _visitor_at(text: str) -> str:
+    if (address := _address(text)) is None:
+        return text
     # One household or machine has a whole /64.
     return str(address if address.version == 4 else IPv6Address(int(address) >> 64 << 64))
 
