@@ -220,7 +220,8 @@ def test_while_the_records_are_down_the_uploads_answer_and_none_is_taken(server)
     # Swapped whole: a file that is empty for a moment would be taken for a new database.
     (stored := server.folder / "stored").hardlink_to(records := server.state / "records.sqlite")
     (write_files(server.folder, {"damaged": "damaged" * 1000}) / "damaged").replace(records)
-    assert call(server, "PUT", "zoo.md", b"New.").status_code == 503
+    for refusal in (call(server, "PUT", "zoo.md", b"New."), call(server, "DELETE", "zoo.md")):
+        assert refusal.status_code == 503 and "sqlite" not in refusal.text
     assert "Cannot sync uploads" in server.admin("reload", {}).json()["error"]["message"]
     assert price(server) == "ticket costs $99"
     stored.replace(records)

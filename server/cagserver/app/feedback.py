@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,8 +15,9 @@ from cagserver.auth.principals import Principal
 from cagserver.auth.tenants import Tenant
 from cagserver.cache.key import question_digest
 from cagserver.cache.patterns import may_cache
-from cagserver.errors import NotFound, Unavailable
+from cagserver.errors import NotFound
 from cagserver.prompt.question import Question
+from cagserver.records.database import without_the_cause
 from cagserver.records.questions import log, writing
 from cagserver.records.questions.ids import AFTER_ALL, bare_id
 from cagserver.records.questions.log import Filter, LogEntry
@@ -59,7 +60,7 @@ async def rate(
         work = partial(writing.rate, tenant=tenant.name, id=id, rating=rating, comment=comment)
         for wait in (0, *(_WAITS_FOR_ANOTHER_SERVER if service.settings.database_url else ())):
             await asyncio.sleep(wait)
-            with _without_the_cause():
+            with without_the_cause():
                 await questions.recorder.flush()
                 if id < await questions.retention.since(tenant):
                     break
@@ -81,14 +82,14 @@ async def all_gaps(service: Service, tenant: str | None, limit: int) -> GapList:
 
 
 async def own_gaps(service: Service, principal: Principal, limit: int) -> GapList:
-    with _without_the_cause():
+    with without_the_cause():
         found = await service.running().questions.gaps.of(principal.current_tenant("editor"))
     principal.current_tenant("editor")
     return GapList(found.gaps[:limit], found.ungrouped)
 
 
 async def dismiss(service: Service, tenant: Tenant, ids: Sequence[str]) -> None:
-    with _without_the_cause():
+    with without_the_cause():
         await service.running().questions.gaps.close(tenant, ids)
 
 
@@ -109,7 +110,7 @@ async def own_ratings(
     service: Service, principal: Principal, rating: Rating | None, before: str | None, limit: int
 ) -> LogPage:
     wanted = Filter(ratings=(rating,) if rating else ("up", "down"))
-    with _without_the_cause():
+    with without_the_cause():
         page = await read_log(service, [principal.current_tenant("editor")], wanted, before, limit)
     principal.current_tenant("editor")
     return page
@@ -164,14 +165,3 @@ async def _may_keep(comment: str, principal: Principal) -> bool:
     options = tenant.settings.model_copy(update={"cache_allow": ()})
     threads = tenant.gate_for(principal.role == "public").threads
     return await may_cache(options, Question(comment), threads)
-
-
-@contextlib.contextmanager
-def _without_the_cause() -> Iterator[None]:
-    """It names a path or a host, which are not for a tenant's keys to see."""
-    try:
-        yield
-    except Unavailable:
-        raise Unavailable(
-            "The records cannot be used just now. `cag status` tells the operator why."
-        ) from None

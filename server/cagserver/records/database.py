@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -19,6 +19,21 @@ T = TypeVar("T")
 
 DEADLINE_SECONDS = 4.0
 _CLOSE_SECONDS = 1.0
+
+
+class RecordsUnavailable(Unavailable):
+    pass
+
+
+@contextlib.contextmanager
+def without_the_cause() -> Iterator[None]:
+    """It names a path or a host, which are not for a tenant's keys to see."""
+    try:
+        yield
+    except RecordsUnavailable:
+        raise Unavailable(
+            "The records cannot be used just now. `cag status` tells the operator why."
+        ) from None
 
 
 class Records:
@@ -41,7 +56,7 @@ class Records:
             return await self._in_time(transactions, work)
         except Exception as error:
             text = cause_of(error, self._backend)
-            raise Unavailable(
+            raise RecordsUnavailable(
                 f"Cannot use the records database {self._backend.name}: {text}."
             ) from None
 

@@ -52,7 +52,7 @@ class Retention:
         await self._records.until_done(lambda c: erasing.purge(c, tenant, digest, AFTER_ALL))
 
     async def erase_removed(self, tenant: str, removed_at: float) -> None:
-        """Its uploads and chats too. What a new tenant of the name has recorded since then stays."""
+        """Its uploads and chats too. What a new tenant of the name has recorded stays."""
         before = id_after(removed_at)
         self._recorder.forget()
         await self._records.transact(lambda c: erasing.note_purge(c, tenant, "", before, True))

@@ -93,7 +93,7 @@ def erase_answers(connection: "Connection", tenant: str, gone: Sequence[str]) ->
     if ids:
         blank = exchanges.update().values(answer=None, sources=None)
         left = blank.where(exchanges.c.id.in_(ids)).returning(*exchanges.c["id", "question"])
-        signatures.store(connection, [(tenant, *row) for row in connection.execute(left)])
+        signatures.store(connection, [(tenant, id, text) for id, text in connection.execute(left)])
         connection.execute(quotations.delete().where(quotations.c.exchange.in_(ids)))
     return len(ids) == AT_ONCE
 
