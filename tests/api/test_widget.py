@@ -147,7 +147,7 @@ def test_a_visitor_gets_an_answer_with_its_sources(visit, server):
 
 def test_the_notice_gives_the_longer_of_the_two_times(visit, server):
     times = [(0, 0), (0, 60), (0, 86_400), (0.5, 0), (1, 200_000), (7, 86_400)]
-    said = visit().evaluate(
+    said = visit(nonce=False).evaluate(
         """async ([url, times]) => {
             const { keptFor } = await import(`${url}/static/js/widget/public.js`);
             return times.map(([d, s]) => keptFor({ record_days: d, cache_seconds: s }));
