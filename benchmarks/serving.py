@@ -5,8 +5,8 @@
 cagserver serves KB with the default instructions and --grounding off. The peers get the same
 prompt, which their token counts must confirm, and every timed request must find its server's prefix
 cache warm. With --defaults, cagserver runs as it comes, with focus passages and grounding, against
-the peers' bare prompt. Answer caches are bypassed. Start cagserver anew for each run, so that it has seen no
-question.
+the peers' bare prompt. Answer caches are bypassed. Start cagserver anew for each run, so that it
+has seen no question.
 QUESTIONS has a JSON object a line, with "question" and perhaps "document".
 CAG_API_KEY is sent to cagserver if set. Timing a cold prefill needs CAG_ADMIN_KEY.
 """
