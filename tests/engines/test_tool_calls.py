@@ -54,3 +54,18 @@ async def test_the_corpus_stays_warm_and_a_forced_call_is_valid(any_engine, temp
         assert [*arguments] == {"get_order": ["id"], "pick": ["size"]}[name]
     finally:
         any_engine.release(prefix)
+
+
+async def test_leaving_room_for_tools_costs_other_requests_no_prefill(embedded_engine, template):
+    """The prefix ends before the system turn does, and the engine keeps the rest of that turn."""
+    prefix = Prefix("seam", template.prefix(system_text("Be brief.", [])))
+    await embedded_engine.warm(prefix)
+    try:
+        for question in ("Where is it?", "How long is it?"):
+            suffix = template.suffix([Message("user", question)])
+            *_, finish = [e async for e in embedded_engine.generate(prefix, suffix, Sampling(1))]
+    finally:
+        embedded_engine.release(prefix)
+    prefilled = suffix[finish.cached_tokens - len(prefix.token_ids) :]
+    assert template.decode(suffix).startswith(">user\nHow")
+    assert template.decode(prefilled).startswith("user\nHow")
