@@ -1,3 +1,3 @@
 """Serve a folder of documents as an OpenAI-compatible endpoint, from a warm KV cache."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

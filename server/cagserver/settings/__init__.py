@@ -1,0 +1,34 @@
+"""What was configured."""
+
+from cagserver.settings.loading import CONFIG_NAME, load_settings
+from cagserver.settings.schema import (
+    DEFAULT_TENANT,
+    WHO_IS_LET_IN,
+    AttentionChoice,
+    EngineChoice,
+    GroundingChoice,
+    Mode,
+    ModeChoice,
+    SemanticChoice,
+    Settings,
+    SignInSettings,
+    TenantOptions,
+    TenantSettings,
+)
+
+__all__ = [
+    "CONFIG_NAME",
+    "DEFAULT_TENANT",
+    "WHO_IS_LET_IN",
+    "AttentionChoice",
+    "EngineChoice",
+    "GroundingChoice",
+    "Mode",
+    "ModeChoice",
+    "SemanticChoice",
+    "Settings",
+    "SignInSettings",
+    "TenantOptions",
+    "TenantSettings",
+    "load_settings",
+]
