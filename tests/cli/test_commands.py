@@ -170,6 +170,20 @@ def test_an_expected_answer_is_matched_by_what_it_asserts(answer, expected, righ
     assert is_right(answer, [expected]) is right
 
 
+@pytest.mark.parametrize(
+    ("question", "answer", "right"),
+    [
+        ("What is not covered?", "The plan does not cover glasses.", True),
+        ("What doesn't the plan cover?", "It doesn't cover glasses.", True),
+        ("What is covered?", "The plan does not cover glasses.", False),
+        ("What is not covered?", "It does not cover braces, rather than glasses.", False),
+        ("Which is not covered, braces or glasses?", "Braces, not glasses.", False),
+    ],
+)
+def test_a_negation_that_repeats_the_question_denies_nothing(question, answer, right):
+    assert is_right(answer, ["glasses"], question) is right
+
+
 def test_check_reports_every_file_without_a_server(kb, tmp_path):
     (kb / "broken.pdf").write_bytes(b"%PDF-1.7 broken")
     (kb / ".hidden").write_text("x")

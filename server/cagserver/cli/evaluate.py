@@ -116,12 +116,13 @@ def _judge(case: Case, reply: Reply) -> dict[str, Any]:
 
     (question, expected), verdict = case, reply.cag["verdict"]
     is_declined = verdict == "declined"
+    says_so = not is_declined and is_right(reply.answer, expected, question)
     return {
         "question": question,
         "expected": expected,
         "answer": reply.answer,
         "verdict": verdict,
-        "right": not is_declined and is_right(reply.answer, expected) if expected else is_declined,
+        "right": says_so if expected else is_declined,
         "sources": [source["path"] for source in reply.cag["sources"]],
     }
 

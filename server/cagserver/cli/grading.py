@@ -16,16 +16,25 @@ _DENIED = re.compile(
     re.IGNORECASE,
 )
 _COMPARED = re.compile(rf"\bthan{_TO_THE_CLAUSE_END}", re.IGNORECASE)
+_NOT = re.compile(r"(?:(?<!, )\bnot|n['’]t) (\w+)", re.IGNORECASE)
 
 
-def is_right(answer: str, expected: Sequence[str]) -> bool:
+def is_right(answer: str, expected: Sequence[str], question: str = "") -> bool:
     """Whether one sentence asserts any expected answer: its words, in any form, and its figures."""
     answer, *expected = (_HYPHEN.sub(" ", text) for text in (without_warning(answer), *expected))
+    direct = _without_echo(answer, question)
+    return any(_asserts(answer if is_negated(each) else direct, each) for each in expected)
+
+
+def _without_echo(answer: str, question: str) -> str:
+    """After "What is not covered?", "The plan does not cover glasses" asserts "glasses"."""
+    stems = Stems()
+    asked = set(stems.of(question)) if is_negated(question) else set()
+    return _NOT.sub(lambda m: f" {m[1]}" if asked & set(stems.of(m[1])) else m[0], answer)
+
+
+def _asserts(answer: str, expected: str) -> bool:
     parts = [answer[start:end] for start, end in sentences(answer)]
-    return any(_asserts(answer, parts, each) for each in expected)
-
-
-def _asserts(answer: str, parts: list[str], expected: str) -> bool:
     if words(expected) in (["yes"], ["no"]):
         return words(answer)[:1] == words(expected)
     stems, numbers = Stems(), figures(in_digits(expected, least=0))
