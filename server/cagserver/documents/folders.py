@@ -69,7 +69,9 @@ class Folders:
         """The corpus, and the snapshot that it answers to. Scans are left in `ocr`, if given."""
         for _ in range(1 if rested else 5):
             before = rested.snapshot if rested else self.snapshot()
-            corpus = read(self.selection, self.limits, self.conversions, ocr)
+            # At a start, an empty folder may be a mount that is late. Its loader erases later.
+            prunes = served is not None or not self.has_empty_folder(before)
+            corpus = read(self.selection, self.limits, self.conversions, ocr, prunes)
             corpus = with_origins(corpus, self.selection)
             if (after := self.snapshot()) == before:
                 return corpus, before
@@ -80,6 +82,12 @@ class Folders:
             raise CagError("The folder was replaced while it was read. Reload again.")
         moving = {entry.path for entry in set(before) ^ set(after)}
         return _holding_back(moving, corpus, served), before
+
+    def has_empty_folder(self, seen: Hashable) -> bool:
+        """Whether one of this machine's own folders has no file in a snapshot."""
+        own = (root.location for root in self.selection.roots() if isinstance(root.entry, Path))
+        files = locations_in(seen).values()
+        return not all(any(file.startswith(f"{each}/") for file in files) for each in own)
 
     def with_scans(self, corpus: Corpus, scans: Mapping[str, Conversion]) -> Corpus:
         """Reads no folder, so no change goes live that the operator has not asked for."""

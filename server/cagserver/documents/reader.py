@@ -37,11 +37,16 @@ _timeouts: dict[tuple[Selection, Limits], dict[str, Conversion]] = {}
 
 
 def read(
-    selection: Selection, limits: Limits, cache_folder: Path | None, ocr: OcrQueue | None = None
+    selection: Selection,
+    limits: Limits,
+    cache_folder: Path | None,
+    ocr: OcrQueue | None = None,
+    prunes: bool = True,
 ) -> Corpus:
     """Blocks while it reads every file's contents. `cache_folder` is this selection's alone.
 
-    Scans are left in `ocr`. Without it, they are read too.
+    Scans are left in `ocr`. Without it, they are read too. `prunes` erases the conversions of
+    files that are gone.
     """
     queue = OcrQueue() if ocr is None else ocr
     with queue.lock, closing(_Reader(selection, limits, cache_folder, queue)) as reader:
@@ -51,7 +56,7 @@ def read(
             else _outcome(entry.path, reader.convert(entry))
             for entry in walk(selection, limits)
         ]
-        corpus = replace(_corpus(outcomes), is_pruned=reader.finish())
+        corpus = replace(_corpus(outcomes), is_pruned=reader.finish(prunes))
     if ocr is None and queue:
         queue.work(math.inf, _logging_progress(queue))
         corpus = replacing(corpus, converted(queue.take_finished()))
@@ -179,12 +184,12 @@ class _Reader:
             self._cache.put(key, asdict(result))
         return result
 
-    def finish(self) -> bool:
+    def finish(self, prunes: bool) -> bool:
         """Hands the scans over, and forgets files that are gone. False if the cache cannot."""
         for key in self._timeouts.keys() - self._used:
             self._timeouts.pop(key, None)
         self._ocr.refill(self._jobs, self._used, self._cache, self._limits)
-        return self._cache.keep_only(self._used)
+        return not prunes or self._cache.keep_only(self._used)
 
     def close(self) -> None:
         self._converter.close()
