@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from cagserver.kernels.cpu.language import INT, Code, Pointer, Value, Variable
-from cagserver.kernels.cpu.passes import PassReader, PassTables, address
+from cagserver.kernels.cpu.passes import PassReader, PassTables, address, fields_of_part
 from cagserver.kernels.cpu.processor import ENTRY, Kernel, Processor, Team
 from cagserver.kernels.cpu.products import Matrix, exp2
-from cagserver.kernels.cpu.sizes import TILE_ROWS, Sizes
+from cagserver.kernels.cpu.sizes import Sizes
 from cagserver.kernels.cpu.tile import LOWEST, Task, TileAttention
 from cagserver.kernels.plan import STOP, Pass
 
@@ -93,7 +93,7 @@ def write_attention(
     drawn, passed = Variable(taken.take_next()), Variable(code.constant(0))
     for reader in passes():
         each_tile = reader.table.pieces * sizes.heads
-        for first, stop in _tiles(reader):
+        for first, stop in _tiles(reader, sizes.task_entries):
             for number in code.until(lambda: drawn.value, passed.value + each_tile):
                 index = number - passed.value
                 task = Task(first, stop, index // sizes.heads, index % sizes.heads)
@@ -109,12 +109,12 @@ def write_attention(
     team.meet()
 
 
-def _tiles(reader: PassReader) -> Iterator[tuple[Value, Value]]:
+def _tiles(reader: PassReader, most: int) -> Iterator[tuple[Value, Value]]:
     """The bounds of entries of one run. A long run is cut evenly."""
     following = Variable(reader.code.constant(0))
     for first in reader.code.until(lambda: following.value, reader.table.rows):
         left = (reader.field(first, STOP) - first).at_least(1)
-        stop = first + left // ((left + TILE_ROWS - 1) // TILE_ROWS)
+        stop = first + left // ((left + most - 1) // most)
         yield first, stop
         following.value = stop
 
@@ -123,11 +123,12 @@ def _merged(sizes: Sizes, reader: PassReader, row: Value, query_head: Value) -> 
     code, count = reader.code, reader.table.part_count
     top = Variable(code.constant(LOWEST))
     for index in code.range(0, count):
-        top.value = top.value.at_least(reader.part(row, index, query_head)[2][0])
+        _, _, own_top = fields_of_part(sizes, reader.part(row, index, query_head))
+        top.value = top.value.at_least(own_top[0])
     out = Variable(code.constant(0.0, lanes=sizes.head_size))
     total = Variable(code.constant(0.0, lanes=sizes.lanes))
     for index in code.range(0, count):
-        weighed, sums, own_top = reader.part(row, index, query_head)
+        weighed, sums, own_top = fields_of_part(sizes, reader.part(row, index, query_head))
         weight = exp2(sizes, own_top[0] - top.value)
         out.value += weighed.load(0, sizes.head_size) * weight
         total.value += sums.load(0, sizes.lanes) * weight

@@ -119,10 +119,13 @@ class PassReader:
             page * table.page_pitch + head * table.head_pitch + within * table.key_pitch
         )
 
-    def part(self, row: Value, index: Value, query_head: Value) -> tuple[Pointer, Pointer, Pointer]:
-        """Its weighed values, a vector that adds up to its weights, and its top score."""
+    def part(self, row: Value, index: Value, query_head: Value) -> Pointer:
         sizes, table = self._sizes, self.table
         part = table.parts_before + (row - table.first_row) * table.part_count + index
-        weighed = self._parts + (part * sizes.query_heads + query_head) * sizes.part_width
-        sums = weighed + sizes.padded(sizes.head_size)
-        return weighed, sums, sums + sizes.lanes
+        return self._parts + (part * sizes.query_heads + query_head) * sizes.part_width
+
+
+def fields_of_part(sizes: Sizes, part: Pointer) -> tuple[Pointer, Pointer, Pointer]:
+    """Its weighed values, a vector that adds up to its weights, and its top score."""
+    sums = part + sizes.padded(sizes.head_size)
+    return part, sums, sums + sizes.lanes

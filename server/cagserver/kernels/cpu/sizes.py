@@ -15,6 +15,8 @@ CHUNK = 256
 """The keys that attention holds at once."""
 TILE_ROWS = 128
 """The most entries in a task, so that their parts stay in the cache."""
+_STACKED_ROWS = 512
+"""The same for all their query heads together, which bounds a thread's stack."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,10 @@ class Sizes:
     @property
     def query_heads(self) -> int:
         return self.heads * self.group
+
+    @property
+    def task_entries(self) -> int:
+        return max(1, min(TILE_ROWS, _STACKED_ROWS // self.group))
 
     @property
     def part_width(self) -> int:

@@ -18,7 +18,7 @@ from cagserver.kernels.cpu.language import (
     Value,
     Variable,
 )
-from cagserver.kernels.cpu.passes import PassReader
+from cagserver.kernels.cpu.passes import PassReader, fields_of_part
 from cagserver.kernels.cpu.products import Band, Matrix, bands, exp2, multiply
 from cagserver.kernels.cpu.sizes import CHUNK, Sizes
 from cagserver.kernels.plan import END, FIRST, OFFSET
@@ -51,7 +51,9 @@ class TileAttention:
         self._end = (first + chunks * (task.piece + 1) // pieces * CHUNK).at_most(end)
         self._depth = sizes.head_size // sizes.per_word
         self._padded = sizes.padded(sizes.head_size)
-        self._queries = _scratch(code, WORD, sizes.height, self._depth)
+        # In their own places, rows lie far apart and beside those that other threads write.
+        self._queries = _scratch(code, WORD, sizes.task_entries * sizes.group, self._depth)
+        self._parts = _scratch(code, FLOAT, sizes.task_entries * sizes.group, sizes.part_width)
         self._keys = _scratch(code, WORD, CHUNK // sizes.panel, self._depth * sizes.panel)
         value_words = CHUNK // sizes.per_word * sizes.panel
         self._values = _scratch(code, WORD, self._padded // sizes.panel, value_words)
@@ -67,10 +69,16 @@ class TileAttention:
             weighed, _, top = self._part(row)
             weighed[0] = code.constant(0.0, lanes=self._padded + sizes.lanes)
             top[0] = code.constant(LOWEST)
+            query = self._query(*self._row_and_head(row))
+            self._queries.row(row)[0] = query.to(WORD).load(0, self._depth)
         for first in code.range(self._first, self._end, CHUNK):
             self._lay_out(first)
             for band in bands(code, sizes, stacked):
                 self._attend(band, first)
+        for row in code.range(0, stacked):
+            token, head = self._row_and_head(row)
+            part = self._reader.part(token, self._reader.table.first_part + task.piece, head)
+            part[0] = self._parts.row(row).load(0, sizes.part_width)
 
     def _lay_out(self, first: Value) -> None:
         code, sizes, lanes = self._code, self._sizes, self._sizes.lanes
@@ -105,15 +113,12 @@ class TileAttention:
 
     def _attend(self, band: Band, first: Value) -> None:
         code, sizes = self._code, self._sizes
-        for row in code.range(0, band.height):
-            query = self._query(*self._row_and_head(band.first + row))
-            self._queries.row(row)[0] = query.to(WORD).load(0, self._depth)
         ahead = self._key(first + CHUNK)
         seen = self._seen(band.first + band.height - 1, first)
         panels = (seen + sizes.panel - 1) // sizes.panel
         columns = panels * sizes.panel
         multiply(
-            sizes, band, self._queries, self._keys, self._scores,
+            sizes, band, self._queries.below(band.first), self._keys, self._scores,
             depth=self._depth, panels=panels, ahead=ahead,
         )  # fmt: skip
         for row in code.range(0, band.height):
@@ -180,8 +185,7 @@ class TileAttention:
         return row, task.head * group + stacked_row % group
 
     def _part(self, stacked_row: Value) -> tuple[Pointer, Pointer, Pointer]:
-        row, head = self._row_and_head(stacked_row)
-        return self._reader.part(row, self._reader.table.first_part + self._task.piece, head)
+        return fields_of_part(self._sizes, self._parts.row(stacked_row))
 
 
 def _scratch(code: Code, element: object, rows: int, pitch: int) -> Matrix:
