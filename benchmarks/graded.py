@@ -71,7 +71,10 @@ class Answers:
 
     def _of(self, way: str) -> dict[str, tuple[str, bool]]:
         return {
-            row["question"]: (row["answer"].strip(), is_right(row["answer"], row["accepted"]))
+            row["question"]: (
+                row["answer"].strip(),
+                is_right(row["answer"], row["accepted"], row["question"]),
+            )
             for row in self._rows
             if row["way"] == way
         }

@@ -20,8 +20,13 @@ from launching import Cag, cag
 from cagserver.cli.grading import is_right
 
 COUNTS = {"answerable": 100, "near miss": 30, "other subject": 20}
-WAYS = {"default": {}, "bare": {"focus_tokens": 0}, "retrieval": {"mode": "retrieval"}}
-"""The last two run without grounding, on the answerable questions."""
+WAYS = {
+    "default": {},
+    "bare": {"focus_tokens": 0},
+    "more focus": {"focus_tokens": 300},
+    "retrieval": {"mode": "retrieval"},
+}
+"""All but the first run without grounding, on the answerable questions."""
 MAX_TOKENS = 40
 
 
@@ -72,8 +77,8 @@ def report(rows: list[dict]) -> None:
     for row in rows:
         name, verdict = row["kind"], row["cag"]["verdict"]
         if row["answers"]:
-            right = verdict != "declined" and is_right(row["answer"], row["answers"])
-            name += ", right" if right else ", not right"
+            right = is_right(row["answer"], row["answers"], row["question"])
+            name += ", right" if right and verdict != "declined" else ", not right"
         groups.setdefault((row["way"], name), Counter())[verdict] += 1
     for (way, name), verdicts in sorted(groups.items()):
         print(f"{way:10}{name:22} {verdicts.total():3}: {dict(verdicts.most_common())}")
