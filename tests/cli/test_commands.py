@@ -10,6 +10,8 @@ import pytest
 
 from cagserver.cli.grading import is_right
 from cagserver.keys import key_hash
+from support.judging import agreeing_engine
+from support.keys import entry, write_keys
 from support.model import TINY_MODEL
 from support.scripted import pieces, quoting
 from support.servers import CAG, free_port, run_cag, write_tenants
@@ -23,8 +25,17 @@ def test_ask_streams_the_answer_and_names_its_source(serve):
     assert "Source: leave.md, Leave" in done.stderr
     piped = server.cag("ask", "--json", input="Vacation days?\n", env={"CAG_API_KEY": "key"})
     assert json.loads(piped.stdout)["cag"]["cache"] == "exact"
+    assert json.loads(piped.stdout)["id"].startswith("chatcmpl-")
     refused = server.cag("ask", "Hi")
     assert (refused.returncode, "CAG_API_KEY" in refused.stderr) == (1, True)
+
+
+def test_ask_names_a_source_to_a_public_key(serve, tmp_path):
+    write_keys(tmp_path, entry("site", role="public"))
+    server = serve(engine=agreeing_engine())
+    server.engine.script = lambda call: pieces("25 days of paid vacation.")
+    done = server.cag("ask", "How much vacation?", env={"CAG_API_KEY": "site"})
+    assert "Source: Leave\n" in done.stderr
 
 
 def test_ask_on_a_terminal_holds_a_conversation(serve):

@@ -4,7 +4,7 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import ConfigDict, Field
 from starlette.datastructures import Headers
@@ -12,7 +12,7 @@ from starlette.datastructures import Headers
 from cagserver.api.http.bodies import Body
 from cagserver.cache.key import digest
 from cagserver.engines.protocol import Sampling
-from cagserver.errors import BadRequest
+from cagserver.errors import BadRequest, Forbidden
 from cagserver.prompt import Message
 from cagserver.prompt.question import DEFAULTED, CacheControl, Question, split_at_question
 from cagserver.prompt.tools import Toolset
@@ -44,6 +44,8 @@ class Asking(Open):
     temperature: float = Field(0, ge=0, le=2, description="0.6 if the model thinks.")
     top_p: float = Field(1, ge=0, le=1)
     cag: Overrides = Overrides()
+    own_names: ClassVar[dict[str, str]] = {}
+    """The service names an option as chat does. Those that this format names otherwise."""
 
     @abstractmethod
     def conversation(self) -> list[Message]: ...
@@ -77,6 +79,12 @@ class Asking(Open):
             asked.speaker,
             tools=self.toolset(),
         )
+
+    def in_own_words(self, refusal: Forbidden) -> Forbidden:
+        if refusal.param not in self.own_names:
+            return refusal
+        name = self.own_names[refusal.param]
+        return Forbidden(str(refusal).replace(refusal.param, name), param=name)
 
     def base_sampling(self, max_tokens: int | None, **more: Any) -> Sampling:
         # A top_p of 0 means the likeliest token only, and vLLM wants it above 0.

@@ -139,6 +139,7 @@ class Reply:
     seconds: float = 0.0
     usage: dict[str, Any] = field(default_factory=dict)
     cag: dict[str, Any] = field(default_factory=dict)
+    id: str = ""
 
 
 def fetch_reply(
@@ -149,7 +150,7 @@ def fetch_reply(
 ) -> Reply:
     reply, began = Reply(), time.perf_counter()
     for chunk in client.chat(body, cache_control):
-        reply.seconds = time.perf_counter() - began
+        reply.id, reply.seconds = chunk["id"], time.perf_counter() - began
         reply.usage, reply.cag = chunk.get("usage", reply.usage), chunk.get("cag", reply.cag)
         for choice in chunk["choices"]:
             reply.finish_reason = choice["finish_reason"]

@@ -20,7 +20,7 @@ from cagserver.api.http.bodies import read_body
 from cagserver.api.http.middleware import context_of, principal_of
 from cagserver.app import queries
 from cagserver.engines.protocol import Sampling
-from cagserver.errors import CagError, explained
+from cagserver.errors import BadRequest, CagError, Forbidden, explained
 from cagserver.models.files import public_name
 from cagserver.prompt.events import (
     Answer,
@@ -90,7 +90,14 @@ async def reply_to(
     context, principal = context_of(request.scope), principal_of(request)
     asking = await read_body(request, kind)
     runtime, headers = context.service.running().runtime, request.headers
-    question = asking.question(headers, principal.current_tenant("public").settings.cache_headers)
+    options = principal.current_tenant("public").settings
+    question = asking.question(headers, options.cache_headers)
+    if question.is_prefilled and options.grounding == "strict":
+        raise BadRequest(
+            "Grounding is strict here, and the rest of a sentence cannot be checked. "
+            "Leave out the assistant's last message.",
+            param="messages",
+        )
     sampling = question.with_defaults(runtime.template.output.thinks).sampling
     rendered = rendering(asking, public_name(runtime.model), sampling)
     events = queries.ask(
@@ -125,7 +132,10 @@ class _Reply(Response):
         self._context = context_of(scope)
         self._send = send
         async with aclosing(self._events):
-            start = await anext(self._events)
+            try:
+                start = await anext(self._events)
+            except Forbidden as refusal:
+                raise self._asking.in_own_words(refusal) from None
             assert isinstance(start, Start)
             self._start = self._context.start = start
             if start.age is not None:

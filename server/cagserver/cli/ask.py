@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -83,14 +83,14 @@ def _converse(turn: Callable[[str], None], history: list[dict[str, str]]) -> Non
 
 
 def _footer(reply: Reply) -> str:
-    places = [
-        ", ".join(
-            filter(None, [s["path"], s["heading"], s["page"] and f"page {s['page']}", s["url"]])
-        )
-        for s in reply.cag["sources"]
-    ]
-    lines = [f"  Source: {place}" for place in dict.fromkeys(places)]
+    lines = [f"  Source: {place}" for place in dict.fromkeys(map(_place, reply.cag["sources"]))]
     cut = ", cut at the length limit" if reply.finish_reason == "length" else ""
     served = "{verdict}, {cache}, {mode} mode".format_map(reply.cag)
     lines.append(f"  {served}, {reply.seconds:.2f} s{cut}")
     return "\n".join(lines)
+
+
+def _place(source: dict[str, Any]) -> str:
+    """A public key is told no path."""
+    name, page = source["path"] or source["title"], source["page"] and f"page {source['page']}"
+    return ", ".join(dict.fromkeys(filter(None, [name, source["heading"], page, source["url"]])))

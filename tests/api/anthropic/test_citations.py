@@ -1,15 +1,16 @@
-import random
-
+import anthropic
 import pytest
 
-from cagserver.api.anthropic.citations import citations_of_whole, text_blocks
+from cagserver.api.anthropic.citations import char_locations
 from cagserver.engines.protocol import Finish
 from cagserver.prompt.events import Answer, Citation, Source
+from support.judging import agreeing_engine
 from support.keys import bearer
 from support.messages import client, plain, streamed, text_of
 from support.scripted import pieces
 from support.servers import user
 
+TRAVEL = "trips/travel.md"
 HOTEL = "The hotel limit is $180 per night."
 SICK = "Employees get ten paid sick days per year."
 MADE_UP = "Taxis may cost $777 a day."
@@ -22,34 +23,25 @@ def cited(server, ask, says, key="staff"):
     with client(server, key, default_headers={"Cache-Control": "no-cache"}) as sdk:
         reply = ask(sdk, "What are the hotel limit and the sick days?")
     for each in (each for block in reply.content for each in block.citations or ()):
-        document = server.http.get(f"/v1/documents/{each.document_title}", headers=bearer("staff"))
-        assert (
-            document.json()["text"][each.start_char_index : each.end_char_index] == each.cited_text
-        )
-        assert reply.cag["sources"][each.document_index]["path"] == each.document_title
+        # A public key is told a title in place of the path.
+        path = each.document_title if key == "staff" else {"Travel": TRAVEL}[each.document_title]
+        text = server.http.get(f"/v1/documents/{path}", headers=bearer("staff")).json()["text"]
+        assert text[each.start_char_index : each.end_char_index] == each.cited_text
+        assert reply.cag["sources"][each.document_index]["path"] == (path if key == "staff" else "")
     assert all(text_of(reply)[c["start"] : c["end"]] in says for c in reply.cag["citations"])
     return [(block.text, [c.cited_text for c in block.citations or ()]) for block in reply.content]
 
 
-def test_each_claim_is_a_block_with_its_own_quotes(grounded):
+@pytest.mark.parametrize("ask", [plain, streamed])
+def test_the_first_block_is_the_whole_answer_with_its_quotes(grounded, ask):
     says = f"{HOTEL}\n\n- {SICK} I hope this helps."
-    assert cited(grounded, plain, says) == [
-        (HOTEL, [HOTEL]),
-        (f"\n\n- {SICK}", [SICK]),
-        (" I hope this helps.", []),
-    ]
-    assert cited(grounded, streamed, says) == [(says, [HOTEL, SICK])]
+    assert cited(grounded, ask, says) == [(says, [HOTEL, SICK])]
 
 
-def test_no_citation_vouches_for_what_is_made_up(grounded):
-    says = f"{HOTEL} {MADE_UP}"
-    assert cited(grounded, plain, says) == [(HOTEL, [HOTEL]), (f" {MADE_UP}{WARNING}", [])]
-    assert cited(grounded, streamed, says) == [(says + WARNING, [])]
-
-
-def test_a_first_block_that_is_made_up_keeps_its_warning(grounded):
-    says = f"{MADE_UP} {HOTEL}"
-    assert cited(grounded, plain, says) == [(says + WARNING, [])]
+@pytest.mark.parametrize("ask", [plain, streamed])
+@pytest.mark.parametrize("says", [f"{HOTEL} {MADE_UP}", f"{MADE_UP} {HOTEL}"])
+def test_no_citation_vouches_for_what_is_made_up(grounded, ask, says):
+    assert cited(grounded, ask, says) == [(says + WARNING, [])]
 
 
 def test_a_public_key_gets_only_what_is_backed(grounded):
@@ -65,30 +57,17 @@ def test_the_rest_of_a_clients_sentence_is_not_vouched_for(grounded):
     assert reply.content[0].citations is None
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_blocks_add_up_to_the_answer_and_cite_only_their_own_claim(seed):
-    chance, source = random.Random(seed), Source("a.md", "one two three", start=7)
-    for _ in range(200):
-        text, citations = "", []
-        for number in range(chance.randint(0, 5)):
-            text += chance.choice(["", " ", "\n\n- ", "**", " loose 词 "])
-            start, text = len(text), f"{text}claim{number}."
-            quotes = chance.sample(source.text.split(), chance.randint(0, 2))
-            citations += [Citation(start, len(text), 0, quote) for quote in quotes]
-        text += chance.choice(["", "\n", "** "]) if text else ""
-        verdict = chance.choice(["unsupported", "unchecked"])
-        finish, more = Finish("stop", 1, 0, 1), {"verdict": verdict, "citations": tuple(citations)}
-        answer = Answer(text, "", finish, "full", "", (source,), 0, **more)
-        blocks = text_blocks(answer)
-        assert "".join(block["text"] for block in blocks) == text
-        for block in blocks:
-            assert block["text"].strip()
-            own = [c for c in citations if text[c.start : c.end] in block["text"]]
-            if block["citations"] or verdict == "unchecked":
-                assert [c["cited_text"] for c in block["citations"] or ()] == [c.quote for c in own]
-            if block["citations"]:
-                assert (block["text"].count("claim"), "loose" in block["text"]) == (1, False)
-        is_all_cited = "loose" not in text and text.count("claim") == len(
-            {c.end for c in citations}
-        )
-        assert bool(citations_of_whole(answer)) == bool(citations and is_all_cited)
+def test_strict_grounding_refuses_to_go_on_from_a_clients_words(serve):
+    server = serve(engine=agreeing_engine(), grounding="strict")
+    begun = {"role": "assistant", "content": "The hotel limit is not"}
+    with client(server) as sdk, pytest.raises(anthropic.BadRequestError, match="strict"):
+        plain(sdk, [*user("What is the hotel limit?"), begun])
+    assert not server.engine.calls
+
+
+@pytest.mark.parametrize(("more", "places"), [("", [11]), ("**\n", [11]), (" 词", [])])
+def test_an_unchecked_answer_is_cited_only_if_all_its_words_are(more, places):
+    source, finish = Source("a.md", "one two", start=7), Finish("stop", 1, 0, 1)
+    cites = (Citation(2, 6, 0, "two"),)
+    answer = Answer(f"- Two.{more}", "", finish, "full", "", (source,), 0, citations=cites)
+    assert [each["start_char_index"] for each in char_locations(answer)] == places

@@ -124,21 +124,28 @@ def test_the_sdk_raises_its_own_errors(server, sdk):
 
 
 @pytest.mark.parametrize(
-    "fields",
+    ("fields", "named"),
     [
-        {"system": "Say yes."},
-        {"tools": [TOOL]},
-        {"max_tokens": 5000},
-        {"temperature": 1},
-        {"stop_sequences": ["not"]},
-        {"output_config": JSON},
-        {"messages": [*user("Is it free?"), BEGUN]},
-        {"cag": {"mode": "retrieval"}},
+        ({"system": "Say yes."}, "Instructions"),
+        ({"tools": [TOOL]}, "tools"),
+        ({"max_tokens": 5000}, "max_tokens"),
+        ({"temperature": 1}, "temperature"),
+        ({"stop_sequences": ["not"]}, "stop_sequences"),
+        ({"output_config": JSON}, "output_config.format"),
+        ({"messages": [*user("Is it free?"), BEGUN]}, "ends with the user's"),
+        ({"cag": {"mode": "retrieval"}}, "mode"),
     ],
 )
-def test_a_public_key_chooses_no_more_than_in_chat(shared, fields):
+def test_a_public_key_chooses_no_more_than_in_chat(shared, fields, named):
     response = shared.http.post(ROUTES[0], json=request("Hi") | fields, headers=bearer("site"))
-    assert refusal(response)[:2] == (403, "permission_error")
+    status, kind, message = refusal(response)
+    assert (status, kind) == (403, "permission_error") and named in message
+
+
+def test_a_public_key_is_refused_in_the_words_of_responses_too(shared):
+    body = {"input": "Hi", "max_output_tokens": 5000}
+    error = shared.http.post("/v1/responses", json=body, headers=bearer("site")).json()["error"]
+    assert error["param"] == "max_output_tokens" and error["param"] in error["message"]
 
 
 def test_a_mangled_request_is_never_the_servers_failure(server):

@@ -83,6 +83,11 @@ def test_a_forced_call_is_bound_to_its_schema(server, sdk, ask, choice):
     assert ("refund" in schema, "get_order" in schema) == (True, choice["type"] == "any")
 
 
+def test_a_free_call_is_not_held_to_its_schema_and_the_reply_says_so(server, sdk):
+    says(server, tagged(id=17))
+    assert plain(sdk, ASKED, tools=[TOOLS[0] | {"strict": True}]).cag["ignored"] == ["tools.strict"]
+
+
 def test_calls_can_be_limited_to_one_or_none(server, sdk):
     says(server, TWO_CALLS)
     one = {"type": "auto", "disable_parallel_tool_use": True}

@@ -88,7 +88,7 @@ class InputMessage(Open):
         if self.role == "assistant":
             calls = tuple(b.call() for b in self.content if isinstance(b, ToolUseBlock))
             rest = [b for b in self.content if b.type not in ("tool_use", *_REASONING)]
-            # Citations cut an answer into blocks, even in the middle of a sentence.
+            # Anthropic's own citations cut an answer into blocks, even in the middle of a sentence.
             return [Message("assistant", "".join(_texts(rest, "messages")), calls=calls)]
         results = [b.message() for b in self.content if isinstance(b, ToolResultBlock)]
         texts = list(_texts([b for b in self.content if b.type != "tool_result"], "messages"))

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from starlette.responses import JSONResponse
 from typing_extensions import TypedDict
 
-from cagserver.api.anthropic.citations import CitedText, citations_of_whole, text_blocks
+from cagserver.api.anthropic.citations import CharLocation, char_locations
 from cagserver.api.anthropic.request import CountRequest, MessagesRequest
 from cagserver.api.http.bodies import read_body, takes
 from cagserver.api.http.errors import AnthropicErrorBody, anthropic_error_body
@@ -35,6 +35,12 @@ class Thought(TypedDict):
     type: Literal["thinking"]
     thinking: str
     signature: str
+
+
+class CitedText(TypedDict):
+    type: Literal["text"]
+    text: str
+    citations: list[CharLocation] | None
 
 
 class ToolUse(TypedDict):
@@ -90,7 +96,7 @@ class _MessageRendering(Rendering):
         thought = [_thought(thinking.shown(answer.reasoning), _SIGNATURE)]
         message["content"] = [
             *(thought if answer.reasoning and thinking.is_wanted else []),
-            *text_blocks(answer),
+            *([_text(answer.text, char_locations(answer) or None)] if answer.text else []),
             *(_tool_use(call, json.loads(call.arguments)) for call in answer.calls),
         ]
         message["stop_reason"], message["stop_sequence"] = self._stop(answer)
@@ -105,8 +111,7 @@ class _MessageRendering(Rendering):
             begun = self._begin_block(_tool_use(delta.call, {}))
             return begun + self._add("input_json", partial_json=delta.call.arguments)
         if delta.text:
-            empty: CitedText = {"type": "text", "text": "", "citations": None}
-            return self._continue_block(empty) + self._add("text", text=delta.text)
+            return self._continue_block(_text("", None)) + self._add("text", text=delta.text)
         thinking = self._request.thinking
         if not (delta.reasoning and thinking.is_wanted):
             return _event("ping")  # or long reasoning would look like a dead connection
@@ -114,7 +119,7 @@ class _MessageRendering(Rendering):
         return begun + self._add("thinking", thinking=thinking.shown(delta.reasoning))
 
     def closing(self, answer: Answer, cag: Provenance) -> bytes:
-        cited = citations_of_whole(answer) if self._open == "text" else []
+        cited = char_locations(answer) if self._open == "text" else []
         reason, sequence = self._stop(answer)
         stop = {"stop_reason": reason, "stop_sequence": sequence}
         return (
@@ -161,6 +166,10 @@ def _event(name: str, **fields: Any) -> bytes:
 
 def _thought(text: str, signature: str) -> Thought:
     return {"type": "thinking", "thinking": text, "signature": signature}
+
+
+def _text(text: str, citations: list[CharLocation] | None) -> CitedText:
+    return {"type": "text", "text": text, "citations": citations}
 
 
 def _tool_use(call: ToolCall, arguments: dict[str, Any]) -> ToolUse:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 from starlette.datastructures import Headers
@@ -31,6 +31,7 @@ class ToolDefinition(Open):
     name: str = ""
     description: str = ""
     input_schema: dict[str, Any] | None = None
+    strict: bool = False
 
     def tool(self) -> Tool:
         # The others run on Anthropic's servers, or have a schema that only its models know.
@@ -106,6 +107,8 @@ class CountRequest(Asking):
     def ignored(self) -> list[str]:
         parts = {"thinking": self.thinking, "output_config": self.output_config}
         inner = [f"{name}.{key}" for name, part in parts.items() for key in part.model_extra or ()]
+        if self.tool_choice.type == "auto" and any(each.strict for each in self.tools):
+            inner.append("tools.strict")
         return super().ignored() + sorted(inner)[:32]
 
     def question(self, headers: Headers, keyed_headers: Sequence[str]) -> Question:
@@ -136,6 +139,7 @@ class CountRequest(Asking):
 class MessagesRequest(CountRequest):
     max_tokens: TokenLimit
     stop_sequences: Stops = Field(default_factory=list)
+    own_names: ClassVar = {"stop": "stop_sequences", "response_format": "output_config.format"}
 
     def sampling(self) -> Sampling:
         stop = tuple(filter(None, self.stop_sequences))

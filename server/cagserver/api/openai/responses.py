@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
@@ -69,6 +69,7 @@ class ResponsesRequest(OpenAIAsking):
     text: TextOptions = TextOptions()
     include: tuple[str, ...] = ()
     stream_options: Json = Field(default_factory=dict)
+    own_names: ClassVar = {"max_tokens": "max_output_tokens", "response_format": "text.format"}
 
     def conversation(self) -> list[Message]:
         for name in ("previous_response_id", "conversation", "prompt", "background"):
