@@ -319,6 +319,7 @@ def test_the_api_takes_access_tokens_for_our_audience_only(office, provider):
         "no audience": token(aud=None),
         "another issuer": token(iss="https://login.example"),
         "expired": token(exp=time.time() - 1),
+        "nobody's": token(sub=None),
         "endless": token(exp=None),
         "not yet valid": token(nbf=time.time() + 600),
         "forged": token(key=other, header={"kid": provider.key.kid}),

@@ -142,6 +142,8 @@ class Provider:
             iss={"essential": True, "values": issuers},
             aud={"essential": True, "value": self.settings.audience or self.settings.client_id},
             exp={"essential": True},
+            # Keycloak may leave it out. All such tokens would be one person, with one's chats.
+            sub={"essential": True},
         )
         try:
             token = await self._verified(bearer, refetch_after=_SOONEST_SECONDS)
