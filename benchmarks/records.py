@@ -1,7 +1,7 @@
 """What recording costs a cache hit, how many records slow the reports, and how gaps are grouped.
 
     python benchmarks/records.py hits                  (needs wrk)
-    python benchmarks/records.py scale [--records N]
+    python benchmarks/records.py scale [--records N] [--keep FOLDER]
     python benchmarks/records.py grouping --pairs FILE...
 
 `hits` and `scale` take --database-url URL, of an empty PostgreSQL database. The default is SQLite.
@@ -30,7 +30,7 @@ from cagserver.keys import key_hash
 from cagserver.models.embedding import Embedder
 from cagserver.records import tables
 from cagserver.records.backends import backend_for
-from cagserver.records.questions.signatures import COLUMNS, signature
+from cagserver.records.questions.signatures import signature
 from cagserver.records.transactions import Transactions
 
 _DAYS = 29
@@ -83,7 +83,9 @@ def halves(count: int, began: float, step: float, seed: int) -> list[dict[str, o
         question += _RARE + " " if (seed, number) == (0, 0) else ""
         half = {"number": number, "ms": int(1000 * (began + number * step))}
         half |= {"hex": rng.randbytes(8).hex(), "question": question, "answer": answer}
-        made.append(half | dict(zip(COLUMNS, signature(question + answer), strict=True)))
+        made.append(
+            half | dict(zip(tables.SIGNATURE_COLUMNS, signature(question + answer), strict=True))
+        )
     return made
 
 
@@ -120,7 +122,8 @@ def fill(connection: Connection, count: int, corpus: str) -> None:
         f"END, CASE WHEN {is_gap} THEN 'declined' END, CASE WHEN {is_rated} THEN 'down' END, "
         f"CASE WHEN {is_rated} THEN b.question END",
         "quotations": f"{id}, '{corpus}', 'default'",
-        "signatures": f"{id}, 'default', " + ", ".join(f"a.{n} | b.{n}" for n in COLUMNS),
+        "signatures": f"{id}, 'default', "
+        + ", ".join(f"a.{n} | b.{n}" for n in tables.SIGNATURE_COLUMNS),
     }
     for name, values in selects.items():
         run(f"INSERT INTO {name} SELECT {values} FROM a CROSS JOIN b")
@@ -130,20 +133,29 @@ def fill(connection: Connection, count: int, corpus: str) -> None:
         run("ANALYZE")  # as autovacuum would have, long before
 
 
-def scale(scratch: Path, given: argparse.Namespace) -> None:
-    settings = settings_of(given)
-    records = Transactions(backend_for(given.database_url, scratch / ".cag"))
-    with cag(scratch, **settings) as server:
+def fill_and_group(home: Path, given: argparse.Namespace, settings: dict[str, object]) -> None:
+    records = Transactions(backend_for(given.database_url, home / ".cag"))
+    with cag(home, **settings) as server:
         corpus = server.tenant()["corpus"]
     seconds = timed(records.run, partial(fill, count=given.records, corpus=corpus))
     records.close()
     print(f"{given.records:,} records, filled in {seconds:.0f} s")
-    with cag(scratch, **settings) as server:
+    with cag(home, **settings) as server:
         gaps, began = partial(server.client.admin, "gaps"), time.perf_counter()
         show("Gaps, never grouped before", timed(gaps))
         while gaps()["ungrouped"]:
             time.sleep(2)
         show("Until all are grouped", time.perf_counter() - began)
+
+
+def scale(scratch: Path, given: argparse.Namespace) -> None:
+    scratch = given.keep.absolute() if given.keep else scratch
+    # Documents of its own, as an edit of the sample's would erase the kept answers.
+    settings = settings_of(given) | {"kb": scratch / "kb"}
+    if not (scratch / "kb").exists():
+        (scratch / "kb").mkdir(parents=True)
+        (scratch / "kb" / "hotels.txt").write_text("The hotel limit is $180 per night.")
+        fill_and_group(scratch, given, settings)
     with cag(scratch, **settings) as server:
         show("Start", server.start_seconds)
         show("Gaps, first after a start", timed(server.client.admin, "gaps"))
@@ -159,6 +171,7 @@ def time_reports(server: Cag, rounds: int) -> None:
         "Gaps": partial(admin, "gaps"),
         "Log": partial(admin, "log"),
         "Log, rated down": partial(admin, "log", rating="down"),
+        "Log, no such verdict": partial(admin, "log", verdict="unsupported"),
         **{f"Search, {k}": partial(admin, "log", search=v) for k, v in _SEARCHES.items()},
         "Purge one question": partial(admin, "purge", {"question": QUESTION}),
     }
@@ -197,6 +210,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--records", type=int, default=1_000_000)
     parser.add_argument("--database-url")
+    parser.add_argument("--keep", type=Path, help="for the records, which a later run times again")
     parser.add_argument("--backup", action="store_true", help="also time a backup and a restore")
     parser.add_argument("--pairs", type=Path, nargs="+", default=[])
     given = parser.parse_args()

@@ -27,3 +27,10 @@ def test_status_follows_the_attention_that_really_runs(serve, capsys):
     show_welcome(server.service, server.url)
     for shown in (server.cag("status").stdout, capsys.readouterr().out):
         assert "stock: a corpus is read again for each request. It gave other numbers." in shown
+
+
+def test_status_says_whether_the_weights_were_rounded(serve):
+    server = serve()
+    assert server.status()["engine"]["weight_dtype"] == "model"
+    server.service.int8_weights = True
+    assert server.status()["engine"]["weight_dtype"] == "int8"

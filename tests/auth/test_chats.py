@@ -1,16 +1,19 @@
 """The chats that are saved with an account, over HTTP."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from cagserver.app import chats as saved
+from cagserver.app.retention import expiry
 from cagserver.keys import key_hash
 from cagserver.records import chats as rows
 from cagserver.records.backup.restoring import restore
 from cagserver.records.backup.saving import save
 from support.keys import bearer
 from support.provider import TENANTS, write_sign_in
+from support.questions import everything
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -18,6 +21,21 @@ def url(request):
     if request.param == "postgresql":
         return request.getfixturevalue("postgres").new_database()
     return None
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Only expiry's, as tokens and sessions would end too."""
+    clock = SimpleNamespace(days=0, monotonic=time.monotonic)
+    clock.time = lambda: time.time() + clock.days * 86_400
+    monkeypatch.setattr(expiry, "time", clock)
+    monkeypatch.setattr(expiry, "_SWEEP_SECONDS", 0)
+    return clock
+
+
+def after_a_sweep(server):
+    server.run(server.service.running().expiry.upkeep())
+    return everything(server)
 
 
 class Person:
@@ -101,20 +119,53 @@ def test_what_is_saved_is_bounded(office, provider, tmp_path, monkeypatch):
     ]
     assert [reply.status_code for reply in refused] == [413, 403, 400, 400, 400]
 
-    def set_days(**days):
+    write_sign_in(tmp_path, provider, TENANTS | {"": {"record_days": 0}})
+    server.reload()
+    assert (ann.titles(), ann.save("e", "e").status_code) == ([], 403)
+
+
+@pytest.mark.parametrize("setting", ["record_days", "chat_days"])
+def test_chats_expire_but_not_by_a_setting_that_was_cut_off(
+    office, provider, tmp_path, clock, setting
+):
+    def is_stored(**days):
         write_sign_in(tmp_path, provider, TENANTS | {"": days})
         server.reload()
+        return "Leave?" in after_a_sweep(server)
 
-    chats = server.service.running().chats
-    for sweeps, left in [(1, ["b", "d"]), (2, [])]:
-        set_days(record_days=0)
-        assert (ann.titles(), ann.save("e", "e").status_code) == ([], 403)
-        for _ in range(sweeps):
-            server.run(chats.sweep())
-        set_days(record_days=0, chat_days=1)
-        assert ann.titles() == left
+    server = office(TENANTS | {"": {setting: 365}})
+    ann = Person(server, provider, "ann")
+    ann.save("a", "Leave?")
+    clock.days = 100
+    assert is_stored(**{setting: 365}) and ann.titles() == ["Leave?"]
+    assert is_stored() and (ann.titles(), ann.send("GET", "a").status_code) == ([], 404)
+    clock.days += 6
+    assert is_stored()
+    assert [f"{setting} = 365" in each for each in server.status()["warnings"]] == [True] * 2
+    assert is_stored(**{setting: 365}) and ann.titles() == ["Leave?"]
+    assert not is_stored(**{setting: 99})
 
-    ann.save("e", "e")
-    tomorrow = time.time() + 86_401
-    monkeypatch.setattr(saved, "time", type("Clock", (), {"time": lambda: tomorrow}))
-    assert (ann.titles(), ann.send("GET", "e").status_code) == ([], 404)
+
+def test_a_removal_hides_chats_and_lengthens_the_time_of_no_record(
+    office, provider, tmp_path, clock
+):
+    def configure(tenants):
+        write_sign_in(tmp_path, provider, tenants | {"": {"chat_days": 1, "record_days": 3}})
+        server.reload()
+
+    server, others = office(), {"handbook": TENANTS["handbook"]}
+    configure(TENANTS)
+    eve = Person(server, provider, "eve", "people")
+    eve.save("a", "Zebra pay?")
+    assert server.ask("Okapi pay?", headers=eve.headers).is_success
+    configure(others)
+    assert "saved chats are erased on" in server.status()["warnings"][0]
+    configure(TENANTS)
+    assert eve.titles() == ["Zebra pay?"]
+    configure(others)
+    configure(others | {"people": TENANTS["people"] | {"groups": ["hr", "newcomers"]}})
+    assert eve.titles() == []
+    configure(others)
+    for clock.days, left in [(0, [True, True]), (2, [False, True]), (4, [False, False])]:
+        stored = after_a_sweep(server)
+        assert [word in stored for word in ("Zebra", "Okapi")] == left

@@ -8,6 +8,7 @@ import pytest
 from cagserver.records import removals
 from connectors.sources import Reply, on_disk
 from connectors.test_uploads import ZOO, call, configure, paths
+from support.keys import entry, write_keys
 from support.questions import answer, asked, everything, gaps, log, rate
 
 
@@ -66,9 +67,18 @@ def test_with_new_keys_and_folders_they_stay_and_status_says_so(server, serve, k
     server = serve()
     assert "uploads/zoo.md" in paths(server, "key-a-new") and asked(server) == ["Any giraffe?"]
     assert "Tenant a has other keys" in warnings(server) and "Tenant b" not in warnings(server)
-    server.reload(tenant="a", force=True)
+    server.reload(tenant="a", adopt_records=True)
     server.reload()
     assert not warnings(server)
+
+
+def test_the_first_keys_of_an_open_server_bring_no_warning(serve, tmp_path, kb):
+    server = serve()
+    answer(server, "Any giraffe?")
+    assert asked(server)
+    server.stop()
+    write_keys(tmp_path, entry("k"))
+    assert not warnings(serve(kb=shutil.copytree(kb, kb.with_name("moved"))))
 
 
 def test_a_half_saved_file_shuts_a_tenant_out_and_erases_no_record(server):
@@ -117,12 +127,12 @@ def test_removing_a_tenant_erases_them(server, serve, monkeypatch, how):
     assert "uploads/b.md" in paths(server, "key-b-new") and "Tenant a" not in warnings(server)
 
 
-@pytest.mark.parametrize("ending", ["force", "purge", "grace"])
+@pytest.mark.parametrize("ending", ["adopt", "purge", "grace"])
 def test_a_new_tenant_sees_nothing_of_an_old_one_with_its_name(
     serve, tmp_path, postgres, monkeypatch, ending
 ):
     configure(tmp_path, "b", "a")
-    url = postgres.new_database() if ending == "force" else None
+    url = postgres.new_database() if ending == "adopt" else None
     server = fill(serve(database_url=url))
     rate(server, old := answer(server, "Any lion?", key="key-a"), key="key-a")
     save_without_reload(server, "b")
@@ -145,11 +155,11 @@ def test_a_new_tenant_sees_nothing_of_an_old_one_with_its_name(
         monkeypatch.setattr("time.time", lambda: later)
     elif ending == "purge":
         server.admin("purge", {"tenant": "a"})
-    server.reload(tenant="a", force=ending == "force")
+    server.reload(tenant="a", force=True, adopt_records=ending == "adopt")
     assert "uploads/new.md" in paths(server, "key-a-new") and "Tenant a" not in warnings(server)
-    assert ("uploads/zoo.md" in paths(server, "key-a-new")) == (ending == "force")
-    assert ("zebra" in everything(server)) == (ending == "force")
-    assert len(asked(server)) == {"force": 3, "purge": 0, "grace": 1}[ending]
+    assert ("uploads/zoo.md" in paths(server, "key-a-new")) == (ending == "adopt")
+    assert ("zebra" in everything(server)) == (ending == "adopt")
+    assert len(asked(server)) == {"adopt": 3, "purge": 0, "grace": 1}[ending]
 
 
 @pytest.mark.parametrize("is_reused", [True, False])

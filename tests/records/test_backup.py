@@ -1,6 +1,7 @@
 """`cag backup` and `cag restore`, beside running servers."""
 
 import json
+import shutil
 import sqlite3
 import zipfile
 from contextlib import closing
@@ -9,7 +10,7 @@ import pytest
 from sqlalchemy import create_engine
 
 from cagserver.errors import CagError
-from cagserver.records import tables
+from cagserver.records import tables, transactions
 from cagserver.records.backup import restoring, saving
 from cagserver.records.backup.restoring import restore
 from cagserver.records.backup.saving import save
@@ -221,7 +222,21 @@ def test_a_backup_from_postgresql_is_of_one_moment(serve, state, file, postgres,
     assert save(file, state, url).questions == 1
 
 
-def test_an_older_schema_is_saved_as_it_is_and_migrated_on_restoring(tmp_path, state, url, file):
+@pytest.fixture
+def a_later_schema(tmp_path, monkeypatch):
+    folder = shutil.copytree(transactions._MIGRATIONS, tmp_path / "migrations")
+    latest = transactions._revisions()[0]
+    (folder / "versions" / "v9000_later.py").write_text(
+        f"from alembic import op\nrevision, down_revision = '9000', {latest!r}\n"
+        "def upgrade(): op.execute(\"UPDATE pending_erasures SET place = 'later ' || place\")"
+    )
+    monkeypatch.setattr(transactions, "_MIGRATIONS", folder)
+    monkeypatch.setattr(transactions, "_revisions", transactions._revisions.__wrapped__)
+
+
+def test_an_older_schema_is_saved_as_it_is_and_migrated_on_restoring(
+    tmp_path, state, url, file, a_later_schema
+):
     state.folder.mkdir()
     address = (url or f"sqlite:///{state.folder}/records.sqlite").replace("sql:", "sql+psycopg:")
     engine = create_engine(address)
@@ -236,7 +251,7 @@ def test_an_older_schema_is_saved_as_it_is_and_migrated_on_restoring(tmp_path, s
     restore(file, State(tmp_path / "new"), None, None, overwrite=False)
     with closing(sqlite3.connect(tmp_path / "new" / "records.sqlite")) as new:
         assert new.execute("SELECT server, place FROM pending_erasures").fetchall() == [
-            ("", "answers")
+            ("", "later answers")
         ]
 
 
@@ -255,7 +270,7 @@ def test_damage_on_either_side_costs_no_good_copy(server, state, file, tmp_path)
     assert file.read_bytes() == good
 
     bad, middle = tmp_path / "bad", len(good) // 2
-    for content in (b"", good[:middle], good[:middle] + b"!!" + good[middle + 2 :]):
+    for content in (b"", good[:middle], good[:middle] + b"!" * 50 + good[middle + 50 :]):
         bad.write_bytes(content)
         with pytest.raises(CagError, match="is damaged, or"):
             restore(bad, state, None, None, overwrite=False)

@@ -16,10 +16,11 @@ import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from sqlalchemy import inspect
 
 from cagserver.errors import CagError, Unavailable
-from cagserver.records import database, tables
+from cagserver.records import database, tables, transactions
 from cagserver.records.database import Records
 from cagserver.records.erasures import Erasure, PendingErasures
 from support.postgres import PASSWORD
@@ -56,6 +57,19 @@ async def test_a_failed_transaction_changes_nothing_and_quotes_no_value(open_rec
         await records.transact(half)
     assert "acme" not in str(failure.value)
     assert await PendingErasures(records, "one").all() == []
+
+
+async def test_a_failure_in_the_middle_of_reading_leaves_no_lock(open_records, url):
+    def hold(connection):
+        kept.append(rows := connection.execute(tables.pending_erasures.select()))
+        raise ValueError(next(rows).id)
+
+    pending, kept = PendingErasures(records := open_records(url), "one"), []
+    await pending.add([ONE, TWO])
+    with pytest.raises(Unavailable):
+        await records.transact(hold)
+    await pending.remove([ONE.id])
+    assert await pending.all() == [TWO]
 
 
 async def test_a_migration_that_fails_leaves_nothing_half_done(open_records, url, monkeypatch):
@@ -104,16 +118,26 @@ async def test_use_after_closing_fails_at_once(open_records):
         await PendingErasures(records, "one").all()
 
 
-def test_nothing_is_loaded_or_made_before_the_first_use(file):
+def test_nothing_is_loaded_or_made_before_it_is_needed(file):
     program = """
-import pathlib, sys
+import asyncio, pathlib, sys
+def show():
+    print(*sorted({"alembic", "psycopg", "sqlalchemy"} & set(sys.modules)))
 import cagserver.cli
-from cagserver.records.erasures import PendingErasures, Records
-PendingErasures(Records(None, pathlib.Path(sys.argv[1])), "one")
-print(*{"alembic", "psycopg", "sqlalchemy"} & set(sys.modules))
+show()
+from cagserver.records.database import Records
+records = Records(None, folder := pathlib.Path(sys.argv[1]))
+print(folder.exists())
+asyncio.run(records.transact(id))
+show()
 """
-    assert subprocess.check_output(python(program, file.parent), text=True).split() == []
-    assert not file.parent.exists()
+    for expected in ("\nFalse\nalembic sqlalchemy\n", "\nTrue\nsqlalchemy\n"):
+        assert subprocess.check_output(python(program, file.parent), text=True) == expected
+
+
+def test_each_migration_has_its_revision_in_its_name():
+    scripts = ScriptDirectory(transactions._MIGRATIONS).walk_revisions()
+    assert [each.revision for each in scripts] == transactions._revisions()
 
 
 async def test_the_file_is_private_and_comes_back_with_a_deleted_folder(open_records, file):
@@ -240,7 +264,7 @@ async def test_a_silent_server_holds_up_neither_callers_nor_the_loop_nor_the_end
             await asyncio.sleep(0.05)
             ticks += 1
         await records.close()
-    assert {type(each) for each in calls.result()} == {Unavailable}
+    assert {type(each) for each in calls.result()} == {database.RecordsUnavailable}
     assert time.monotonic() - began < 3 * database.DEADLINE_SECONDS
     assert ticks > 20
 

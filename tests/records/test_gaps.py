@@ -11,6 +11,8 @@ from cagserver.app.questions.grouping import group
 from cagserver.errors import Unavailable
 from cagserver.models.embedding import Embedder
 from cagserver.records import tables
+from cagserver.records.backup.restoring import restore
+from cagserver.records.backup.saving import save
 from support.keys import bearer, entry
 from support.questions import answer, everything, gaps, log, rate
 from support.scripted import pieces
@@ -157,6 +159,25 @@ def test_a_correction_is_an_upload_that_is_cited_replaced_and_deleted(server):
     assert "welcome" not in server.text(DOGS, key="b")
     assert server.http.delete(f"/v1/documents/{saved['path']}", headers=bearer("a")).is_success
     assert "welcome" not in everything(server)
+
+
+def test_a_restore_brings_back_an_erased_answer_with_its_upload(server, tmp_path):
+    def answers():
+        server.run(server.service.running().questions.outdated.erase("a"))
+        return [each["answer"] for each in log(server, "search=dog")]
+
+    text, route = "Dogs are welcome in the office.", "/v1/documents/uploads/pets.md"
+    server.http.put(route, content=text, headers=bearer("a"))
+    answer(server, DOGS, key="a")
+    assert log(server)[0]["verdict"] == "supported"
+    save(tmp_path / "backup", server.service.state, None)
+    server.http.delete(route, headers=bearer("a"))
+    assert answers() == [None]
+    restore(tmp_path / "backup", server.service.state, None, "ab", overwrite=False)
+    server.reload()
+    assert answers() == [text]
+    server.http.delete(route, headers=bearer("a"))
+    assert answers() == [None]
 
 
 def test_a_supported_answer_outlasts_an_outage_of_its_folder(server):

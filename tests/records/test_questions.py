@@ -8,6 +8,7 @@ import sqlite3
 import threading
 from contextlib import closing
 
+import psycopg
 import pytest
 
 from cagserver.app import feedback
@@ -77,6 +78,16 @@ def test_without_a_cache_only_record_days_records(serve, settings, days):
     assert (HOTEL in stored, "salary" in stored, "fired" in stored) == (days > 0, False, False)
 
 
+def test_a_correction_that_the_settings_keep_out_names_the_fix(serve, tmp_path):
+    write_keys(tmp_path, entry("k", role="editor"))
+    body = {"question": "Dogs?", "answer": "Yes."}
+    for more, status in [([], 422), (["answer-*.md"], 200)]:
+        server = serve(include=["travel.md", *more])
+        reply = server.http.post("/v1/corrections", json=body, headers=bearer("k"))
+        assert (reply.status_code, "answer-*.md" in reply.text) == (status, not more)
+        server.stop()
+
+
 def test_each_role_and_tenant_reaches_only_its_own(serve, tmp_path):
     keys = {
         name: [entry(f"{name}-{role}", role=role) for role in ("public", "reader", "editor")]
@@ -139,6 +150,8 @@ def test_the_log_finds_and_pages_as_a_plain_search_would(serve, tmp_path, url, m
     down = [e for e in whole if (e["tenant"], e["rating"]) == ("b", "down")]
     assert down and pages(tenant="b", rating="down") == down
     assert (pages(verdict="unchecked"), pages(verdict="declined")) == (whole, [])
+    monkeypatch.setattr(reading, "_MOST_CANDIDATES", 30)
+    assert pages(verdict="unchecked") == whole
 
 
 def test_a_text_has_the_bits_of_every_part_of_it_and_seldom_those_of_other_words():
@@ -256,7 +269,7 @@ def test_record_days_that_were_cut_off_the_file_erase_nothing_for_a_week(
 ):
     def sweep():
         server.reload()
-        server.run(server.service.running().questions.retention.upkeep(server.service.tenants))
+        server.run(server.service.running().expiry.upkeep())
 
     (tmp_path / "cag.toml").write_text("record_days = 365")
     server, now = serve(), recorder.time.time_ns()
@@ -272,7 +285,8 @@ def test_record_days_that_were_cut_off_the_file_erase_nothing_for_a_week(
     assert "no longer has record_days = 365" in server.status()["warnings"][0]
     monkeypatch.setattr("time.time", lambda: now / 1e9 + 8 * 86_400)
     sweep()
-    assert "Old?" not in everything(server) and server.status()["warnings"] == []
+    eventually(lambda: "Old?" not in everything(server))
+    assert server.status()["warnings"] == []
 
 
 def test_records_expire_and_a_shorter_time_applies_to_old_ones(serve, tmp_path, url, monkeypatch):
@@ -284,11 +298,11 @@ def test_records_expire_and_a_shorter_time_applies_to_old_ones(serve, tmp_path, 
         answer(server, HOTEL)
     answer(server, HOTEL)
     assert len(log(server)) == 3
-    retention = server.service.running().questions.retention
+    expiry = server.service.running().expiry
     for settings in ("", "record_days = 7", ""):  # as the watcher finds a file half saved
         (tmp_path / "cag.toml").write_text(settings)
         server.service.tenants.reconfigure(lambda tenant: ())
-        server.run(retention.upkeep(server.service.tenants))
+        server.run(expiry.upkeep())
     assert len(log(server)) == 3
     (tmp_path / "cag.toml").write_text("record_days = 7")
     server.reload()
@@ -319,6 +333,32 @@ def test_a_failing_database_costs_bounded_memory_and_no_answer(serve, monkeypatc
     count = int(lost.split()[0])
     assert count >= 13 and len(log(server)) == 21 - count
     assert server.status()["warnings"] == [lost]
+
+
+@pytest.mark.parametrize("fault", ["down", "full"])
+def test_a_postgresql_that_fails_costs_no_answer_and_status_says_so(
+    serve, postgres, monkeypatch, fault
+):
+    monkeypatch.setattr(recorder, "_RETRY_SECONDS", 0)
+    server = serve(database_url=(url := postgres.new_database()))
+
+    def set_read_only(value):
+        """As hosted databases do once their disk is full."""
+        name = url.rpartition("/")[2]
+        with psycopg.connect(postgres.url("postgres"), autocommit=True) as other:
+            other.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = {value}")
+            ours = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+            other.execute(ours, [name])
+
+    postgres.stop() if fault == "down" else set_read_only("on")
+    try:
+        assert [server.cache(HOTEL) for _ in range(2)] == ["miss", "exact"]
+        eventually(lambda: "not being recorded" in " ".join(server.status()["warnings"]))
+        assert server.cache("And meals?") == "miss" and server.status()["ready"]
+    finally:
+        postgres.start() if fault == "down" else set_read_only("off")
+    eventually(lambda: not server.status()["warnings"])
+    assert asked(server) == ["And meals?", HOTEL, HOTEL]
 
 
 def test_two_servers_on_one_database_share_ratings_and_purges(serve, tmp_path, kb, postgres):

@@ -38,6 +38,7 @@ class ReloadRequest(Body):
     tenant: str | None = None
     fresh: bool = Field(False, description="Prefill again, reusing no KV.")
     force: bool = Field(False, description="Take what each URL shows, even if like an outage.")
+    adopt_records: bool = Field(False, description="All records under its name are the tenant's.")
 
 
 class PurgeRequest(Body):
@@ -87,7 +88,9 @@ async def changes(service: Admin, tenant: str | None = None, limit: Limit = 20) 
 async def reload(request: Request, service: Admin) -> ReloadReport | JSONResponse:
     """Read the settings and the folders again. A failure is a 409 that also holds the report."""
     body = await read_body(request, ReloadRequest)
-    report = await operations.reload(service, body.tenant, fresh=body.fresh, force=body.force)
+    report = await operations.reload(
+        service, body.tenant, fresh=body.fresh, force=body.force, adopt_records=body.adopt_records
+    )
     if not report.errors:
         return report
     failure = ReloadFailed(" ".join(report.errors))

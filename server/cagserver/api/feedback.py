@@ -16,7 +16,8 @@ from cagserver.api.admin import Admin, Limit
 from cagserver.api.http.bodies import Body, read_body, takes
 from cagserver.api.http.middleware import principal_of, service_of
 from cagserver.app import feedback
-from cagserver.app.feedback import LogPage, Privacy
+from cagserver.app.feedback import LogPage
+from cagserver.app.privacy import Privacy, privacy
 from cagserver.app.questions.gaps import MOST_LISTED, GapList
 from cagserver.app.questions.recorder import LONGEST_QUESTION
 from cagserver.app.uploads import Uploaded
@@ -95,7 +96,7 @@ Wanted = Annotated[Filter, Depends(_filter)]
 @router.get("/v1/privacy")
 async def read_privacy(request: Request) -> Privacy:
     """What to tell people before they ask. It counts against no rate."""
-    return feedback.privacy(principal_of(request))
+    return privacy(principal_of(request))
 
 
 @router.post("/v1/feedback", openapi_extra=takes(FeedbackRequest))

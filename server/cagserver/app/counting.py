@@ -1,9 +1,8 @@
 """The size of the prompt that a question would make. No model runs, and nothing is recorded."""
 
-import asyncio
-
 from cagserver.answer.compose import Room, compose
 from cagserver.answer.grounding.plan import Plan
+from cagserver.app.queries import in_turn
 from cagserver.app.service import Service
 from cagserver.auth.principals import Principal
 from cagserver.errors import ContextTooLong
@@ -26,5 +25,4 @@ async def count_tokens(service: Service, principal: Principal, question: Questio
             return resident + sum(template.count_tokens(texts))
         return len(prompt.prefix.token_ids) + len(prompt.suffix)
 
-    async with tenant.gate.turn():
-        return await asyncio.wrap_future(tenant.gate.threads.submit(count))
+    return await in_turn(principal, count)

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from cagserver.app import uploads
+from cagserver.app.privacy import may_keep
 from cagserver.app.questions.gaps import GapList, ranked
 from cagserver.app.questions.recorder import WRITE_SECONDS
 from cagserver.app.service import Service
 from cagserver.auth.principals import Principal
 from cagserver.auth.tenants import Tenant
 from cagserver.cache.key import question_digest
-from cagserver.cache.patterns import may_cache
 from cagserver.errors import NotFound
-from cagserver.prompt.question import Question
 from cagserver.records.database import without_the_cause
 from cagserver.records.questions import log, writing
 from cagserver.records.questions.ids import AFTER_ALL, bare_id
@@ -37,32 +36,19 @@ class LogPage:
     """The `before` of the next page. None on the last."""
 
 
-@dataclass(frozen=True)
-class Privacy:
-    """How long questions and answers are kept. 0 where they are not."""
-
-    record_days: float
-    cache_seconds: float
-
-
-def privacy(principal: Principal) -> Privacy:
-    options = principal.current_tenant("public").settings
-    return Privacy(options.days_recorded, options.cache_ttl)
-
-
 async def rate(
     service: Service, principal: Principal, reply_id: str, rating: Rating, comment: str
 ) -> None:
     tenant, questions = principal.current_tenant("public"), service.running().questions
     id = bare_id(reply_id)
     if id and tenant.settings.days_recorded:
-        comment = comment if await _may_keep(comment, principal) else ""
+        comment = comment if await may_keep(principal, comment) else ""
         work = partial(writing.rate, tenant=tenant.name, id=id, rating=rating, comment=comment)
         for wait in (0, *(_WAITS_FOR_ANOTHER_SERVER if service.settings.database_url else ())):
             await asyncio.sleep(wait)
             with without_the_cause():
                 await questions.recorder.flush()
-                if id < await questions.retention.since(tenant):
+                if id < await service.running().expiry.first_reply(tenant):
                     break
                 if await questions.records.transact(work):
                     return
@@ -101,6 +87,13 @@ async def correct(
     words = "-".join(re.findall(r"[^\W_]+", heading.lower()))[:40].strip("-")
     name = "-".join(filter(None, ["answer", words, digest[:8]])) + ".md"
     text = "# " + _MARKUP.sub(r"\\\g<0>", heading) + f"\n\n{answer}\n"
+    try:
+        uploads.checked_name(principal, name)
+    except uploads.UnreadableUpload:
+        raise uploads.UnreadableUpload(
+            f"This answer would be saved as the upload {name}, which include or exclude keeps "
+            "out. The operator can let in answer-*.md."
+        ) from None
     uploaded = await uploads.upload(service, principal, name, text.encode())
     await dismiss(service, principal.current_tenant("editor"), [digest, *closes])
     return uploaded
@@ -147,7 +140,8 @@ async def _parts(
 ) -> AsyncGenerator[list[LogEntry], None]:
     questions = service.running().questions
     await questions.recorder.upkeep()
-    transact, since = questions.records.transact, await questions.retention.since(tenant)
+    transact = questions.records.transact
+    since = await service.running().expiry.first_reply(tenant)
     read = partial(log.read, tenant=tenant.name, wanted=wanted, since=since, limit=limit)
     # A common word fills its page from the latest few, sooner than the index could be read.
     entries, before = await transact(partial(read, before=start, window=_FIRST_WINDOW))
@@ -157,11 +151,3 @@ async def _parts(
     while before:
         entries, before = await transact(partial(read, before=before, likely=likely))
         yield entries
-
-
-async def _may_keep(comment: str, principal: Principal) -> bool:
-    """What `cache_never` keeps out of a question, it keeps out of a comment too."""
-    tenant = principal.current_tenant("public")
-    options = tenant.settings.model_copy(update={"cache_allow": ()})
-    threads = tenant.gate_for(principal.role == "public").threads
-    return await may_cache(options, Question(comment), threads)

@@ -37,16 +37,17 @@ class ShadowSummary:
 
 
 async def reload(
-    service: Service, tenant: str | None, *, fresh: bool = False, force: bool = False
+    service: Service, tenant: str | None, *, fresh: bool, force: bool, adopt_records: bool
 ) -> ReloadReport:
-    loaders, began = service.running().loaders, time.monotonic()
+    if adopt_records and tenant is None:
+        raise BadRequest("Name the tenant that is to adopt the records.", param="tenant")
+    running, began = service.running(), time.monotonic()
     service.apply_settings()
-    trouble, owners = service.tenants.trouble, service.running().owners
-    await owners.follow_settings()
-    if not trouble:
-        service.running().questions.retention.end_grace()
-    if force and tenant:
-        await owners.confirm(*service.tenants.named(tenant))
+    trouble, loaders = service.tenants.trouble, running.loaders
+    await running.owners.follow_settings()
+    running.expiry.follow_settings(is_saved=not trouble)
+    if adopt_records:
+        await running.owners.adopt(*service.tenants.named(tenant))
     reports = await loaders.reload(service.tenants.named(tenant), began, fresh=fresh, force=force)
     if tenant is None:
         await loaders.departures()

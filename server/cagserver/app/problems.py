@@ -42,7 +42,7 @@ def of_server(service: Service) -> Iterator[Problem]:
             faults.append(f"Answers cannot be checked for now. {fault}")
         faults.append(store.fault and f"The answer cache is failing. {store.fault}")
         faults += [parts.caches.semantic.fault, service.kv_dtype.failure, *parts.eraser.faults]
-        faults += [*parts.questions.recorder.faults, *parts.owners.warnings]
+        faults += [*parts.questions.recorder.faults, *parts.owners.warnings, *parts.expiry.warnings]
         if engine.attention.is_fallback:
             detail = engine.attention.detail
             faults.append(f"Attention fell back to stock, which is slower. {detail}")

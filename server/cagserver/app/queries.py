@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from cagserver.answer.compose import Room
 from cagserver.answer.pipeline import Events
-from cagserver.app.questions.keeping import records_a_bypass
+from cagserver.app.privacy import records_a_bypass
 from cagserver.app.service import Service
 from cagserver.auth import public
 from cagserver.auth.principals import Principal, Role
@@ -122,15 +122,16 @@ async def search(
 ) -> Passages:
     edition = _edition(service, principal)
     budget = max_tokens or edition.options.retrieval_tokens
-    found = await _in_turn(principal, partial(edition.index.search, query, budget, path=path))
+    found = await in_turn(principal, partial(edition.index.search, query, budget, path=path))
     scored = [ScoredSource(**asdict(edition.source_of(p)), score=p.score) for p in found]
     return Passages(scored, edition.corpus.version)
 
 
 def list_documents(service: Service, principal: Principal) -> Documents:
     runtime, edition = service.running().runtime, _edition(service, principal)
+    tenant = principal.current_tenant()
     return Documents(
-        principal.current_tenant().name,
+        tenant.name,
         public_name(runtime.model),
         edition.corpus.version,
         edition.placement.mode,
@@ -139,8 +140,8 @@ def list_documents(service: Service, principal: Principal) -> Documents:
         runtime.engine.window,
         [file for file in edition.tokenized.files() if not is_withheld(file.status, file.reason)],
         principal.role,
-        principal.current_tenant().settings.days_recorded,
-        principal.current_tenant().settings.days_of_chats,
+        tenant.settings.days_recorded,
+        tenant.settings.days_of_chats,
     )
 
 
@@ -151,7 +152,7 @@ async def loaded_documents(
     edition = _edition(service, principal)
     paths = sorted(edition.tokenized.by_path)
     if pattern is not None:
-        matches = await _in_turn(principal, partial(matching_paths, pattern, paths))
+        matches = await in_turn(principal, partial(matching_paths, pattern, paths))
         paths = list(compress(paths, matches))
     return _loaded(edition, paths)
 
@@ -172,7 +173,7 @@ def room(service: Service, principal: Principal) -> Room:
     return Room.of(_edition(service, principal), service.running().runtime.residency)
 
 
-async def _in_turn(principal: Principal, work: Callable[[], T]) -> T:
+async def in_turn(principal: Principal, work: Callable[[], T]) -> T:
     """On the tenant's own threads."""
     gate = principal.current_tenant().gate
     async with gate.turn():

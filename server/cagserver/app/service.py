@@ -16,12 +16,13 @@ from cagserver.answer.grounding.reply import Grounding
 from cagserver.answer.pipeline import Answering
 from cagserver.answer.rewarming import Rewarmer
 from cagserver.answer.watchdog import Watchdog
-from cagserver.app.chats import SWEEP_SECONDS, SavedChats
+from cagserver.app.chats import SavedChats
 from cagserver.app.choice import Choice
 from cagserver.app.kv_dtype import KvDtype, choose_kv_dtype
-from cagserver.app.questions.keeping import QuestionRecords
-from cagserver.app.record_owners import RecordOwners
-from cagserver.app.removals import Removals
+from cagserver.app.questions.lifecycle import QuestionRecords
+from cagserver.app.retention.expiry import Expiry
+from cagserver.app.retention.owners import RecordOwners
+from cagserver.app.retention.removals import Removals
 from cagserver.app.startup import start_runtime
 from cagserver.auth.rates import RateLimits
 from cagserver.auth.tenants import Tenant, Tenants
@@ -43,9 +44,10 @@ from cagserver.documents.ocr.jobs import OcrQueue
 from cagserver.errors import CagError, Unavailable
 from cagserver.models.embedding import Embedder
 from cagserver.models.verifier import Verifier
+from cagserver.records import sessions
+from cagserver.records.backup import RESTORED_NOTE
 from cagserver.records.database import Records
 from cagserver.records.erasures import PendingErasures
-from cagserver.records.sessions import SessionRows
 from cagserver.records.uploads import Uploads
 from cagserver.retrieval import Index
 from cagserver.settings import ModeChoice, Settings
@@ -72,6 +74,7 @@ class Running:
     grounding: Grounding
     questions: QuestionRecords
     owners: RecordOwners
+    expiry: Expiry
     chats: SavedChats
 
 
@@ -91,11 +94,13 @@ class Service:
         self.started_at, self.started_monotonic = time.time(), time.monotonic()
         self.parts: Running | None = None
         self.kv_dtype = KvDtype()
+        self.int8_weights = False
         self.state_fault: str | None = None
         self._note_tenancy()
         url = settings.database_url.get_secret_value() if settings.database_url else None
         self._records = Records(url, self.state.folder)
         self._removed = Removals(self.tenants, self.state, self._records)
+        self._restored_at = self.state.recall(RESTORED_NOTE)
         uploads = Uploads(self._records, self._removed.hidden)
         self.connectors = Connectors(settings, self.state, uploads)
         redis = settings.redis_url.get_secret_value() if settings.redis_url else None
@@ -138,6 +143,7 @@ class Service:
             wishes = partial(_wishes, corpora, choice)
             kv_dtype = await asyncio.to_thread(choose_kv_dtype, choice, self.settings, wishes)
         del corpora, wishes
+        self.int8_weights = choice.int8_weights
         runtime, self.kv_dtype = await start_runtime(
             choice, kv_dtype, self.settings, self.state, self.progress
         )
@@ -166,10 +172,11 @@ class Service:
                 await parts.eraser.departed(name, self.tenants.kv_owner(name))
         await parts.owners.follow_settings()
         self.parts, settings = parts, self.settings
-        parts.questions.start(on_restore=self._load_restored_uploads)
+        parts.questions.start()
         self._tasks.repeat(self._mend, 2)
         self._tasks.repeat(parts.owners.upkeep, 0.5)
-        self._tasks.repeat(parts.chats.sweep, SWEEP_SECONDS)
+        self._tasks.repeat(parts.expiry.upkeep, 2)
+        self._tasks.repeat(self._notice_a_restore, 2)
         self._tasks.repeat(self.rates.upkeep, 2)
         self._tasks.repeat(self._keep_up_sign_in, 2)
         self._tasks.repeat(parts.watchdog.check, 0.5)
@@ -203,7 +210,7 @@ class Service:
         def rewarm(name: str) -> None:
             if tenant := self.tenants.get(name):
                 rewarmer.start(tenant)
-                questions.follow_corpus(name)
+                questions.follow_corpus(tenant)
 
         embedder = runtime.embedder
         if embedder is None or embedder.name != DEFAULT_QUESTION_EMBEDDER:
@@ -231,11 +238,13 @@ class Service:
         answering = Answering(runtime, loaders, caches, self.activity, traffic, watchdog, grounding)
         rewarmer = Rewarmer(caches.popularity, answering)
         records, tenants, removed = self._records, self.tenants, self._removed
+        expiry, uploads = Expiry(tenants, self.state, records, removed), self.connectors.uploads
         questions = QuestionRecords(
-            records, self.state, tenants, edition_of, answering, embedder, traffic, removed
+            records, tenants, edition_of, answering, embedder, traffic, uploads, expiry
         )
         questions.add_places_to(eraser)
-        owners = RecordOwners(tenants, self.state, records, eraser, removed, questions.retention)
+        eraser.add_place("tenant_records", removed.erase)
+        owners = RecordOwners(tenants, self.state, records, eraser, removed)
         for part in (engine, caches, eraser, answering, loaders, rewarmer, questions, self._tasks):
             self._closing.push_async_callback(part.close)
         self._closing.callback(traffic.close)
@@ -250,13 +259,17 @@ class Service:
             grounding,
             questions,
             owners,
-            SavedChats(records, tenants, removed),
+            expiry,
+            SavedChats(records, expiry),
         )
 
-    async def _load_restored_uploads(self) -> None:
-        await self.connectors.poll_uploads()
-        for tenant in self.tenants:
-            await self.running().loaders.follower_of(tenant).catch_up()
+    async def _notice_a_restore(self) -> None:
+        if (restored_at := self.state.recall(RESTORED_NOTE)) != self._restored_at:
+            self._restored_at = restored_at
+            await self.connectors.poll_uploads()
+            for tenant in self.tenants:
+                await self.running().loaders.follower_of(tenant).catch_up()
+            self.running().questions.outdated.check_again()
 
     async def _mend(self) -> None:
         self._note_tenancy()
@@ -274,8 +287,7 @@ class Service:
         if self.sign_in:
             await self.sign_in.upkeep()
         elif self._has_stale_sessions:
-            sessions = SessionRows(self._records)
-            await sessions.remove([row.id for row in await sessions.all()])
+            await self._records.transact(sessions.remove_all)
             self.state.remember("signs-in", False)
             self._has_stale_sessions = False
 

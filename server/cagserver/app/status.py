@@ -74,6 +74,8 @@ class EngineStatus:
     kv_dtype: str | None
     """`model`, `fp8`, or the operator's own word for vLLM. None for an attached vLLM."""
     kv_dtype_reason: str
+    weight_dtype: Literal["model", "int8"] | None
+    """Whether the checkpoint's own weights run, or were rounded. None for an attached vLLM."""
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,7 @@ def describe(service: Service) -> Status:
             attention.is_fallback,
             kv_dtype.name,
             kv_dtype.reason,
+            "int8" if service.int8_weights else None if service.settings.vllm_url else "model",
         )
         if (judge := parts.grounding.judge).thresholds:
             checked_by: Literal["model", "entailment"] = (

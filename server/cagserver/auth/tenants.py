@@ -255,8 +255,8 @@ class Tenants:
 
 
 def source_ids(entries: Iterable[Path | Remote]) -> set[Path | str]:
-    """A URL with a new password or token is the same source."""
-    return {entry.id if isinstance(entry, Remote) else entry for entry in entries}
+    """A URL with a new password or token is the same source, as is a folder given in full."""
+    return {entry.id if isinstance(entry, Remote) else entry.absolute() for entry in entries}
 
 
 def _is_guarded(settings: Settings) -> bool:

@@ -5,12 +5,12 @@ import os
 import socket
 import sqlite3
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
+from weakref import WeakSet
+
+from sqlalchemy import Connection, Engine, NullPool, create_engine
 
 from cagserver.errors import CagError, first_line
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection, Engine
 
 FILE_NAME = "records.sqlite"
 DAMAGED = "the file is damaged. Restore it with `cag restore`, or move it away to start afresh"
@@ -32,14 +32,14 @@ class Backend(Protocol):
     name: str
     """For messages, so it holds no secret."""
 
-    def create_engine(self) -> "Engine": ...
+    def create_engine(self) -> Engine: ...
 
-    def begin(self, connection: "Connection") -> None:
+    def begin(self, connection: Connection) -> None:
         """The first thing in every transaction."""
 
-    def check_integrity(self, connection: "Connection") -> None: ...
+    def check_integrity(self, connection: Connection) -> None: ...
 
-    def lock_schema(self, connection: "Connection") -> None:
+    def lock_schema(self, connection: Connection) -> None:
         """Keep other servers from migrating until this transaction ends."""
 
     def interrupt(self) -> None:
@@ -49,6 +49,24 @@ class Backend(Protocol):
         """The cause, without any secret."""
 
 
+class _SqliteConnection(sqlite3.Connection):
+    """Closes its cursors with itself. One that an error left half read would keep the file
+    locked for as long as the error's traceback lives."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, timeout=_LOCK_SECONDS, isolation_level=None)
+        self._cursors = WeakSet[sqlite3.Cursor]()
+
+    def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
+        self._cursors.add(cursor := super().cursor(factory))
+        return cursor
+
+    def close(self) -> None:
+        while self._cursors:
+            self._cursors.pop().close()
+        super().close()
+
+
 class SqliteBackend:
     """Keeps the rollback journal: one file holds all, and deleted text lingers in no log."""
 
@@ -56,25 +74,23 @@ class SqliteBackend:
         self._path = folder / FILE_NAME
         self.name = str(self._path)
 
-    def create_engine(self) -> "Engine":
-        from sqlalchemy import NullPool, create_engine
-
+    def create_engine(self) -> Engine:
         # A connection that was kept would go on writing to a file that has been deleted.
         return create_engine("sqlite://", creator=self._connect, poolclass=NullPool)
 
-    def begin(self, connection: "Connection") -> None:
+    def begin(self, connection: Connection) -> None:
         connection.exec_driver_sql("PRAGMA secure_delete = ON")
         # Left to itself, the driver would commit each step of a migration.
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
-    def check_integrity(self, connection: "Connection") -> None:
+    def check_integrity(self, connection: Connection) -> None:
         """Writing to a damaged file would spoil what could still be saved from it."""
         is_small = self._path.stat().st_size < _FULL_CHECK_BYTES
         check = "PRAGMA integrity_check(1)" if is_small else "PRAGMA quick_check(1)"
         if connection.exec_driver_sql(check).scalar() != "ok":
             raise sqlite3.DatabaseError(DAMAGED)
 
-    def lock_schema(self, connection: "Connection") -> None:
+    def lock_schema(self, connection: Connection) -> None:
         """`begin` has locked the whole file."""
 
     def interrupt(self) -> None:
@@ -92,7 +108,7 @@ class SqliteBackend:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
             self._path.touch(mode=0o600, exist_ok=False)
-        return sqlite3.connect(self._path, timeout=_LOCK_SECONDS, isolation_level=None)
+        return _SqliteConnection(self._path)
 
 
 class PostgresBackend:
@@ -103,9 +119,7 @@ class PostgresBackend:
         place = ":".join(str(self._options[k]) for k in ("host", "port") if k in self._options)
         self.name = f"postgresql://{place}/{self._options.get('dbname', '')}"
 
-    def create_engine(self) -> "Engine":
-        from sqlalchemy import create_engine
-
+    def create_engine(self) -> Engine:
         return create_engine(
             "postgresql+psycopg://",
             creator=self._connect,
@@ -115,13 +129,17 @@ class PostgresBackend:
             isolation_level="READ COMMITTED",
         )
 
-    def begin(self, connection: "Connection") -> None:
-        connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'")
+    def begin(self, connection: Connection) -> None:
+        # By default, PostgreSQL keeps the locks of a machine that has vanished for two hours.
+        connection.exec_driver_sql(
+            f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'; "
+            "SET LOCAL tcp_keepalives_idle = 10; SET LOCAL tcp_keepalives_interval = 2"
+        )
 
-    def check_integrity(self, connection: "Connection") -> None:
+    def check_integrity(self, connection: Connection) -> None:
         """PostgreSQL looks after its own files."""
 
-    def lock_schema(self, connection: "Connection") -> None:
+    def lock_schema(self, connection: Connection) -> None:
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
 
     def interrupt(self) -> None:

@@ -4,16 +4,14 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
+
+from sqlalchemy import Connection
 
 from cagserver.errors import Unavailable
 from cagserver.records.backends import backend_for, cause_of
 from cagserver.records.thread import DatabaseThread
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
-    from cagserver.records.transactions import Transactions
+from cagserver.records.transactions import Transactions
 
 T = TypeVar("T")
 
@@ -42,25 +40,23 @@ class Records:
     def __init__(self, url: str | None, folder: Path) -> None:
         self._backend = backend_for(url, folder)
         self._thread = DatabaseThread()
-        self._transactions: Transactions | None = None
+        self._transactions = Transactions(self._backend)
         self._closed = False
 
-    async def transact(self, work: "Callable[[Connection], T]") -> T:
+    async def transact(self, work: Callable[[Connection], T]) -> T:
         """Run `work` in one transaction, off the event loop and in the order of the calls.
 
         Every failure is `Unavailable`. After one, the work may or may not have been committed.
         """
         try:
-            # Outside the deadline: a busy machine is slow to import, and that is no outage.
-            transactions = self._transactions or await self._submit(self._load)
-            return await self._in_time(transactions, work)
+            return await self._in_time(work)
         except Exception as error:
             text = cause_of(error, self._backend)
             raise RecordsUnavailable(
                 f"Cannot use the records database {self._backend.name}: {text}."
             ) from None
 
-    async def until_done(self, part: "Callable[[Connection], bool]") -> None:
+    async def until_done(self, part: Callable[[Connection], bool]) -> None:
         """Long work, a transaction at a time. `part` returns whether more is left."""
         while await self.transact(part):
             pass
@@ -69,32 +65,21 @@ class Records:
         if self._closed:
             return
         self._closed = True
-        if self._transactions:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._thread.run(self._transactions.close), _CLOSE_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._thread.run(self._transactions.close), _CLOSE_SECONDS)
         self._backend.interrupt()
         self._thread.stop()
 
-    async def _in_time(self, transactions: "Transactions", work: "Callable[[Connection], T]") -> T:
+    async def _in_time(self, work: Callable[[Connection], T]) -> T:
+        if self._closed:
+            raise RuntimeError("the server is stopping")
         try:
-            return await asyncio.wait_for(
-                self._submit(lambda: transactions.run(work)), DEADLINE_SECONDS
-            )
+            outcome = self._thread.run(lambda: self._transactions.run(work))
+            return await asyncio.wait_for(outcome, DEADLINE_SECONDS)
         except TimeoutError:
-            if transactions.is_migrating:  # which may rightly take long, and so goes on
+            if self._transactions.is_migrating:  # which may rightly take long, and so goes on
                 raise TimeoutError("it is still being migrated") from None
             # What has only just had its turn is not what hangs.
             if self._thread.busy_seconds() > DEADLINE_SECONDS / 2:
                 self._backend.interrupt()
             raise TimeoutError(f"it did not answer within {DEADLINE_SECONDS:g} s") from None
-
-    def _submit(self, job: Callable[[], T]) -> "asyncio.Future[T]":
-        if self._closed:
-            raise RuntimeError("the server is stopping")
-        return self._thread.run(job)
-
-    def _load(self) -> "Transactions":
-        from cagserver.records.transactions import Transactions
-
-        self._transactions = self._transactions or Transactions(self._backend)
-        return self._transactions

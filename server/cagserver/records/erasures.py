@@ -1,19 +1,11 @@
-"""Erasures that were promised and are not yet confirmed.
-
-The tables are imported within each transaction, so that SQLAlchemy loads late and off the loop.
-"""
+"""Erasures that were promised and are not yet confirmed."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
 
 from cagserver.records.database import Records
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
-_IDS_AT_ONCE = 500
-"""A statement takes only so many values."""
+from cagserver.records.tables import among, insert_missing
+from cagserver.records.tables import pending_erasures as table
 
 
 @dataclass(frozen=True)
@@ -33,36 +25,19 @@ class PendingErasures:
 
     async def add(self, erasures: Sequence[Erasure]) -> None:
         """An id that is already pending stays as it is."""
-        rows = [asdict(erasure) | {"server": self._server} for erasure in erasures]
-
-        def insert(connection: "Connection") -> None:
-            from cagserver.records.tables import insert_missing, pending_erasures
-
-            connection.execute(insert_missing(connection, pending_erasures), rows)
-
-        if rows:
-            await self._records.transact(insert)
+        if rows := [asdict(erasure) | {"server": self._server} for erasure in erasures]:
+            await self._records.transact(
+                lambda c: c.execute(insert_missing(c, table), rows).close()
+            )
 
     async def all(self) -> list[Erasure]:
         """Oldest first."""
-
-        def select(connection: "Connection") -> list[Erasure]:
-            from cagserver.records.tables import pending_erasures as table
-
-            ours = table.select().where(table.c.server == self._server).order_by(table.c.position)
-            return [Erasure(r.id, r.tenant, r.place, r.detail) for r in connection.execute(ours)]
-
-        return await self._records.transact(select)
+        ours = table.select().filter_by(server=self._server).order_by(table.c.position)
+        rows = await self._records.transact(lambda c: c.execute(ours).all())
+        return [Erasure(row.id, row.tenant, row.place, row.detail) for row in rows]
 
     async def remove(self, ids: Sequence[str]) -> None:
-        batches = [ids[start : start + _IDS_AT_ONCE] for start in range(0, len(ids), _IDS_AT_ONCE)]
-
-        def delete(connection: "Connection") -> None:
-            from cagserver.records.tables import pending_erasures as table
-
-            ours = table.delete().where(table.c.server == self._server)
-            for batch in batches:
-                connection.execute(ours.where(table.c.id.in_(batch)))
-
-        if batches:
-            await self._records.transact(delete)
+        ours = table.delete().filter_by(server=self._server)
+        await self._records.transact(
+            lambda c: c.execute(ours.where(among(c, table.c.id, ids))).close()
+        )

@@ -1,12 +1,11 @@
 """The sessions of people who have signed in."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
-from cagserver.records.database import Records
+from sqlalchemy import Connection
 
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
+from cagserver.records.tables import among, sessions
 
 
 class SessionRow(NamedTuple):
@@ -18,43 +17,22 @@ class SessionRow(NamedTuple):
     expires: float
 
 
-class SessionRows:
-    def __init__(self, records: Records) -> None:
-        self._records = records
+def add(connection: Connection, row: SessionRow) -> None:
+    connection.execute(sessions.insert(), row._asdict())
 
-    async def add(self, row: SessionRow) -> None:
-        def insert(connection: "Connection") -> None:
-            from cagserver.records.tables import sessions
 
-            connection.execute(sessions.insert(), row._asdict())
+def find(connection: Connection, id: str) -> SessionRow | None:
+    row = connection.execute(sessions.select().filter_by(id=id)).first()
+    return SessionRow(*row) if row else None
 
-        await self._records.transact(insert)
 
-    async def get(self, id: str) -> SessionRow | None:
-        def select(connection: "Connection") -> SessionRow | None:
-            from cagserver.records.tables import sessions
+def listed(connection: Connection) -> list[SessionRow]:
+    return [SessionRow(*row) for row in connection.execute(sessions.select())]
 
-            row = connection.execute(sessions.select().where(sessions.c.id == id)).first()
-            return SessionRow(*row) if row else None
 
-        return await self._records.transact(select)
+def remove(connection: Connection, ids: Collection[str]) -> None:
+    connection.execute(sessions.delete().where(among(connection, sessions.c.id, ids)))
 
-    async def all(self) -> list[SessionRow]:
-        def select(connection: "Connection") -> list[SessionRow]:
-            from cagserver.records.tables import sessions
 
-            return [SessionRow(*row) for row in connection.execute(sessions.select())]
-
-        return await self._records.transact(select)
-
-    async def remove(self, ids: Sequence[str]) -> None:
-        def delete(connection: "Connection") -> None:
-            from sqlalchemy import bindparam
-
-            from cagserver.records.tables import sessions
-
-            each = sessions.delete().where(sessions.c.id == bindparam("ended"))
-            connection.execute(each, [{"ended": id} for id in ids])
-
-        if ids:
-            await self._records.transact(delete)
+def remove_all(connection: Connection) -> None:
+    connection.execute(sessions.delete())

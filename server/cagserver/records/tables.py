@@ -1,4 +1,4 @@
-"""The tables as they are now. Every change here needs a new file in `migrations/versions/`."""
+"""The tables as they are now. Every change here needs a `migrations/versions/vNNNN_*.py`."""
 
 import json
 from collections.abc import Iterable
@@ -29,10 +29,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
-from cagserver.records.questions.signatures import COLUMNS as _SIGNATURE_COLUMNS
-
 VERSION_TABLE = "records_version"
 """Not Alembic's usual name, which another program in the same database may use."""
+SIGNATURE_COLUMNS = [f"bits_{number}" for number in range(16)]
 
 
 class AnyText(TypeDecorator[str]):
@@ -125,6 +124,7 @@ exchanges = Table(
     Column("answer", Text),
     Column("sources", Text),
     Index("exchanges_by_question", "tenant", "digest"),
+    Index("exchanges_by_verdict", "tenant", "verdict"),
 )
 
 replies = Table(
@@ -159,7 +159,7 @@ signatures = Table(
     metadata,
     Column("exchange", _HEX, primary_key=True),
     Column("tenant", Text, nullable=False),
-    *(Column(name, BigInteger, nullable=False) for name in _SIGNATURE_COLUMNS),
+    *(Column(name, BigInteger, nullable=False) for name in SIGNATURE_COLUMNS),
     sqlite_with_rowid=False,
 )
 
@@ -179,7 +179,6 @@ removals = Table(
     Column("removed_at", Double, primary_key=True),
     Column("erase_at", Double, nullable=False),
     Column("people", Text, nullable=False),
-    Column("record_days", Double, nullable=False),
 )
 
 purges = Table(

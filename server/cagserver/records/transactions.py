@@ -7,9 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from alembic import command
-from alembic.config import Config
-from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, column, inspect, select, table
 
 from cagserver.errors import CagError
@@ -85,6 +82,9 @@ def revision_of(connection: Connection) -> str | None:
 
 
 def migrate(connection: Connection, revision: str) -> None:
+    from alembic import command
+    from alembic.config import Config
+
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     with _ALEMBIC:
@@ -93,5 +93,5 @@ def migrate(connection: Connection, revision: str) -> None:
 
 @cache
 def _revisions() -> list[str]:
-    """Newest first."""
-    return [each.revision for each in ScriptDirectory(_MIGRATIONS).walk_revisions()]
+    """Newest first. The files' names tell them, so that only a migration loads Alembic."""
+    return sorted((file.name[1:5] for file in _MIGRATIONS.glob("versions/v*.py")), reverse=True)

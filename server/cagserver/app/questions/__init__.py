@@ -1,1 +1,1 @@
-"""What people asked and how they rated it: recording, erasing, gaps and the log."""
+"""What people asked and how they rated it: the recording, and the gaps that it shows."""

@@ -1,29 +1,19 @@
-"""What the documents lack: the list of it, and the asking again that shortens that list."""
+"""The list of what the documents lack."""
 
-import asyncio
-import contextlib
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
-from cagserver.answer.pipeline import Answering
 from cagserver.app.questions.grouping import Grouper
-from cagserver.app.questions.recorder import Recorder, passage_digest
-from cagserver.app.questions.retention import Retention
+from cagserver.app.questions.recorder import Recorder
+from cagserver.app.retention.expiry import Expiry
 from cagserver.auth.tenants import Tenant
-from cagserver.errors import BadRequest
-from cagserver.prompt.events import Answer, End
-from cagserver.prompt.question import CacheControl, Question
 from cagserver.records.database import Records
 from cagserver.records.questions import gaps
 from cagserver.records.questions.gaps import OpenQuestion
 from cagserver.records.questions.ids import id_after_now, time_of
-from cagserver.tasks.traffic import Traffic
 
 MOST_LISTED = 2000
-MOST_ASKED_AGAIN = 500
-"""Both count a tenant's different questions, the most asked first."""
+"""Of a tenant's different questions, the most asked first."""
 _WORDINGS_SHOWN = 20
 
 
@@ -62,20 +52,13 @@ class GapList:
 
 class Gaps:
     def __init__(
-        self,
-        records: Records,
-        recorder: Recorder,
-        retention: Retention,
-        grouper: Grouper,
-        answering: Answering,
-        traffic: Traffic,
+        self, records: Records, recorder: Recorder, expiry: Expiry, grouper: Grouper
     ) -> None:
-        self._records, self._recorder, self._retention = records, recorder, retention
-        self._grouper, self._answering, self._traffic = grouper, answering, traffic
-        self._one_at_a_time = asyncio.Lock()
+        self._records, self._recorder = records, recorder
+        self._expiry, self._grouper = expiry, grouper
 
     async def of(self, tenant: Tenant) -> GapList:
-        found = {each.digest: each for each in await self._open(tenant, MOST_LISTED)}
+        found = {each.digest: each for each in await self.most_asked(tenant, MOST_LISTED)}
         questions = {digest: each.question for digest, each in found.items()}
         groups, pending = await self._grouper.groups(tenant.name, questions)
         listed = [_gap(tenant.name, [found[each] for each in group]) for group in groups]
@@ -87,44 +70,10 @@ class Gaps:
         await self._recorder.upkeep()
         await self._records.until_done(lambda c: gaps.close(c, tenant.name, digests, before))
 
-    async def ask_again(self, tenant: Tenant, corpus: str) -> None:
-        """Closes those that `corpus` answers. It yields to live traffic, and stores nothing."""
-        async with self._one_at_a_time:
-            found = await self._open(tenant, MOST_ASKED_AGAIN)
-        for gap in found:
-            is_checked = gap.is_public or tenant.settings.grounding != "off"
-            if gap.corpus == corpus or not is_checked:
-                continue
-            async with self._one_at_a_time:
-                await self._traffic.lull()
-                before, answer = id_after_now(), await self._answer(tenant, gap)
-            if answer and await self._settles(tenant, gap, answer):
-                await self.close(tenant, [gap.digest], before)
-
-    async def _open(self, tenant: Tenant, limit: int) -> list[OpenQuestion]:
+    async def most_asked(self, tenant: Tenant, limit: int) -> list[OpenQuestion]:
         await self._recorder.upkeep()
-        since = await self._retention.since(tenant)
+        since = await self._expiry.first_reply(tenant)
         return await self._records.transact(lambda c: gaps.most_asked(c, tenant.name, since, limit))
-
-    async def _answer(self, tenant: Tenant, gap: OpenQuestion) -> Answer | None:
-        question = Question(gap.question, grounding="strict" if gap.is_public else None)
-        control = CacheControl(no_store=True)
-        with contextlib.suppress(BadRequest):
-            events = self._answering.answer(tenant, question, control, time.monotonic())
-            return [event.answer async for event in events if isinstance(event, End)][-1]
-        return None
-
-    async def _settles(self, tenant: Tenant, gap: OpenQuestion, answer: Answer) -> bool:
-        """An answer that was rated down may have been supported too. It needs a new source."""
-        if answer.verdict != "supported":
-            return False
-        if not gap.rated_down:
-            return True
-        rejected = await self._records.transact(
-            partial(gaps.rejected_passages, tenant=tenant.name, digest=gap.digest)
-        )
-        cited = {passage_digest(each.path, each.text) for each in answer.sources}
-        return answer.text != gap.answer and not cited <= rejected
 
 
 def ranked(found: Sequence[Gap]) -> list[Gap]:

@@ -29,6 +29,8 @@ _BATCH_REPLIES = 5000
 _BATCH_EXCHANGES = 1000
 _MOST_BATCHES = 10
 _MOST_RECENT = 5000
+_RECENT_SECONDS = 60
+"""So that memory holds no text for long after its record has ended."""
 _PATIENCE_SECONDS = 900
 """Then a batch is given up, in case it is the very thing that the database refuses."""
 _WARN_SECONDS = 3600
@@ -62,7 +64,7 @@ class Recorder:
         self._waiting: deque[_Batch] = deque()
         self._writing = asyncio.Lock()
         self._fault: str | None = None
-        self._failed_at = self._lost_at = 0.0
+        self._failed_at = self._lost_at = self._forgot_at = 0.0
 
     @property
     def faults(self) -> list[str]:
@@ -112,7 +114,7 @@ class Recorder:
 
     def forget(self) -> None:
         """The texts that are kept only to save work."""
-        self._recent = {}
+        self._recent, self._forgot_at = {}, time.monotonic()
 
     async def flush(self) -> None:
         """Returns once all that was noted before is written."""
@@ -132,6 +134,8 @@ class Recorder:
                     batch.exchanges[id] = replace(each, answer=None)
 
     async def upkeep(self) -> None:
+        if time.monotonic() - self._forgot_at > _RECENT_SECONDS:
+            self.forget()
         if not self._fault or time.monotonic() - self._failed_at > _RETRY_SECONDS:
             with contextlib.suppress(Unavailable):
                 await self.flush()

@@ -14,7 +14,6 @@ from cagserver.auth.tenants import Tenants
 from cagserver.errors import Forbidden, Unauthorized
 from cagserver.keys import key_hash
 from cagserver.records.database import Records
-from cagserver.records.sessions import SessionRows
 
 _TO_FINISH_SECONDS = 600
 """Clients use an access token to its last second. The answer that it began may run on."""
@@ -45,8 +44,7 @@ class SignIn:
         self._provider: Provider | None = None
         self._redeeming = asyncio.Semaphore(8)
         """A stranger can bring made-up codes, and each is a call to the provider."""
-        is_shared = tenants.settings.database_url is not None
-        self.sessions = Sessions(SessionRows(records), tenants, is_shared)
+        self.sessions = Sessions(records, tenants)
 
     @property
     def faults(self) -> list[str | None]:
@@ -128,4 +126,4 @@ class SignIn:
                 f"{name_of(claims)} is in no group that has access here. Ask whoever runs this "
                 f"server. {'' if named else 'The provider named no groups at all.'}".strip()
             )
-        return Person(key_hash(f"{issuer} {claims.get('sub')!a}"), name_of(claims), grants, expires)
+        return Person(key_hash(f"{issuer} {claims['sub']!a}"), name_of(claims), grants, expires)

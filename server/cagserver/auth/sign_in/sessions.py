@@ -7,12 +7,15 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 
 from cagserver.auth.groups import Grant, Person
 from cagserver.auth.tenants import Tenants
 from cagserver.errors import Unavailable
 from cagserver.keys import key_hash
-from cagserver.records.sessions import SessionRow, SessionRows
+from cagserver.records import sessions as rows
+from cagserver.records.database import Records
+from cagserver.records.sessions import SessionRow
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +25,12 @@ _SWEEP_SECONDS = 3600
 
 
 class Sessions:
-    def __init__(self, rows: SessionRows, tenants: Tenants, is_shared: bool) -> None:
-        """If the database `is_shared`, another server may end a session."""
+    def __init__(self, records: Records, tenants: Tenants) -> None:
         self.fault: str | None = None
-        self._rows = rows
+        self._records = records
         self._tenants = tenants
-        self._is_shared = is_shared
+        self._is_shared = tenants.settings.database_url is not None
+        """If so, another server may end a session."""
         self._known: dict[str, Person] = {}
         """By their tokens' hashes. These stay signed in while the database is failing."""
         self._swept_at = -math.inf
@@ -36,15 +39,16 @@ class Sessions:
 
     async def open(self, token: str, person: Person) -> None:
         hashed, grants = key_hash(token), json.dumps(sorted(person.grants))
+        row = SessionRow(hashed, person.id, person.name, grants, person.expires)
         async with self._database():
-            await self._rows.add(SessionRow(hashed, person.id, person.name, grants, person.expires))
+            await self._records.transact(partial(rows.add, row=row))
             self._known[hashed] = person
 
     async def find(self, token: str) -> Person | None:
         hashed = key_hash(token)
         if (person := self._known.get(hashed)) is None:
             async with self._database():
-                if row := await self._rows.get(hashed):
+                if row := await self._records.transact(partial(rows.find, id=hashed)):
                     person = self._known.setdefault(hashed, _person(row))
         elif self._is_shared and not self.fault:
             await self._confirm(hashed, person)
@@ -74,8 +78,9 @@ class Sessions:
         """Delete what has ended, so that a group that is mapped again revives no session."""
         self._swept_at, withdrawn = time.monotonic(), set(self._tenants.withdrawn)
         ended = {hashed for hashed, person in self._known.items() if not self._holds(person)}
-        ended |= {row.id for row in await self._rows.all() if not self._holds(_person(row))}
-        await self._rows.remove(sorted(ended))
+        stored = await self._records.transact(rows.listed)
+        ended |= {row.id for row in stored if not self._holds(_person(row))}
+        await self._records.transact(partial(rows.remove, ids=ended))
         for hashed in ended & self._known.keys():
             self._known.pop(hashed).end()
         self._tenants.withdrawn -= withdrawn
@@ -83,7 +88,7 @@ class Sessions:
     async def _confirm(self, hashed: str, person: Person) -> None:
         try:
             async with asyncio.timeout(_CONFIRM_SECONDS):
-                if await self._rows.get(hashed) is None:
+                if await self._records.transact(partial(rows.find, id=hashed)) is None:
                     person.end()
         except (Unavailable, TimeoutError) as error:
             self._failed(error)

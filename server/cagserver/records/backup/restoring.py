@@ -25,12 +25,15 @@ from cagserver.records.questions import erasing
 from cagserver.records.questions.ids import time_of
 from cagserver.records.questions.writing import take_turn
 from cagserver.records.tables import (
+    among,
     chats,
+    exchanges,
     insert_missing,
     metadata,
     pending_erasures,
     purges,
     replies,
+    signatures,
     uploads,
 )
 from cagserver.records.transactions import Transactions
@@ -95,6 +98,7 @@ def _merge(
     take_turn(target)
     _repeat_purges(backup, target)
     _renew_removals(backup, target)
+    _make_way_for_answers(backup, target)
     # A server that has seen these revisions before would not notice that they are back.
     backup.execute(uploads.update().values(revision=secrets.randbits(31)))
     theirs, ours = _digests(backup), _digests(target)
@@ -123,10 +127,9 @@ def _repeat_purges(backup: Connection, target: Connection) -> None:
         while erasing.purge(backup, purge.tenant, purge.digest_start, purge.before):
             pass
         if purge.is_removal:
-            earlier = uploads.c.stored_at < time_of(purge.before)
-            backup.execute(uploads.delete().where(uploads.c.tenant == purge.tenant, earlier))
-            earlier = chats.c.saved_at < time_of(purge.before)
-            backup.execute(chats.delete().where(chats.c.tenant == purge.tenant, earlier))
+            for table, column in ((uploads, uploads.c.stored_at), (chats, chats.c.saved_at)):
+                earlier = table.c.tenant == purge.tenant, column < time_of(purge.before)
+                backup.execute(table.delete().where(*earlier))
 
 
 def _renew_removals(backup: Connection, target: Connection) -> None:
@@ -136,6 +139,17 @@ def _renew_removals(backup: Connection, target: Connection) -> None:
         removals.drop(backup, removal)
         if not removals.has_records(target, removal):
             removals.add(backup, [removal._replace(erase_at=time.time() + removals.GRACE_SECONDS)])
+
+
+def _make_way_for_answers(backup: Connection, target: Connection) -> None:
+    """Those that were erased since come back, as their documents may. If those do not, the server
+    erases them again."""
+    ids = select(exchanges.c.id)
+    erased = target.scalars(ids.where(exchanges.c.answer.is_(None))).all()
+    saved = ids.where(among(backup, exchanges.c.id, erased), exchanges.c.answer.is_not(None))
+    returning = backup.scalars(saved).all()
+    for table, id in ((exchanges, exchanges.c.id), (signatures, signatures.c.exchange)):
+        target.execute(table.delete().where(among(target, id, returning)))
 
 
 def _digests(connection: Connection) -> dict[tuple[str, str], str]:

@@ -3,6 +3,5 @@
 A *reply* is one time that a question was answered. Replies with the same words share one
 *exchange*, so that a cache hit adds only a small row.
 
-Each function takes the connection of a transaction. It imports the tables itself, so that
-SQLAlchemy loads late and off the event loop.
+Each function takes the connection of a transaction.
 """

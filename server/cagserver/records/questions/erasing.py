@@ -4,14 +4,21 @@ So no transaction outlasts its deadline, or keeps the database's other users wai
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from sqlalchemy import ColumnElement, Connection, exists, func, select
+
+from cagserver.records import tables
 from cagserver.records.questions import signatures
 from cagserver.records.questions.ids import AFTER_ALL
 from cagserver.records.questions.writing import take_turn
-
-if TYPE_CHECKING:
-    from sqlalchemy import ColumnElement, Connection
+from cagserver.records.tables import (
+    exchanges,
+    gap_vectors,
+    insert_missing,
+    purges,
+    quotations,
+    replies,
+)
 
 AT_ONCE = 2000
 _DIGITS_NOTED = 4
@@ -19,22 +26,16 @@ _DIGITS_NOTED = 4
 
 
 def note_purge(
-    connection: "Connection", tenant: str, digest: str, before: str, is_removal: bool
+    connection: Connection, tenant: str, digest: str, before: str, is_removal: bool
 ) -> None:
     """So that neither another server's late write nor a restore brings the records back."""
-    from cagserver.records.tables import insert_missing, purges
-
     take_turn(connection)
     row = {"tenant": tenant, "digest_start": digest[:_DIGITS_NOTED], "before": before}
     connection.execute(insert_missing(connection, purges), row | {"is_removal": is_removal})
 
 
-def purge(connection: "Connection", tenant: str, digest_start: str, before: str) -> bool:
+def purge(connection: Connection, tenant: str, digest_start: str, before: str) -> bool:
     """The replies before an id, to the questions whose digests start so."""
-    from sqlalchemy import select
-
-    from cagserver.records.tables import exchanges, replies
-
     take_turn(connection)
     chosen = select(replies.c.id).where(replies.c.id < before)
     if digest_start:
@@ -46,22 +47,16 @@ def purge(connection: "Connection", tenant: str, digest_start: str, before: str)
     return _delete(connection, tenant, replies.c.id.in_(chosen.limit(AT_ONCE)))
 
 
-def expire(connection: "Connection", tenant: str, before: str) -> bool:
+def expire(connection: Connection, tenant: str, before: str) -> bool:
     """Old purges bar nothing any more. A removal also bars uploads, which never expire."""
-    from cagserver.records.tables import purges
-
     old = purges.delete().filter_by(tenant=tenant, is_removal=False)
     connection.execute(old.where(purges.c.before < before))
     return purge(connection, tenant, "", before)
 
 
-def quoted(connection: "Connection", tenant: str) -> dict[str, list[str] | None]:
+def quoted(connection: Connection, tenant: str) -> dict[str, list[str] | None]:
     """What the tenant's recorded answers may quote. A passage has the sources of one answer that
     cites it, and a corpus has None."""
-    from sqlalchemy import func, select
-
-    from cagserver.records.tables import exchanges, quotations
-
     # A look-up for each digest. GROUP BY would read a row for each answer.
     ours = select(func.min(quotations.c.quoted)).filter_by(tenant=tenant)
     digests = ours.cte(recursive=True)
@@ -81,12 +76,8 @@ def quoted(connection: "Connection", tenant: str) -> dict[str, list[str] | None]
     }
 
 
-def erase_answers(connection: "Connection", tenant: str, gone: Sequence[str]) -> bool:
+def erase_answers(connection: Connection, tenant: str, gone: Sequence[str]) -> bool:
     """Those that may quote any of `gone`. Their questions, verdicts and ratings stay."""
-    from sqlalchemy import select
-
-    from cagserver.records.tables import exchanges, quotations
-
     take_turn(connection)
     quoting = select(quotations.c.exchange).filter_by(tenant=tenant)
     ids = connection.scalars(quoting.where(quotations.c.quoted.in_(gone)).limit(AT_ONCE)).all()
@@ -98,12 +89,8 @@ def erase_answers(connection: "Connection", tenant: str, gone: Sequence[str]) ->
     return len(ids) == AT_ONCE
 
 
-def carry_over(connection: "Connection", tenant: str, old: str, new: str) -> bool:
+def carry_over(connection: Connection, tenant: str, old: str, new: str) -> bool:
     """What may quote the corpus `old` now goes with `new`, which holds all of it."""
-    from sqlalchemy import select
-
-    from cagserver.records.tables import quotations
-
     take_turn(connection)
     # A restore brings back the old row beside the one that was carried over.
     carried = select(quotations.c.exchange).filter_by(tenant=tenant, quoted=new)
@@ -114,20 +101,15 @@ def carry_over(connection: "Connection", tenant: str, old: str, new: str) -> boo
     return connection.execute(moved).rowcount == AT_ONCE
 
 
-def _delete(connection: "Connection", tenant: str, which: "ColumnElement[bool]") -> bool:
+def _delete(connection: Connection, tenant: str, which: ColumnElement[bool]) -> bool:
     """Replies, and all that no other reply needs."""
-    from sqlalchemy import exists
-
-    from cagserver.records import tables
-    from cagserver.records.tables import exchanges, gap_vectors, replies
-
     deleted = replies.delete().where(replies.c.tenant == tenant, which)
     used = connection.scalars(deleted.returning(replies.c.exchange)).all()
     if used:
         is_shared = exists().where(replies.c.exchange == exchanges.c.id)
         unused = exchanges.delete().where(exchanges.c.id.in_(set(used)), ~is_shared)
         gone = connection.execute(unused.returning(exchanges.c.id, exchanges.c.digest)).all()
-        for table in (tables.quotations, tables.signatures):
+        for table in (quotations, tables.signatures):
             connection.execute(table.delete().where(table.c.exchange.in_([row.id for row in gone])))
         vectors = gap_vectors.delete().filter_by(tenant=tenant)
         vectors = vectors.where(gap_vectors.c.digest.in_({row.digest for row in gone}))

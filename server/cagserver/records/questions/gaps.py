@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from sqlalchemy import Connection, and_, func, select
+
+from cagserver.records.questions.erasing import AT_ONCE
 from cagserver.records.questions.writing import GAP_VERDICTS, RATED_DOWN
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
+from cagserver.records.tables import exchanges, replies
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,8 @@ class OpenQuestion:
     is_public: bool
 
 
-def most_asked(connection: "Connection", tenant: str, since: str, limit: int) -> list[OpenQuestion]:
+def most_asked(connection: Connection, tenant: str, since: str, limit: int) -> list[OpenQuestion]:
     """Of equal ones, the latest first. The counting reads only the index of open gaps."""
-    from sqlalchemy import and_, func, select
-
-    from cagserver.records.tables import exchanges, replies
-
     count, latest = func.count().label("replies"), func.max(replies.c.id).label("latest")
     reasons = [
         func.count().filter(replies.c.reason == each).label(each)
@@ -54,25 +50,16 @@ def most_asked(connection: "Connection", tenant: str, since: str, limit: int) ->
     return [OpenQuestion(*row) for row in connection.execute(found)]
 
 
-def rejected_passages(connection: "Connection", tenant: str, digest: str) -> set[str]:
+def rejected_passages(connection: Connection, tenant: str, digest: str) -> set[str]:
     """Those that a question's answers cited when they were rated down."""
-    from sqlalchemy import select
-
-    from cagserver.records.tables import exchanges, replies
-
     ids = select(replies.c.id).filter_by(tenant=tenant, gap=digest, reason=RATED_DOWN)
     down = select(replies.c.exchange).filter_by(tenant=tenant).where(replies.c.id.in_(ids))
     cited = connection.scalars(select(exchanges.c.passages).where(exchanges.c.id.in_(down)))
     return {passage for passages in cited for passage in passages.split()}
 
 
-def close(connection: "Connection", tenant: str, digests: Sequence[str], before: str) -> bool:
+def close(connection: Connection, tenant: str, digests: Sequence[str], before: str) -> bool:
     """Does a part, and says whether to call it again. The replies stay in the log."""
-    from sqlalchemy import select
-
-    from cagserver.records.questions.erasing import AT_ONCE
-    from cagserver.records.tables import replies
-
     ours = replies.c.tenant == tenant
     some = select(replies.c.id).where(ours, replies.c.gap.in_(digests), replies.c.id < before)
     some = some.order_by(replies.c.gap)  # or SQLite would read all replies, not the index of gaps

@@ -23,14 +23,9 @@ def time_of(reply_id: str) -> float:
     return int(reply_id[:_TIME_DIGITS], 16) / 1000
 
 
-def id_at(moment: float) -> str:
-    """Sorts after the ids of earlier milliseconds, and before all others."""
-    return f"{max(0, int(moment * 1000)):012x}"
-
-
 def id_after(moment: float) -> str:
-    """Sorts after the id of every reply that had begun by then."""
-    return id_at(moment + 0.001)
+    """Sorts after the id of every reply that had begun by then, and before later milliseconds'."""
+    return f"{max(0, int(moment * 1000) + 1):012x}"
 
 
 def id_after_now() -> str:

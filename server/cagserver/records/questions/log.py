@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, or_, select
 
 from cagserver.prompt.events import CacheResult, Verdict
 from cagserver.records.questions import signatures
 from cagserver.records.questions.ids import time_of
 from cagserver.records.questions.writing import Rating
-
-if TYPE_CHECKING:
-    from sqlalchemy import ColumnElement, Connection, Row
+from cagserver.records.tables import among, exchanges, replies
 
 _WINDOW = 20_000
 """Replies that one transaction looks through, so that a long search holds up nothing."""
@@ -47,16 +47,21 @@ class Filter:
     ratings: tuple[Rating, ...] = ()
 
 
-def candidates(connection: "Connection", tenant: str, wanted: Filter) -> list[str] | None:
+def candidates(connection: Connection, tenant: str, wanted: Filter) -> list[str] | None:
     """Exchanges among which are all that the search finds, but for those that it finds by a
-    comment. None if the index does not narrow it down."""
-    if not wanted.search.strip() or wanted.ratings:
+    comment. None if no index narrows it down."""
+    if wanted.ratings or not (wanted.search.strip() or wanted.verdict):
         return None
-    return signatures.candidates(connection, tenant, wanted.search, _MOST_CANDIDATES)
+    if wanted.search.strip():
+        chosen = signatures.candidates(tenant, wanted.search)
+    else:
+        chosen = select(exchanges.c.id).filter_by(tenant=tenant, verdict=wanted.verdict)
+    found = connection.scalars(chosen.limit(_MOST_CANDIDATES + 1)).all()
+    return list(found) if len(found) <= _MOST_CANDIDATES else None
 
 
 def read(
-    connection: "Connection",
+    connection: Connection,
     tenant: str,
     wanted: Filter,
     since: str,
@@ -69,10 +74,6 @@ def read(
 
     `likely` is from `candidates`.
     """
-    from sqlalchemy import select
-
-    from cagserver.records.tables import among, exchanges, replies
-
     window = window or _WINDOW
     ours, latest_first = replies.c.tenant == tenant, replies.c.id.desc()
     in_time = replies.c.id < before, replies.c.id >= since
@@ -104,17 +105,13 @@ def read(
 
 
 def _matching(
-    connection: "Connection",
+    connection: Connection,
     wanted: Filter,
     likely: list[str],
-    in_time: Iterable["ColumnElement[bool]"],
+    in_time: Iterable[ColumnElement[bool]],
     limit: int,
 ) -> list[str]:
     """The latest replies. In two steps, so that no planner takes to reading every reply."""
-    from sqlalchemy import select
-
-    from cagserver.records.tables import among, exchanges, replies
-
     conditions = _conditions(connection, wanted, (exchanges.c.question, exchanges.c.answer))
     chosen = select(exchanges.c.id).where(among(connection, exchanges.c.id, likely), *conditions)
     said = among(connection, replies.c.exchange, connection.scalars(chosen).all())
@@ -123,13 +120,9 @@ def _matching(
 
 
 def _conditions(
-    connection: "Connection", wanted: Filter, texts: Iterable["ColumnElement[str]"]
-) -> list["ColumnElement[bool]"]:
+    connection: Connection, wanted: Filter, texts: Iterable[ColumnElement[str]]
+) -> list[ColumnElement[bool]]:
     """These let through some that `_holds` does not."""
-    from sqlalchemy import or_
-
-    from cagserver.records.tables import exchanges
-
     # For SQLite, `ilike` would make a copy of each text in small letters, and for nothing.
     like = "LIKE" if connection.dialect.name == "sqlite" else "ILIKE"
     patterns = [f"%{_BEYOND_LIKE.sub('%', word)}%" for word in wanted.search.split()]
@@ -137,14 +130,14 @@ def _conditions(
     return conditions + ([exchanges.c.verdict == wanted.verdict] if wanted.verdict else [])
 
 
-def _holds(row: "Row[Any]", search: str) -> bool:
+def _holds(row: Row[Any], search: str) -> bool:
     if not search:
         return True
     text = f"{row.question}\n{row.answer or ''}\n{row.comment or ''}".casefold()
     return all(word in text for word in search.casefold().split())
 
 
-def _entry(row: "Row[Any]") -> LogEntry:
+def _entry(row: Row[Any]) -> LogEntry:
     return LogEntry(
         row.id,
         time_of(row.id),

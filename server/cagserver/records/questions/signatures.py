@@ -6,15 +6,13 @@ and leaves nothing behind of an erased row. What `signature` computes is a store
 """
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
+from sqlalchemy import BigInteger, Connection, Select, literal, select
 
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
+from cagserver.records.tables import SIGNATURE_COLUMNS, insert_or_replace, signatures
 
-COLUMNS = [f"bits_{number}" for number in range(16)]
-_BITS = 64 * len(COLUMNS)
+_BITS = 64 * len(SIGNATURE_COLUMNS)
 _SCATTER = np.uint32(0x9E3779B1)
 
 
@@ -33,28 +31,20 @@ def signature(text: str) -> list[int]:
     return parts
 
 
-def store(connection: "Connection", tenant_id_and_text: Iterable[tuple[str, str, str]]) -> None:
-    from cagserver.records.tables import insert_or_replace, signatures
-
+def store(connection: Connection, tenant_id_and_text: Iterable[tuple[str, str, str]]) -> None:
     rows = [
-        {"tenant": tenant, "exchange": id} | dict(zip(COLUMNS, signature(text), strict=True))
+        dict(zip(signatures.c.keys(), [id, tenant, *signature(text)], strict=True))
         for tenant, id, text in tenant_id_and_text
     ]
     if rows:
         connection.execute(insert_or_replace(connection, signatures), rows)
 
 
-def candidates(connection: "Connection", tenant: str, search: str, most: int) -> list[str] | None:
-    """The exchanges that may hold every word. None if they are more than `most`."""
-    from sqlalchemy import BigInteger, literal, select
-
-    from cagserver.records.tables import signatures
-
-    parts = [each for each in zip(signature(search), COLUMNS, strict=True) if each[0]]
+def candidates(tenant: str, search: str) -> Select[str]:
+    """The exchanges that may hold every word."""
+    parts = [each for each in zip(signature(search), SIGNATURE_COLUMNS, strict=True) if each[0]]
     has_bits = [
         signatures.c[name].bitwise_and(literal(bits, BigInteger)) == literal(bits, BigInteger)
         for bits, name in sorted(parts, key=lambda each: -(each[0] % 2**64).bit_count())
     ]
-    chosen = select(signatures.c.exchange).where(*has_bits, signatures.c.tenant == tenant)
-    found = connection.scalars(chosen.limit(most + 1)).all()
-    return list(found) if len(found) <= most else None
+    return select(signatures.c.exchange).where(*has_bits, signatures.c.tenant == tenant)

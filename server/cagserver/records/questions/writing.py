@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+from sqlalchemy import JSON, Connection, Text, case, cast, func, literal, select
 
 from cagserver.prompt.events import CacheResult, Verdict
 from cagserver.records.questions import signatures
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
+from cagserver.records.tables import exchanges, insert_missing, purges, quotations, replies
 
 Rating = Literal["up", "down"]
 GAP_VERDICTS = ("declined", "unsupported")
@@ -54,18 +54,14 @@ def storable(text: str) -> str:
     return _NOT_STORABLE.sub("\ufffd", text)
 
 
-def take_turn(connection: "Connection") -> None:
+def take_turn(connection: Connection) -> None:
     """Or one server could add to what another is erasing. SQLite has one writer anyway."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK})")
 
 
-def add(connection: "Connection", said: Mapping[str, Exchange], by_id: Mapping[str, str]) -> None:
+def add(connection: Connection, said: Mapping[str, Exchange], by_id: Mapping[str, str]) -> None:
     """`by_id` names each reply's exchange among those `said`. Adding twice changes nothing."""
-    from sqlalchemy import select
-
-    from cagserver.records.tables import exchanges, insert_missing, quotations
-
     take_turn(connection)
     if not (by_id := _unpurged(connection, said, by_id)):
         return
@@ -84,12 +80,8 @@ def add(connection: "Connection", said: Mapping[str, Exchange], by_id: Mapping[s
     _add_replies(connection, by_id)
 
 
-def rate(connection: "Connection", tenant: str, id: str, rating: Rating, comment: str) -> bool:
+def rate(connection: Connection, tenant: str, id: str, rating: Rating, comment: str) -> bool:
     """Replaces an earlier rating. False if the tenant has no such reply."""
-    from sqlalchemy import select
-
-    from cagserver.records.tables import exchanges, replies
-
     ours = (replies.c.tenant == tenant, replies.c.id == id)
     about = select(exchanges.c.digest, exchanges.c.verdict, replies.c.reason, replies.c.rating)
     found = connection.execute(about.where(exchanges.c.id == replies.c.exchange, *ours)).first()
@@ -116,11 +108,9 @@ def _row(exchange: Exchange) -> dict[str, object]:
 
 
 def _unpurged(
-    connection: "Connection", said: Mapping[str, Exchange], by_id: Mapping[str, str]
+    connection: Connection, said: Mapping[str, Exchange], by_id: Mapping[str, str]
 ) -> Mapping[str, str]:
     """A purge on any server also bars the replies that had begun, and were not yet written."""
-    from cagserver.records.tables import purges
-
     for purge in connection.execute(purges.select().where(purges.c.before > min(by_id))):
         barred = {
             each.id
@@ -131,12 +121,8 @@ def _unpurged(
     return by_id
 
 
-def _add_replies(connection: "Connection", by_id: Mapping[str, str]) -> None:
+def _add_replies(connection: Connection, by_id: Mapping[str, str]) -> None:
     """As one JSON value: binding row after row would cost each cache hit more than serving it."""
-    from sqlalchemy import JSON, Text, case, cast, func, literal, select
-
-    from cagserver.records.tables import exchanges, insert_missing, replies
-
     text = literal(json.dumps(by_id), Text)
     is_sqlite = connection.dialect.name == "sqlite"
     each = func.json_each(text) if is_sqlite else func.json_each_text(cast(text, JSON))
