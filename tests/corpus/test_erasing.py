@@ -7,7 +7,9 @@ import signal
 import pytest
 import redis as redis_client
 
+from cagserver.corpus import loader
 from cagserver.errors import CagError
+from support.keys import bearer, entry, write_keys
 from support.scripted import ScriptedEngine, quoting
 from support.servers import eventually, write_files, write_tenants
 
@@ -46,8 +48,11 @@ def test_a_tenant_removed_while_the_server_is_stopped_is_erased(serve, tmp_path,
     assert bool(in_redis(redis)) == (store == "redis")
     write_tenants(tmp_path, {"b": {}})
     server = serve(**settings)
-    assert (on_disk(server), in_redis(redis), set(server.engine.erased)) == ([], [], {owner})
+    caches = [name for name in on_disk(server) if not name.startswith("records.")]
+    assert (caches, in_redis(redis), set(server.engine.erased)) == ([], [], {owner})
     assert server.cache("Kept?", key="key-b") == "exact"
+    server.admin("purge", {"tenant": "a"})  # its records would wait seven days
+    assert on_disk(server) == []
 
 
 @pytest.mark.parametrize("restarts", [True, False])
@@ -71,7 +76,7 @@ def test_a_document_deleted_while_redis_is_paused_is_erased_later(serve, kb, red
 
 
 @pytest.mark.parametrize("while_stopped", [True, False])
-def test_a_removed_folder_leaves_no_text(serve, tmp_path, while_stopped):
+def test_a_removed_folder_leaves_no_text(serve, tmp_path, monkeypatch, while_stopped):
     write_files(tmp_path / "zoo", ZOO)
     write_tenants(tmp_path, {"a": {"kb": "zoo"}, "b": {}})
     server = serve()
@@ -81,10 +86,68 @@ def test_a_removed_folder_leaves_no_text(serve, tmp_path, while_stopped):
     if while_stopped:
         server.stop()
         server = serve()
+        monkeypatch.setattr(loader, "GRACE_SECONDS", 0)
+        server.mend()
     else:
         assert server.admin("reload", {}).status_code == 409
     assert on_disk(server, b"$99") == []
     assert len(set(server.engine.erased)) == 1
+
+
+@pytest.mark.parametrize("has_mount_point", [True, False])
+def test_a_mount_that_is_late_at_a_start_keeps_its_caches(serve, tmp_path, has_mount_point):
+    zoo = write_files(tmp_path / "zoo", ZOO)
+    write_tenants(tmp_path, {"a": {"kb": "zoo"}, "b": {}})
+    server = serve()
+    ask_about_the_zoo(server, key="key-a")
+    server.stop()
+    stored = on_disk(server, b"$99")
+    away = zoo.rename(tmp_path / "away")
+    if has_mount_point:
+        zoo.mkdir()
+    server = serve()
+    server.mend()
+    assert server.ask("Any zebra?", key="key-a").status_code == 503
+    assert (set(on_disk(server, b"$99")) >= set(stored), server.engine.erased) == (True, [])
+    away.rename(zoo)
+    server.reload(tenant="a")
+    assert server.cache("Any zebra?", key="key-a") == "exact"
+
+
+@pytest.mark.parametrize("returns", [True, False])
+def test_uploads_do_not_hide_a_late_mount(serve, tmp_path, kb, monkeypatch, returns):
+    write_keys(tmp_path, entry("key-e", role="editor"))
+    write_files(kb, ZOO)
+    server = serve()
+    server.http.put("/v1/documents/uploads/a.md", content="Hello.", headers=bearer("key-e"))
+    ask_about_the_zoo(server, key="key-e")
+    server.stop()
+    away = kb.rename(tmp_path / "away")
+    kb.mkdir()
+    server = serve()
+    server.engine.script = lambda call: ["A stopgap."]
+    assert server.cache("Anything?", key="key-e") == "miss"
+    assert len(on_disk(server, b"$99")) >= 2
+    if returns:
+        away.rename(kb)
+        server.reload()
+        assert server.cache("Any zebra?", key="key-e") == "exact"
+        store = server.service.running().caches.store
+        assert len(server.run(store.ranked("default", "answer", 9))) == 1
+    else:
+        monkeypatch.setattr(loader, "GRACE_SECONDS", 0)
+        server.mend()
+        assert on_disk(server, b"$99") == []
+
+
+def test_a_mount_point_that_turns_empty_keeps_its_conversions(serve, kb):
+    write_files(kb, ZOO)
+    server = serve(watch=True, settle_seconds=0.1)
+    stored = on_disk(server)
+    kb.rename(kb.with_name("away"))
+    kb.mkdir()
+    eventually(lambda: server.status()["warnings"])
+    assert on_disk(server) == stored != []
 
 
 def test_a_deletion_during_a_failed_reload_leaves_no_text(serve, kb):

@@ -57,7 +57,7 @@ def test_one_tenants_load_holds_up_no_others_deletion_or_revocation(
     files = {"a/a.md": "Code A1.", "b/b.md": "Code B1.", "b/gone.md": "Code B2."}
     server = start(files, watch=watch, settle_seconds=0.1)
     began, go_on = stall_a()
-    (tmp_path / "a/a.md").write_text("Code A2.")
+    (tmp_path / "a/more.md").write_text("Code A2.")
     with ThreadPoolExecutor() as pool:
         if not watch:
             pool.submit(server.reload, tenant="a")
@@ -70,7 +70,7 @@ def test_one_tenants_load_holds_up_no_others_deletion_or_revocation(
         eventually(lambda: server.text("?", key="new") == "B1")
         assert server.text("?", key="key-a") == "A1"
         go_on.set()
-    eventually(lambda: server.text("?", key="key-a") == "A2")
+    eventually(lambda: server.text("?", key="key-a") == "A1 A2")
 
 
 def test_a_tenant_gives_way_even_while_it_is_loading(start, tmp_path, stall_a):

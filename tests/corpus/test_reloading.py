@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cagserver.corpus import loader, retries, watcher
+from cagserver.corpus import loader, publisher, retries, watcher
 from cagserver.documents import folders
 from cagserver.errors import Unavailable
 from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
@@ -83,20 +83,38 @@ def test_an_edited_document_goes_last_and_stays_there_after_a_restart(start, kb)
     assert list(start().engine.resident) == list(server.engine.resident)
 
 
-def test_the_old_corpus_answers_until_the_new_one_is_warm(start, kb):
+def test_retrieval_answers_from_the_new_text_while_a_long_prefill_runs(start, kb):
     server = start()
+    assert ask(server) == ("miss", "full", ["$180", "25 days"])
     server.engine.may_warm.clear()
-    (kb / "leave.md").write_text("Now 30 days.")
+    (kb / "leave.md").write_text("Vacation is now 30 days.")
     with ThreadPoolExecutor() as pool:
         first = pool.submit(server.reload)
-        eventually(lambda: len(server.engine.warmed) == 2)
-        assert ask(server) == ("miss", "full", ["$180", "25 days"])
-        assert "into memory" in server.status()["step"]["label"]
-        (kb / "leave.md").write_text("Now 35 days.")
-        second = pool.submit(server.reload)
-        server.engine.may_warm.set()
+        try:
+            eventually(lambda: server.status()["tenants"][0]["mode"] == "retrieval")
+            assert ask(server) == ("miss", "retrieval", ["$180", "30 days"])
+            assert "into memory" in server.status()["step"]["label"]
+            assert list(server.engine.resident) == [server.engine.warmed[0][0].key]
+            (kb / "leave.md").write_text("Now 35 days.")
+            second = pool.submit(server.reload)
+        finally:
+            server.engine.may_warm.set()
     assert first.result()["corpus"] != second.result()["corpus"]
     assert ask(server) == ("miss", "full", ["$180", "35 days"])
+    assert len(server.engine.resident) == 1
+
+
+def test_the_whole_corpus_goes_on_answering_while_an_addition_is_prefilled(start, kb, monkeypatch):
+    monkeypatch.setattr(publisher, "_QUICK_PREFILL_SECONDS", 0)
+    server = start()
+    server.engine.may_warm.clear()
+    (kb / "meals.md").write_text("Meals: $60.")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.reload)
+        eventually(lambda: len(server.engine.warmed) == 2)
+        meanwhile = ask(server)
+        server.engine.may_warm.set()
+    assert meanwhile == ("miss", "full", ["$180", "25 days"])
 
 
 def test_a_request_keeps_its_corpus_and_its_prefix_to_the_end(start, kb):
@@ -291,7 +309,9 @@ def test_too_many_files_keep_the_last_good_corpus_but_for_its_deletions(start, k
     assert ask(server)[2] == ["25 days"]
 
 
-@pytest.mark.parametrize("place", ["cagserver.corpus.loader.measure", "support.scripted._until"])
+@pytest.mark.parametrize(
+    "place", ["cagserver.corpus.candidates.measure", "support.scripted._until"]
+)
 def test_an_unforeseen_failure_is_reported_and_tried_again(start, kb, monkeypatch, place):
     server = start(mode="full")
     (kb / "leave.md").write_text("Vacation is now 30 days.")
@@ -303,7 +323,9 @@ def test_an_unforeseen_failure_is_reported_and_tried_again(start, kb, monkeypatc
     assert (ask(server)[1:], server.status()["warnings"]) == (("full", ["$180", "30 days"]), [])
 
 
-@pytest.mark.parametrize("place", ["cagserver.corpus.loader.measure", "support.scripted._until"])
+@pytest.mark.parametrize(
+    "place", ["cagserver.corpus.candidates.measure", "support.scripted._until"]
+)
 def test_a_lasting_failure_is_tried_ever_more_rarely(start, kb, monkeypatch, place):
     server, attempts = start(), []
     (kb / "leave.md").write_text("Vacation is now 30 days.")

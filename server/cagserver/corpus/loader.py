@@ -6,31 +6,31 @@ A loader waits for no other. They meet only in the KV plan.
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Hashable
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
 
+from cagserver.corpus.candidates import Candidate, Candidates
 from cagserver.corpus.context import LoadContext, Owner
-from cagserver.corpus.edition import Edition, in_prompt_order, measure
-from cagserver.corpus.fallback import NO_ROOM, NOT_SERVED, FileStamps, leaving_out, part_that_fits
+from cagserver.corpus.edition import Edition
+from cagserver.corpus.fallback import NO_ROOM, NOT_SERVED, leaving_out
 from cagserver.corpus.planning import Wish
-from cagserver.corpus.publisher import Candidate, Publisher
-from cagserver.corpus.reports import Cause, History, Setback, TenantReload
+from cagserver.corpus.publisher import Publisher
+from cagserver.corpus.reading import FolderReader, NothingReadable
+from cagserver.corpus.reports import Cause, History, Setback, TenantReload, log_load
 from cagserver.corpus.retries import Backoff
-from cagserver.corpus.scans import ScanReader
 from cagserver.corpus.stored import StoredCorpus
 from cagserver.documents import FolderGone
 from cagserver.documents.corpus import Corpus
-from cagserver.documents.folders import Rested, StillChanging
+from cagserver.documents.folders import STILL_CHANGING, Rested, StillChanging
 from cagserver.errors import CagError, Unavailable, explained
 from cagserver.remotes import Remote
-from cagserver.retrieval import Index
 from cagserver.settings import TenantOptions
 
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 300
-"""How long the last good corpus answers for a folder that cannot be read, as when a mount drops."""
+"""How long a folder that is missing or empty may be a mount that has dropped, or is late."""
 
 
 @dataclass
@@ -41,6 +41,7 @@ class Reading:
     cause: Cause
     old: Edition | None
     before: Corpus
+    with_grace: bool
     setback: Setback | None = None
     candidate: Candidate | None = None
     is_whole: bool = False
@@ -63,19 +64,15 @@ class Loader:
         """Why the last load failed."""
         self.setback: Setback | None = None
         self.history = History()
-        self.unreadable_since: float | None = None
-        self.seen: Hashable = None
-        """How its files stood at the last load."""
+        self.reader = FolderReader(tenant, context)
         self.lock = asyncio.Lock()
         self._context, self._after = context, after
         self._publisher = Publisher(tenant, context)
         self._read_with: TenantOptions | None = None
-        self._stamps = FileStamps()
         self._stored = StoredCorpus(tenant, context, is_erased=after is not None)
+        self._candidates = Candidates(tenant.name, context, self._stored)
         self._needs_retry = self._is_closed = False
-        self._scans = ScanReader(tenant.name, context)
-        self._as_read = Corpus(())
-        """What the folders held at the last load, for scans to join."""
+        self._awaits_mount_since: float | None = None
         self._unserved = Corpus(())
         self._refused: Wish | None = None
         self._retry = Backoff()
@@ -95,6 +92,15 @@ class Loader:
         return self.edition is not None and self.setback in ("folder_gone", "not_loaded")
 
     @property
+    def unreadable_since(self) -> float | None:
+        return self.reader.missing_since
+
+    @property
+    def awaits_mount(self) -> bool:
+        """A folder has had no file since the start. What the last run stored is kept for now."""
+        return self._awaits_mount_since is not None
+
+    @property
     def grace_seconds(self) -> float | None:
         """How much longer the text of a missing folder answers."""
         if self.edition is None or self.unreadable_since is None:
@@ -107,7 +113,7 @@ class Loader:
 
     @property
     def has_unread_scans(self) -> bool:
-        return bool(self._scans.queue)
+        return bool(self.reader.scans.queue)
 
     @property
     def has_new_settings(self) -> bool:
@@ -119,13 +125,17 @@ class Loader:
         return {folder for each in (served, self._read_with) if each for folder in each.kb}
 
     def serving(self) -> Edition:
-        if edition := self._publisher.edition:
+        if edition := self._publisher.interim.edition or self._publisher.edition:
             return edition
         if self.trouble:  # which names the server's paths
             raise Unavailable(
                 "The documents cannot be loaded. `cag status` tells the operator why."
             )
         raise Unavailable("The documents are being loaded. Try again shortly.")
+
+    async def up_to_date(self) -> None:
+        """Before `serving`: waits while that would give text which is known to be outdated."""
+        await self._publisher.interim.wait()
 
     async def load(
         self,
@@ -141,45 +151,32 @@ class Loader:
                 return TenantReload(self.tenant.name)
             if self._after:
                 await asyncio.wait([self._after])
-            reading = await self.read(cause, rested, with_grace=with_grace)
-            return await self.publish(reading, fresh=fresh)
+            try:
+                await self._hold_back_outdated()
+                reading = await self.read(cause, rested, with_grace=with_grace)
+                return await self.publish(reading, fresh=fresh)
+            finally:
+                self._publisher.interim.end()
 
     async def read(
         self, cause: Cause, rested: Rested | None = None, *, with_grace: bool = False
     ) -> Reading:
         """Raises `StillChanging` only if `rested` is given."""
-        self._read_with = self.tenant.settings
-        return await self._reading(cause, self._read_folders(rested, with_grace), self._read_with)
+        options = self._read_with = self.tenant.settings
+        old = self.edition
+        expects_files = bool(with_grace and old and old.options.kb == options.kb)
+        source = self.reader.read(old.corpus if old else None, rested, expects_files=expects_files)
+        return await self._reading(cause, source, options, with_grace)
 
     async def read_scans(self) -> TenantReload | None:
         """Waits until there are scans, gives OCR one turn at them, and publishes what it read."""
-        await self._scans.take_turn()
+        scans = self.reader.scans
+        await scans.take_turn()
         async with self.lock:
-            if self._is_closed or not self._read_with or not self._scans.queue.has_finished:
+            if self._is_closed or not self._read_with or not scans.queue.has_finished:
                 return None
-            reading = await self._reading("ocr", self._with_scans(), self._read_with)
+            reading = await self._reading("ocr", self.reader.add_scans(), self._read_with, False)
             return await self.publish(reading)
-
-    async def _reading(
-        self, cause: Cause, source: Awaitable[Corpus], options: TenantOptions
-    ) -> Reading:
-        reading = Reading(TenantReload(self.tenant.name), cause, self.edition, self.corpus)
-        selection, self._needs_retry = self.tenant.folders.selection, False
-        try:
-            if (corpus := await source).documents:
-                reading.candidate = await self._candidate(corpus, options)
-            if cause != "ocr":
-                self._stamps = await asyncio.to_thread(FileStamps.of, selection, self.seen)
-            reading.is_whole = True
-        except StillChanging:
-            raise
-        except Exception as error:
-            reading.report.error = str(explained(error))
-            reading.setback = "folder_gone" if isinstance(error, FolderGone) else "not_loaded"
-            self._needs_retry = not isinstance(error, CagError)
-            await self._scans.forget()
-            reading.candidate = await self._fall_back(self._without_outdated())
-        return reading
 
     async def publish(self, reading: Reading, *, fresh: bool = False) -> TenantReload:
         report, plan, name = reading.report, self._context.plan, self.tenant.name
@@ -187,7 +184,8 @@ class Loader:
         wanted = reading.candidate if reading.is_whole else None
         if wanted and (refusal := plan.refusal(name, wanted.wish)):
             report.error, reading.setback, self._refused = refusal, "too_large", wanted.wish
-            reading.candidate = await self._fall_back(self._part_that_fits(wanted))
+            part = self._candidates.part_that_fits(wanted, self.edition)
+            reading.candidate = await self._fall_back(part)
         if reading.candidate and not self._is_closed:
             try:
                 report.prefilled_tokens = await self._publisher.publish(
@@ -200,7 +198,7 @@ class Loader:
                 report.error, reading.setback = new.placement.reason, "not_warm"
         self._note_attempt()
         await self._conclude(reading)
-        self._scans.wake()
+        self.reader.scans.wake()
         return report
 
     async def mend(self) -> None:
@@ -208,7 +206,7 @@ class Loader:
         self._publisher.embed_again_if_due()
         if self.lock.locked():
             return
-        if self.grace_seconds == 0:
+        if self._is_grace_over():
             await self.load("retry")
         elif await self._is_due_again():
             await self.load("retry", with_grace=True)
@@ -251,63 +249,43 @@ class Loader:
 
     async def ended(self) -> None:
         async with self.lock:
-            await self._scans.forget()
+            await self.reader.scans.forget()
             await self._publisher.embedding_ended()
 
-    async def _read_folders(self, rested: Rested | None, with_grace: bool) -> Corpus:
-        folders, served = self.tenant.folders, self.edition.corpus if self.edition else None
-        self.seen, corpus = await asyncio.to_thread(folders.snapshot), None
+    async def _hold_back_outdated(self) -> None:
+        if (old := self.edition) is None:
+            return
+        # Or a file that never rests would hold up requests at every load.
+        moving = {file.path for file in old.corpus.files if file.reason == STILL_CHANGING}
+        if (await self.reader.outdated(old.corpus)).keys() - moving:
+            self._publisher.interim.begin(self.tenant.kv_owner, self._without_outdated)
+
+    async def _reading(
+        self, cause: Cause, source: Awaitable[Corpus], options: TenantOptions, with_grace: bool
+    ) -> Reading:
+        report = TenantReload(self.tenant.name)
+        reading = Reading(report, cause, self.edition, self.corpus, with_grace)
+        selection, self._needs_retry = self.tenant.folders.selection, False
         try:
-            async with self._context.readers:
-                with self._context.progress.step(f"Reading the documents of {self.tenant.name}"):
-                    corpus, self.seen = await asyncio.to_thread(
-                        folders.read, served, rested, self._scans.queue
-                    )
-            if not corpus.is_pruned:
-                await self._context.eraser.erase(self.tenant.name, "conversions")
-            if with_grace:
-                self._require_local_files()
-            if not self.has_unread_scans:
-                folders.require_documents(corpus)
+            reading.candidate = await self._candidates.of(await source, options, self.edition)
+            if reading.candidate is None:  # only scans, whose earlier text must not answer
+                self._publisher.withdraw()
+            if cause != "ocr":
+                await self.reader.note_files(selection)
+            reading.is_whole = True
         except StillChanging:
-            self.seen = None
-            await self._scans.forget()
             raise
         except Exception as error:
-            is_gone, self._as_read = isinstance(error, FolderGone), corpus or Corpus(())
-            self.unreadable_since = (self.unreadable_since or time.monotonic()) if is_gone else None
-            # Unreadable files get no grace.
-            if (is_gone and not with_grace) or (corpus is not None and not is_gone):
-                self.trouble = str(error)
+            is_gone = isinstance(error, FolderGone)
+            report.error = str(explained(error))
+            reading.setback = "folder_gone" if is_gone else "not_loaded"
+            self._needs_retry = not isinstance(error, CagError)
+            if isinstance(error, NothingReadable) or (is_gone and not with_grace):
+                self.trouble = report.error
                 self._publisher.withdraw()
-            raise
-        self.unreadable_since, self._as_read = None, corpus
-        if not corpus.documents:  # but scans, whose earlier text must not answer meanwhile
-            self._publisher.withdraw()
-        return corpus
-
-    async def _with_scans(self) -> Corpus:
-        folders, scans = self.tenant.folders, self._scans.queue.take_finished()
-        corpus = self._as_read = await asyncio.to_thread(folders.with_scans, self._as_read, scans)
-        if not corpus.documents:
-            self._publisher.withdraw()
-        if not self.has_unread_scans:
-            folders.require_documents(corpus)
-        return corpus
-
-    async def _candidate(self, corpus: Corpus, options: TenantOptions) -> Candidate:
-        old, runtime = self.edition, self._context.runtime
-
-        def prepare() -> Candidate:
-            ordered = in_prompt_order(corpus, self._stored.order)
-            earlier = old.tokenized if old else None
-            tokenized = measure(ordered, options, runtime.template, runtime.engine.window, earlier)
-            if old and old.corpus.documents == ordered.documents:
-                return Candidate(tokenized, options, old.index)
-            index = Index(ordered, runtime.template.count_tokens, old.index if old else None)
-            return Candidate(tokenized, options, index)
-
-        return await asyncio.to_thread(prepare)
+            await self.reader.scans.forget()
+            reading.candidate = await self._fall_back(self._without_outdated())
+        return reading
 
     async def _fall_back(self, choice: Awaitable[Candidate | None]) -> Candidate | None:
         """If this fails too, nothing answers: the edition may hold outdated text."""
@@ -323,39 +301,12 @@ class Loader:
     async def _without_outdated(self) -> Candidate | None:
         if (old := self.edition) is None:
             return None
-        if not (outdated := await self._outdated()):
-            return Candidate.of(old)
-        rest = leaving_out(old.corpus, outdated)
-        return await self._candidate(rest, old.options) if rest.documents else None
+        return await self._candidates.without(await self.reader.outdated(old.corpus), old)
 
-    async def _part_that_fits(self, wanted: Candidate) -> Candidate | None:
-        if (old := self.edition) is None:
-            return None
-        context, name, engine = self._context, self.tenant.name, self._context.runtime.engine
-        # These two may be why it does not fit.
-        earlier = old.options.model_dump(include={"mode", "instructions"})
-        options = wanted.options.model_copy(update=earlier)
-
-        def fits(part: Corpus) -> bool:
-            size = measure(part, options, context.runtime.template, engine.window, wanted.tokenized)
-            return not context.plan.refusal(name, (options.mode, size.tokens))
-
-        part = await asyncio.to_thread(part_that_fits, wanted.tokenized, old.tokenized, fits)
-        return await self._candidate(part, options) if part.documents else None
-
-    async def _outdated(self) -> dict[str, str | None]:
-        """The documents that are served, and have changed or gone since they were read."""
-        selection, in_grace = self.tenant.folders.selection, self.unreadable_since is not None
-        found = await asyncio.to_thread(self._stamps.outdated, selection, in_grace=in_grace)
-        return {each.path: found[each.path] for each in self.corpus.documents if each.path in found}
-
-    def _require_local_files(self) -> None:
-        """Uploads and mirrors must not hide that a mount point has turned empty."""
-        kb = self.tenant.settings.kb
-        had_some = self.edition and self.edition.options.kb == kb and self._stamps.has_local_files
-        if had_some and not FileStamps.of(self.tenant.folders.selection, self.seen).has_local_files:
-            place = ", ".join(str(entry) for entry in kb if isinstance(entry, Path))
-            raise FolderGone(f"There are no documents in {place}. Add some, or check its mount.")
+    def _is_grace_over(self) -> bool:
+        since = self._awaits_mount_since
+        is_too_late = since is not None and time.monotonic() >= since + GRACE_SECONDS
+        return is_too_late or self.grace_seconds == 0
 
     async def _is_due_again(self) -> bool:
         if self._needs_retry and self._retry.is_due:
@@ -363,7 +314,7 @@ class Loader:
         if self._refused and not self._context.plan.refusal(self.tenant.name, self._refused):
             return True
         # While the folders cannot be walked, the watcher sees no change in them.
-        return self.serves_unread_folders and bool(await self._outdated())
+        return self.serves_unread_folders and bool(await self.reader.outdated(self.corpus))
 
     def _note_attempt(self) -> None:
         if self._needs_retry or (self.edition and self.edition.placement.temporary):
@@ -384,29 +335,25 @@ class Loader:
     async def _conclude(self, reading: Reading) -> None:
         report, old, new, name = reading.report, reading.old, self.edition, self.tenant.name
         reason = NO_ROOM if reading.setback == "too_large" else NOT_SERVED
-        unserved = Corpus(()) if new else self._as_read
+        unserved = Corpus(()) if new else self.reader.corpus
         self._unserved = leaving_out(unserved, {each.path: reason for each in unserved.documents})
         report.compare(reading.before, self.corpus, new)
         self.trouble, self.setback = report.error, reading.setback
         self.history.note(report, reading.cause, reading.setback)
         self._context.activity.add(name, "failed_reloads" if report.error else "reloads")
-        if report.error:
-            log.error("Cannot load the documents of %s. %s", name, report.error)
-        if not self._is_closed:
+        log_load(report, old, new)
+        self._note_late_mount(reading)
+        if not (self._is_closed or self.awaits_mount):
             await self._erase_superseded(reading)
-        if new is None:
-            return
-        known = set(old.corpus.files) if old else set()
-        for file in new.corpus.files:
-            if file.status in ("loaded", "failed") and file.reason and file not in known:
-                loss = "Not loaded" if file.status == "failed" else "Loaded, but"
-                log.warning("%s: %s/%s: %s", loss, name, file.path, file.reason)
-        is_new = not old or old.corpus.version != new.corpus.version
-        if is_new:
-            why = new.placement.mode, new.placement.reason
-            log.info("%s serves corpus %s in %s mode: %s.", name, report.corpus, *why)
-        if is_new or (old and old.options != new.options):
+        if new and (not old or (old.corpus.version, old.options) != (report.corpus, new.options)):
             self._context.rewarm(name)
+
+    def _note_late_mount(self, reading: Reading) -> None:
+        may_be_late = reading.cause == "start" or (self.awaits_mount and reading.with_grace)
+        if may_be_late and not reading.old and self.reader.has_empty_folder:
+            self._awaits_mount_since = self._awaits_mount_since or time.monotonic()
+        else:
+            self._awaits_mount_since = None
 
     async def _erase_superseded(self, reading: Reading) -> None:
         old, new = reading.old, self.edition
@@ -417,7 +364,5 @@ class Loader:
                 await self._context.eraser.erase(self.tenant.name, "conversions")
         if not new:
             await self._publisher.embedding_ended()
-        # After a restart, a deletion cannot be told from an edit.
-        keeps_all = old and new and old.tokenized.by_path.keys() <= new.tokenized.by_path.keys()
         is_pruned = reading.is_whole and bool(new or self.has_unread_scans)
-        await self._stored.replace(self.corpus, has_deletions=not keeps_all, is_pruned=is_pruned)
+        await self._stored.replace(old.corpus if old else None, self.corpus, is_pruned=is_pruned)

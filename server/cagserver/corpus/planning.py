@@ -39,6 +39,9 @@ class Placement:
         )
 
 
+WARMING = Placement("retrieval", "the corpus is being warmed", temporary=True)
+
+
 def working_room(capacity: int) -> int:
     """KV that `auto` keeps free, for running requests and the changed part of a reload."""
     return max(_ROOM_FOR_A_CONVERSATION, capacity // 4)

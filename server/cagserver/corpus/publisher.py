@@ -1,38 +1,26 @@
-"""Puts one tenant's next edition in place: warmed first, then swapped in by one assignment."""
+"""Puts one tenant's next edition in place: warmed, and swapped in by one assignment."""
 
 import asyncio
 import logging
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
+from cagserver.corpus.candidates import Candidate
 from cagserver.corpus.context import LoadContext, Owner
-from cagserver.corpus.edition import Edition, TokenizedCorpus
-from cagserver.corpus.planning import Placement, Wish
+from cagserver.corpus.edition import Edition
+from cagserver.corpus.interim import Interim
+from cagserver.corpus.planning import WARMING, Placement
 from cagserver.corpus.retries import Backoff
-from cagserver.engines.protocol import OutOfRoom, Prefix
+from cagserver.engines.protocol import OutOfRoom, Prefix, Warmth
 from cagserver.errors import explained
 from cagserver.retrieval import Index
-from cagserver.settings import TenantOptions
 
 log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 60
-_MEANWHILE = Placement("retrieval", "the corpus is being warmed", temporary=True)
-
-
-@dataclass(frozen=True)
-class Candidate:
-    tokenized: TokenizedCorpus
-    options: TenantOptions
-    index: Index
-
-    @classmethod
-    def of(cls, edition: Edition) -> "Candidate":
-        return cls(edition.tokenized, edition.options, edition.index)
-
-    @property
-    def wish(self) -> Wish:
-        return self.options.mode, self.tokenized.tokens
+_QUICK_PREFILL_SECONDS = 1
+"""Requests wait so long for the whole new corpus, which answers better than passages of it."""
 
 
 class Publisher:
@@ -40,6 +28,7 @@ class Publisher:
         self.edition: Edition | None = None
         self.embedding_trouble: str | None = None
         """Why its passages have no vectors."""
+        self.interim = Interim()
         self._tenant, self._context, self._runtime = tenant, context, context.runtime
         self._nothing = Prefix(tenant.kv_owner)
         self._embedding: tuple[Index, asyncio.Task[None]] | None = None
@@ -65,7 +54,7 @@ class Publisher:
             except OutOfRoom:
                 if old is None:
                     raise
-                self._swap(candidate, _MEANWHILE, self._nothing)
+                self._swap(candidate, WARMING, self._nothing)
                 if old.prefix.token_ids:
                     await self._runtime.residency.released(old.prefix, _DRAIN_SECONDS)
                 return await self._warm_and_swap(candidate, fresh)
@@ -75,7 +64,7 @@ class Publisher:
                 self.withdraw()
                 raise error from None
             log.warning("Tenant %s is answered by retrieval for now. %s", self._tenant.name, error)
-            self._swap(candidate, replace(_MEANWHILE, reason=str(error)), self._nothing)
+            self._swap(candidate, replace(WARMING, reason=str(error)), self._nothing)
             return 0
 
     def replace_placement(self, placement: Placement) -> None:
@@ -85,6 +74,7 @@ class Publisher:
 
     def withdraw(self) -> None:
         edition, self.edition = self.edition, None
+        self.interim.end()
         if edition:
             self._runtime.residency.drop(edition.prefix)
         if self._is_planned:
@@ -109,7 +99,7 @@ class Publisher:
             self._start_embedding()
 
     async def _warm_and_swap(self, candidate: Candidate, fresh: bool) -> int:
-        engine, name = self._runtime.engine, self._tenant.name
+        engine = self._runtime.engine
         prefix = Prefix(self._tenant.kv_owner, candidate.tokenized.token_ids)
         tokens = reused = len(prefix.token_ids)
         if (planned := self.planned) is None or planned.mode == "retrieval":
@@ -118,15 +108,31 @@ class Publisher:
         unchanged = self.edition and self.edition.prefix.key == prefix.key
         with self._runtime.residency.holding(prefix):
             if fresh or not unchanged or engine.health(prefix).cold_reason:
-                label = f"Reading {tokens:,} tokens of {name} into memory"
-                with self._context.progress.step(label) as step:
-                    warmth = await engine.warm(prefix, step.advance_to, fresh=fresh)
-                if warmth.cold_reason:
-                    log.warning("The corpus of %s is cold. %s", name, warmth.cold_reason)
-                reused = warmth.reused_tokens
+                reused = (await self._warm(candidate, prefix, fresh)).reused_tokens
             # Meanwhile, another tenant may have taken its place.
             self._swap(candidate, self.planned, prefix)
         return tokens - reused
+
+    async def _warm(self, candidate: Candidate, prefix: Prefix, fresh: bool) -> Warmth:
+        """If that takes long, retrieval from the new text takes the place of outdated text."""
+        name, old = self._tenant.name, self.edition
+        swap = partial(self._swap, candidate, WARMING, self._nothing)
+        swapping = asyncio.get_running_loop().call_later(_QUICK_PREFILL_SECONDS, swap)
+        if old is None or candidate.holds_all_of(old):
+            swapping.cancel()
+        label = f"Reading {len(prefix.token_ids):,} tokens of {name} into memory"
+        try:
+            # The old prefix is kept even so, as the engine reuses the part that is unchanged.
+            with (
+                self._runtime.residency.holding(old.prefix if old else self._nothing),
+                self._context.progress.step(label) as step,
+            ):
+                warmth = await self._runtime.engine.warm(prefix, step.advance_to, fresh=fresh)
+        finally:
+            swapping.cancel()
+        if warmth.cold_reason:
+            log.warning("The corpus of %s is cold. %s", name, warmth.cold_reason)
+        return warmth
 
     def _swap(self, candidate: Candidate, placement: Placement | None, prefix: Prefix) -> None:
         if placement is None or not self._is_planned:
@@ -142,6 +148,8 @@ class Publisher:
         )
         if old:
             self._runtime.residency.drop(old.prefix)
+        if not old or old.tokenized is not candidate.tokenized:
+            self.interim.end()
         if not old or old.index is not index:
             self._start_embedding()
 
@@ -181,7 +189,7 @@ class Publisher:
         if fused and self.edition and is_served():
             self.embedding_trouble = None
             self.edition = replace(self.edition, index=fused, awaits_vectors=False)
-            if self.edition.placement.mode == "retrieval":
+            if self.edition.placement.mode == "retrieval" and self.edition.placement != WARMING:
                 context.rewarm(name)
         if self._embedding and self._embedding[0] is index:
             self._embedding = None

@@ -1,5 +1,6 @@
 """What a reload did, and the history of the loads that changed something."""
 
+import logging
 import time
 from collections import deque
 from dataclasses import dataclass, field
@@ -8,6 +9,8 @@ from typing import Literal
 from cagserver.corpus.edition import Edition
 from cagserver.documents.corpus import Corpus, FileReport
 from cagserver.settings import Mode
+
+log = logging.getLogger(__name__)
 
 Cause = Literal["start", "watcher", "reload", "sync", "settings", "ocr", "retry"]
 """What began a load. An upload is a sync."""
@@ -100,3 +103,18 @@ class History:
         names = {kind: getattr(report, kind)[:_NAMES_KEPT] for kind in kinds}
         about = time.time(), report.name, cause, report.corpus, counts
         self.changes.appendleft(Change(*about, **names, error=report.error, setback=setback))
+
+
+def log_load(report: TenantReload, old: Edition | None, new: Edition | None) -> None:
+    if report.error:
+        log.error("Cannot load the documents of %s. %s", report.name, report.error)
+    if new is None:
+        return
+    known = set(old.corpus.files) if old else set()
+    for file in new.corpus.files:
+        if file.status in ("loaded", "failed") and file.reason and file not in known:
+            loss = "Not loaded" if file.status == "failed" else "Loaded, but"
+            log.warning("%s: %s/%s: %s", loss, report.name, file.path, file.reason)
+    if not old or old.corpus.version != new.corpus.version:
+        why = new.placement.mode, new.placement.reason
+        log.info("%s serves corpus %s in %s mode: %s.", report.name, report.corpus, *why)

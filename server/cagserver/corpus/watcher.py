@@ -70,7 +70,7 @@ class FolderWatcher:
             return
         snapshot, cost = await asyncio.to_thread(look)
         self._pause = max(_POLL_SECONDS, cost / _SHARE_OF_A_CORE)
-        if rested := self._debounce.observe(time.monotonic(), snapshot, loader.seen):
+        if rested := self._debounce.observe(time.monotonic(), snapshot, loader.reader.seen):
             with contextlib.suppress(StillChanging):
                 await loader.load("watcher", rested=rested, with_grace=True)
         await loader.follow_plan()

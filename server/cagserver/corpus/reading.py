@@ -1,0 +1,96 @@
+"""Reads one tenant's folders and scans, and remembers how its files stood."""
+
+import asyncio
+import time
+from collections.abc import Hashable
+from pathlib import Path
+
+from cagserver.corpus.context import LoadContext, Owner
+from cagserver.corpus.fallback import FileStamps
+from cagserver.corpus.scans import ScanReader
+from cagserver.documents import FolderGone, Selection
+from cagserver.documents.corpus import Corpus
+from cagserver.documents.folders import Rested, StillChanging
+from cagserver.errors import CagError
+
+
+class NothingReadable(CagError):
+    """The files are there, so this gets no grace."""
+
+
+class FolderReader:
+    def __init__(self, tenant: Owner, context: LoadContext) -> None:
+        self.corpus = Corpus(())
+        """What the folders held at the last reading, with the scans that were read since."""
+        self.seen: Hashable = None
+        """How the files stood then."""
+        self.missing_since: float | None = None
+        self.scans = ScanReader(tenant.name, context)
+        self._tenant, self._context = tenant, context
+        self._stamps = FileStamps()
+
+    @property
+    def has_empty_folder(self) -> bool:
+        return self._tenant.folders.has_empty_folder(self.seen)
+
+    async def read(
+        self, served: Corpus | None, rested: Rested | None, *, expects_files: bool
+    ) -> Corpus:
+        """With `expects_files`, local folders that have lost every file count as missing."""
+        context, name, folders = self._context, self._tenant.name, self._tenant.folders
+        self.seen, corpus = await asyncio.to_thread(folders.snapshot), Corpus(())
+        try:
+            if expects_files:  # first, as a reading erases the conversions of files that are gone
+                await asyncio.to_thread(self._require_local_files)
+            async with context.readers:
+                with context.progress.step(f"Reading the documents of {name}"):
+                    corpus, self.seen = await asyncio.to_thread(
+                        folders.read, served, rested, self.scans.queue
+                    )
+            if not corpus.is_pruned:
+                await context.eraser.erase(name, "conversions")
+            self._require_documents(corpus)
+        except StillChanging:
+            self.seen = None
+            await self.scans.forget()
+            raise
+        except Exception as error:
+            is_gone, self.corpus = isinstance(error, FolderGone), corpus
+            self.missing_since = (self.missing_since or time.monotonic()) if is_gone else None
+            raise
+        self.missing_since, self.corpus = None, corpus
+        return corpus
+
+    async def add_scans(self) -> Corpus:
+        scans = self.scans.queue.take_finished()
+        self.corpus = await asyncio.to_thread(self._tenant.folders.with_scans, self.corpus, scans)
+        self._require_documents(self.corpus)
+        return self.corpus
+
+    async def note_files(self, selection: Selection) -> None:
+        """After a reading that is going to be served."""
+        self._stamps = await asyncio.to_thread(FileStamps.of, selection, self.seen)
+
+    async def outdated(self, served: Corpus) -> dict[str, str | None]:
+        """The documents that have changed or gone since they were read, for `leaving_out`."""
+        selection, in_grace = self._tenant.folders.selection, self.missing_since is not None
+        found = await asyncio.to_thread(self._stamps.outdated, selection, in_grace=in_grace)
+        return {each.path: found[each.path] for each in served.documents if each.path in found}
+
+    def _require_documents(self, corpus: Corpus) -> None:
+        try:
+            if not self.scans.queue:
+                self._tenant.folders.require_documents(corpus)
+        except FolderGone:
+            raise
+        except CagError as error:
+            raise NothingReadable(str(error)) from None
+
+    def _require_local_files(self) -> None:
+        """Uploads and mirrors must not hide that a mount point has turned empty."""
+        is_walked = isinstance(self.seen, tuple)  # or else the reading fails, and says why
+        now = FileStamps.of(self._tenant.folders.selection, self.seen)
+        if is_walked and self._stamps.has_local_files and not now.has_local_files:
+            kb = self._tenant.settings.kb
+            place = ", ".join(str(entry) for entry in kb if isinstance(entry, Path))
+            raise FolderGone(f"There are no documents in {place}. Add some, or check its mount.")
