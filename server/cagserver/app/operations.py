@@ -37,7 +37,12 @@ class ShadowSummary:
 
 
 async def reload(
-    service: Service, tenant: str | None, *, fresh: bool, force: bool, adopt_records: bool
+    service: Service,
+    tenant: str | None,
+    *,
+    fresh: bool = False,
+    force: bool = False,
+    adopt_records: bool = False,
 ) -> ReloadReport:
     if adopt_records and tenant is None:
         raise BadRequest("Name the tenant that is to adopt the records.", param="tenant")
