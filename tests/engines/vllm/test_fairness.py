@@ -74,23 +74,33 @@ async def test_two_floods_come_to_equal_shares(offer):
     assert granted(first) - 40 == granted(second) == 28
 
 
-async def test_few_of_a_floods_prompts_stand_before_anothers(offer):
-    admission = rank()
-    flood = await offer(admission, "a", 10, prompt_tokens=2000)
-    assert granted(flood) == 3
-    assert granted(await offer(admission, "b", 1, prompt_tokens=9000)) == 1
-    for ticket in flood[:3]:
-        admission.prefilled(ticket)
-    assert granted(flood) == 4
-
-
-@pytest.mark.parametrize(("prompt_tokens", "seconds"), [(100, 61), (0, 0)], ids=["late", "reload"])
-async def test_an_owner_that_is_not_asking_holds_nobody_back(offer, prompt_tokens, seconds):
+async def flood_of_a_card(offer, tokens_a_second, other=None):
+    """How many prompts of 2,000 tokens are in prefill, once the first has shown the speed."""
     now = 0
     admission = rank(clock=lambda: now)
-    await offer(admission, "b", 1, prompt_tokens=prompt_tokens)
-    now += seconds
-    assert granted(await offer(admission, "a", 10, prompt_tokens=2000)) == 3
+    if other:
+        prompt_tokens, now = other
+        await offer(admission, "b", 1, prompt_tokens=prompt_tokens)
+        now = 0
+    flood = await offer(admission, "a", 10, prompt_tokens=2000)
+    assert granted(flood) == 1
+    now += 2000 / tokens_a_second
+    admission.prefilled(flood[0])
+    return granted(flood) - 1
+
+
+@pytest.mark.parametrize(("tokens_a_second", "prompts"), [(400, 1), (10_000, 4), (20_000, 8)])
+async def test_a_flood_is_sent_what_the_card_prefills_in_under_a_second(offer, tokens_a_second, prompts):
+    assert await flood_of_a_card(offer, tokens_a_second) == prompts
+
+
+@pytest.mark.parametrize(
+    ("prompt_tokens", "asked_at", "prompts"),
+    [(100, -1, 1), (100, -61, 4), (0, -1, 4)],
+    ids=["asking", "late", "reload"],
+)
+async def test_only_an_owner_that_asks_holds_a_flood_back(offer, prompt_tokens, asked_at, prompts):
+    assert await flood_of_a_card(offer, 10_000, (prompt_tokens, asked_at)) == prompts
 
 
 async def test_prompts_that_were_hung_up_on_do_not_make_a_card_seem_fast(offer):
@@ -98,7 +108,7 @@ async def test_prompts_that_were_hung_up_on_do_not_make_a_card_seem_fast(offer):
     flood = await offer(admission, "a", 20, prompt_tokens=2000)
     for ticket in flood[:10]:
         end(admission, ticket)
-    assert granted(flood) == 10 + 3
+    assert granted(flood) == 10 + 1
 
 
 class Steps:
@@ -151,6 +161,7 @@ class Steps:
 
 
 CARDS = {
+    "processor": (2048, 400, 0.05),
     "small": (2048, 6000, 0.03),
     "large": (8192, 60_000, 0.008),
     "fastest": (16384, 2e5, 0.005),
@@ -165,7 +176,9 @@ async def test_a_flood_fills_the_card_while_no_other_owner_asks(offer, card, pro
     lone = await Steps(offer, *CARDS[card], is_shared=False).flood(prompt_tokens, seconds)
     steps = Steps(offer, *CARDS[card])
     assert await steps.flood(prompt_tokens, seconds) > 0.95 * lone
-    assert await steps.first_token_seconds(200) < 1.5
+    # On the slowest, that is one of the flood's prompts and its own.
+    most = max(1.5, 1.1 * (max(prompt_tokens, 400) + 200) / CARDS[card][1])
+    assert await steps.first_token_seconds(200) < most
 
 
 @pytest.mark.parametrize("card", CARDS)
@@ -243,7 +256,7 @@ async def test_an_answer_does_not_keep_its_own_probe_out(
 async def test_a_probe_goes_with_its_answer_and_holds_up_no_prompt(offer, begin):
     admission, tickets = rank(), []
     for _ in range(10):
-        tickets += await offer(admission, "a", 1, prompt_tokens=2000)
+        tickets += await offer(admission, "a", 1, prompt_tokens=128)
         tickets.append(Ticket("a", is_companion=True))
         begin(admission.enter(tickets[-1]))
     await asyncio.sleep(0)

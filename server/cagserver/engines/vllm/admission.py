@@ -11,7 +11,7 @@ question alone. So it is sent few prompts of one owner's, and fewer while anothe
 
 import asyncio
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -22,9 +22,9 @@ _BUSY_SHARE = 0.75
 _SHARED_BATCH = 7 / 8
 _PREFILL_TOKENS_IN_COMPANY = 384
 """With so many of an owner's in prefill, its next prompt waits. A step of these is still short."""
-_PREFILL_TOKENS_ALONE = 4096
-_PREFILL_SECONDS_ALONE = 0.5
-"""A fast card is sent more: as much as it has just prefilled in this time."""
+_PREFILL_SECONDS_ALONE = 0.75
+"""Otherwise it is sent what the rank prefills in this time. That keeps a card of any speed busy,
+and is all that a newcomer waits for, beside the last prompt that was sent."""
 
 
 @dataclass(eq=False)
@@ -36,6 +36,9 @@ class Ticket:
     is_companion: bool = False
     """It shares the prompt of the request before it, which cannot go on without it."""
     granted: asyncio.Event = field(default_factory=asyncio.Event)
+    granted_at: float = 0
+    prefilled_before: int = 0
+    """The tokens that the rank had prefilled by then."""
 
 
 class Admission:
@@ -48,7 +51,8 @@ class Admission:
         self._running: Counter[str] = Counter()
         self._reserved: Counter[str] = Counter()
         self._prefilling: Counter[str] = Counter()
-        self._just_prefilled: deque[tuple[float, int]] = deque()
+        self._prefilled = 0
+        self._tokens_a_second = 0.0
         self._recent = RecentOwners()
         self._clock = clock
 
@@ -87,10 +91,11 @@ class Admission:
         self._reserved[ticket.owner] += ticket.kv_tokens
 
     def prefilled(self, ticket: Ticket) -> None:
-        now = self._clock()
-        self._just_prefilled.append((now, ticket.prompt_tokens))
-        while self._just_prefilled[0][0] < now - _PREFILL_SECONDS_ALONE:
-            self._just_prefilled.popleft()
+        if ticket.prompt_tokens:
+            # Too low while few prompts are sent, but then each sends more than the one before.
+            self._prefilled += ticket.prompt_tokens
+            seconds = max(self._clock() - ticket.granted_at, 0.001)
+            self._tokens_a_second = (self._prefilled - ticket.prefilled_before) / seconds
         self._end_prefill(ticket)
 
     def leave(self, ticket: Ticket) -> None:
@@ -114,6 +119,7 @@ class Admission:
             self._running[ticket.owner] += 1
             self.reserve(ticket)
             self._prefilling[ticket.owner] += ticket.prompt_tokens
+            ticket.granted_at, ticket.prefilled_before = self._clock(), self._prefilled
             ticket.granted.set()
 
     def _next(self) -> Ticket | None:
@@ -143,13 +149,10 @@ class Admission:
             return False
         return _may_take(self._running, ticket.owner, 1, self._batch, _SHARED_BATCH)
 
-    def _prefill_limit(self, owner: str) -> int:
-        now = self._clock()
-        if self._recent.has_company(owner, now):
+    def _prefill_limit(self, owner: str) -> float:
+        if self._recent.has_company(owner, self._clock()):
             return _PREFILL_TOKENS_IN_COMPANY
-        since = now - _PREFILL_SECONDS_ALONE
-        lately = sum(tokens for at, tokens in self._just_prefilled if at >= since)
-        return max(lately, _PREFILL_TOKENS_ALONE)
+        return max(self._tokens_a_second * _PREFILL_SECONDS_ALONE, _PREFILL_TOKENS_IN_COMPANY)
 
 
 def _may_take(held: Counter[str], owner: str, amount: int, limit: int, open_share: float) -> bool:

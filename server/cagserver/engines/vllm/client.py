@@ -181,6 +181,14 @@ class VllmClient:
         return "vLLM" if secret else self.name
 
 
+def parse_url(url: str) -> URL:
+    with contextlib.suppress(ValueError):
+        address = URL(url)
+        if address.scheme in ("http", "https") and address.host:
+            return address
+    raise CagError("--vllm-url is not an HTTP address. Give one like http://gpu-box:8000.")
+
+
 def _to_rank(rank: int | None) -> dict[str, str]:
     return {} if rank is None else {"X-data-parallel-rank": str(rank)}
 

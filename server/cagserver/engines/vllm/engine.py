@@ -2,20 +2,11 @@
 
 import asyncio
 import contextlib
-import hashlib
-import logging
-import math
-import secrets
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self
-
-from yarl import URL
 
 from cagserver.engines.fairness import within_share
 from cagserver.engines.protocol import (
@@ -30,16 +21,16 @@ from cagserver.engines.protocol import (
     Sampling,
     Warmth,
 )
-from cagserver.engines.vllm.client import VllmClient
+from cagserver.engines.vllm.client import VllmClient, parse_url
 from cagserver.engines.vllm.handshake import Handshake
 from cagserver.engines.vllm.launch import USUAL_BATCH, VllmOptions
 from cagserver.engines.vllm.pieces import piece_tokens
+from cagserver.engines.vllm.prefixes import Prefixes, kv_tokens
 from cagserver.engines.vllm.process import VllmProcess
 from cagserver.engines.vllm.rank import Events, Rank
 from cagserver.engines.vllm.supervisor import Supervisor
-from cagserver.errors import CagError, ContextTooLong, Overloaded, Unavailable
-
-log = logging.getLogger(__name__)
+from cagserver.engines.vllm.sweeper import Sweeper
+from cagserver.errors import ContextTooLong, Overloaded, Unavailable
 
 _SPARE_BLOCKS = 3
 """One that vLLM never hands out, and two for our probes."""
@@ -57,23 +48,17 @@ class VllmEngine:
         self._options = options
         self._block = supervisor.facts.block
         self._ranks = [
-            Rank(self._block, partial(self._probe, index), self._why_cold)
+            Rank(self._block, partial(self._probe, index), supervisor.why_cold)
             for index in range(supervisor.facts.ranks)
         ]
-        self._prefixes: dict[str, Prefix] = {}
-        self._released: set[str] = set()
-        self._users: Counter[str] = Counter()
-        self._renewals: dict[str, str] = {}
+        self._prefixes = Prefixes(self._removed)
+        self._sweeper = Sweeper(supervisor.process, self._prefixes, options.probe_seconds)
         self._queued: Counter[str] = Counter()
         self._is_shared = False
-        self._warmed_owners: set[str] = set()
-        self._sweep_at = math.inf
-        # One thread, so that a sweep never writes back what a later one has erased.
-        self._disk = ThreadPoolExecutor(1, "cag-offload")
         self._share_out_room()
         self._tasks = [
             asyncio.create_task(supervisor.run(self._reconnected)),
-            asyncio.create_task(self._sweep_when_settled()),
+            asyncio.create_task(self._sweeper.run(lambda: self._ranks[0].is_warming)),
             *(asyncio.create_task(self._patrol(rank)) for rank in self._ranks),
         ]
 
@@ -83,7 +68,9 @@ class VllmEngine:
         options = options or VllmOptions()
         handshake = await asyncio.to_thread(Handshake, model_folder, None)
         process = VllmProcess(model_folder, options)
-        return await cls._connect(VllmClient(process.socket), handshake, process, options)
+        supervisor = Supervisor(VllmClient(process.socket), handshake, process, options)
+        await supervisor.connect()
+        return cls(supervisor, options)
 
     @classmethod
     async def attach(
@@ -95,25 +82,10 @@ class VllmEngine:
         options: VllmOptions | None = None,
     ) -> Self:
         """Use a running vLLM. Options for its launch do not apply."""
-        address = _parse_url(url)
+        address, options = parse_url(url), options or VllmOptions()
         handshake = await asyncio.to_thread(Handshake, model_folder, model_name)
-        client = VllmClient(address, api_key)
-        return await cls._connect(client, handshake, None, options or VllmOptions())
-
-    @classmethod
-    async def _connect(
-        cls,
-        client: VllmClient,
-        handshake: Handshake,
-        process: VllmProcess | None,
-        options: VllmOptions,
-    ) -> Self:
-        supervisor = Supervisor(client, handshake, process, options)
-        try:
-            await supervisor.connect()
-        except BaseException:
-            await supervisor.close()
-            raise
+        supervisor = Supervisor(VllmClient(address, api_key), handshake, None, options)
+        await supervisor.connect()
         return cls(supervisor, options)
 
     @property
@@ -125,7 +97,7 @@ class VllmEngine:
         return self.supervisor.fault
 
     def health(self, prefix: Prefix) -> PrefixHealth:
-        if prefix.key not in self._prefixes:
+        if prefix.key not in self._prefixes.held:
             return PrefixHealth(0.0, "It is not resident.")
         residents = [rank.residents[prefix.key] for rank in self._ranks]
         cold_starts = dict(sum((each.cold_starts for each in residents), Counter[str]()))
@@ -141,11 +113,13 @@ class VllmEngine:
         self, prefix: Prefix, progress: Progress | None = None, *, fresh: bool = False
     ) -> Warmth:
         """While vLLM is down this only notes the prefix, which is warmed once vLLM is back."""
-        is_new = prefix.key not in self._prefixes
-        if is_new:
-            self._add(prefix)
-        self._released.discard(prefix.key)
-        self._warmed_owners.add(prefix.owner)
+        if is_new := prefix.key not in self._prefixes.held:
+            self._require_room(prefix)
+            for rank in self._ranks:
+                rank.add(prefix)
+        self._prefixes.add(prefix)
+        self._share_out_room()
+        self._sweeper.warmed_owners.add(prefix.owner)
         if fresh:
             self._renew(prefix.owner)
         report = progress or (lambda done, total: None)
@@ -166,22 +140,12 @@ class VllmEngine:
                 self.release(prefix)
             raise
         finally:
-            self._sweep_soon()
+            self._sweeper.sweep_soon()
         report(len(prefix.token_ids), len(prefix.token_ids))
         return Warmth(reused, self.health(prefix).cold_reason)
 
     def release(self, prefix: Prefix) -> None:
-        if prefix.key not in self._prefixes:
-            return
-        if self._users[prefix.key]:
-            self._released.add(prefix.key)
-            return
-        self._released.discard(prefix.key)
-        del self._prefixes[prefix.key]
-        for rank in self._ranks:
-            rank.remove(prefix.key)
-        self._share_out_room()
-        self._sweep_soon()
+        self._prefixes.release(prefix)
 
     def expect_owners(self, count: int) -> None:
         self._is_shared = count > 1
@@ -189,7 +153,7 @@ class VllmEngine:
 
     async def erase(self, owner: str) -> None:
         """vLLM has no way to drop one owner's blocks from its memory, so this is only the disk."""
-        await self._sweep({owner})
+        await self._sweeper.sweep({owner})
 
     async def generate(
         self, prefix: Prefix, suffix: list[int], sampling: Sampling, probe: list[int] | None = None
@@ -219,8 +183,7 @@ class VllmEngine:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await asyncio.gather(*(rank.close() for rank in self._ranks))
         await self.supervisor.close()
-        if self._warmed_owners:
-            await self._sweep_warmed()
+        await self._sweeper.sweep_warmed()
 
     def _least_loaded(self) -> Rank:
         """Choosing the rank ourselves tells us whose cache a request fills and measures."""
@@ -256,13 +219,13 @@ class VllmEngine:
             nonlocal is_queued
             self._queued[owner] -= 1
             is_queued = False
-            resident = prefix.key in self._prefixes and prefix.key not in self._released
-            index = self._ranks.index(rank)
+            index, resident = self._ranks.index(rank), self._prefixes.is_resident(prefix)
             return self._complete(index, prefix, suffix, sampling, resident, **fields)
 
         self._queued[owner] += 1
+        rank.load += 1
         try:
-            with self._using(prefix, rank):
+            with self._prefixes.using(prefix):
                 events = rank.run(prefix, len(suffix), sampling.max_tokens, send, is_companion)
                 async with contextlib.aclosing(events):
                     async for event in events:
@@ -272,6 +235,7 @@ class VllmEngine:
                             yield event
         finally:
             self._queued[owner] -= is_queued
+            rank.load -= 1
         yield finish
 
     def _refuse_if_unservable(self, rank: Rank, prefix: Prefix, suffix_tokens: int) -> None:
@@ -285,20 +249,6 @@ class VllmEngine:
         if not within_share(self._queued, prefix.owner, max(self._options.max_queue, 1)):
             raise Overloaded("Too many requests are waiting. Try again shortly.")
 
-    @contextlib.contextmanager
-    def _using(self, prefix: Prefix, rank: Rank) -> Iterator[None]:
-        self._users[prefix.key] += 1
-        rank.load += 1
-        try:
-            yield
-        finally:
-            rank.load -= 1
-            self._users[prefix.key] -= 1
-            if not self._users[prefix.key]:
-                del self._users[prefix.key]
-                if prefix.key in self._released:
-                    self.release(prefix)
-
     def _complete(
         self,
         rank: int,
@@ -310,7 +260,7 @@ class VllmEngine:
     ) -> Events:
         if self.fault:  # a vLLM that failed verification must not be sent documents
             raise Unavailable(_DOWN)
-        extra = fields | {"cache_salt": self._salt(prefix.owner)}
+        extra = fields | {"cache_salt": self._prefixes.salt(prefix.owner)}
         if (process := self.supervisor.process) and process.offload:
             # Only resident prefixes reach the disk, never a conversation.
             stored = len(prefix.token_ids) if resident else 0
@@ -325,31 +275,16 @@ class VllmEngine:
         assert isinstance(finish, Finish)
         return finish.cached_tokens
 
-    def _why_cold(self) -> str:
-        if not self.supervisor.facts.caches_prefixes:
-            return "vLLM's prefix cache is off: start it with --enable-prefix-caching."
-        if not self.supervisor.client.reports_cached_tokens:
-            return "vLLM does not report cache hits: start it with --enable-prompt-tokens-details."
-        return (
-            "vLLM did not keep it after a prefill. Give vLLM more KV memory, keep other traffic "
-            "off it, or choose a model without recurrent or sliding-window layers."
-        )
-
-    def _salt(self, owner: str) -> str:
-        """Hashed, since vLLM limits a salt's length and alphabet."""
-        return hashlib.sha256(f"{self._renewals.get(owner, '')}:{owner}".encode()).hexdigest()
-
     def _renew(self, owner: str) -> None:
-        """vLLM cannot drop one owner's blocks, but under a new salt it never finds them."""
-        self._renewals[owner] = secrets.token_hex(16)
-        for key, prefix in self._prefixes.items():
+        self._prefixes.renew_salt(owner)
+        for key, prefix in self._prefixes.held.items():
             if prefix.owner == owner:
                 for rank in self._ranks:
                     rank.forget(key, "fresh")
 
-    def _add(self, prefix: Prefix) -> None:
+    def _require_room(self, prefix: Prefix) -> None:
         tokens = len(prefix.token_ids)
-        held = _held_tokens([*self._prefixes.values(), prefix], self._block)
+        held = kv_tokens([*self._prefixes.held.values(), prefix], self._block)
         # The least that a request needs is a token of its own, an answer, and a block for them.
         if tokens + 2 > self.window or held + self._block > self.capacity:
             raise OutOfRoom(
@@ -357,17 +292,19 @@ class VllmEngine:
                 f"memory for {self.capacity:,}, of which {self._room:,} are free. "
                 "Give it more memory, or use --mode retrieval."
             )
-        self._prefixes[prefix.key] = prefix
+
+    def _removed(self, prefix: Prefix) -> None:
         for rank in self._ranks:
-            rank.add(prefix)
+            rank.remove(prefix.key)
         self._share_out_room()
+        self._sweeper.sweep_soon()
 
     def _share_out_room(self) -> None:
         facts = self.supervisor.facts
         self.identity = self.supervisor.identity
         self.capacity = (facts.capacity // self._block - _SPARE_BLOCKS) * self._block
         self.window = min(facts.window, self.capacity)
-        self._room = self.capacity - _held_tokens(self._prefixes.values(), self._block)
+        self._room = self.capacity - kv_tokens(self._prefixes.held.values(), self._block)
         process = self.supervisor.process
         batch = process.batch if process else USUAL_BATCH
         # An attached vLLM often holds the prefix already, and a hybrid model only at its end.
@@ -380,7 +317,7 @@ class VllmEngine:
     def _reconnected(self) -> None:
         self._share_out_room()
         for rank in self._ranks:
-            for key in self._prefixes:
+            for key in self._prefixes.held:
                 rank.forget(key, "restart")
 
     async def _patrol(self, rank: Rank) -> None:
@@ -388,59 +325,3 @@ class VllmEngine:
             await asyncio.sleep(self._options.probe_seconds / 10)
             if not self.fault:
                 await rank.patrol(self._options.probe_seconds)
-
-    def _sweep_soon(self) -> None:
-        """Not at once: a prefix's successor may still have its blocks to restore."""
-        self._sweep_at = time.monotonic() + 3 * self._options.probe_seconds
-
-    async def _sweep_when_settled(self) -> None:
-        while True:
-            await asyncio.sleep(self._options.probe_seconds)
-            warming = any(each.cold_cause for each in self._ranks[0].residents.values())
-            if time.monotonic() > self._sweep_at and not warming:
-                await self._sweep_warmed()
-
-    async def _sweep_warmed(self) -> None:
-        """An owner that has not been warmed since the start may still be loading."""
-        self._sweep_at = time.monotonic() + 60 * self._options.probe_seconds
-        try:
-            await self._sweep(set(self._warmed_owners))
-        except CagError as error:
-            log.warning("%s %s", error, error.__cause__)
-
-    async def _sweep(self, owners: set[str]) -> None:
-        if not ((process := self.supervisor.process) and (offload := process.offload)):
-            return
-        kept = [
-            (prefix.owner, self._salt(prefix.owner), prefix.token_ids)
-            for key, prefix in self._prefixes.items()
-            if key not in self._released
-        ]
-        try:
-            await asyncio.wrap_future(self._disk.submit(offload.sweep, kept, owners))
-        except OSError as error:
-            raise CagError(
-                "KV on disk could not be erased. Make the state folder readable and writable."
-            ) from error
-
-
-def _held_tokens(prefixes: Iterable[Prefix], block: int) -> int:
-    """The KV that these take. An owner's prefixes share the blocks that they begin with."""
-    held, previous = 0, Prefix("")
-    for prefix in sorted(prefixes, key=lambda each: (each.owner, each.token_ids)):
-        ours = prefix.token_ids
-        theirs = previous.token_ids if previous.owner == prefix.owner else ()
-        whole, shared = len(ours) // block * block, 0
-        while shared < whole and ours[shared : shared + block] == theirs[shared : shared + block]:
-            shared += block
-        held += whole - shared
-        previous = prefix
-    return held
-
-
-def _parse_url(url: str) -> URL:
-    with contextlib.suppress(ValueError):
-        address = URL(url)
-        if address.scheme in ("http", "https") and address.host:
-            return address
-    raise CagError("--vllm-url is not an HTTP address. Give one like http://gpu-box:8000.")

@@ -77,6 +77,10 @@ class Rank:
         self._refreshing = asyncio.Lock()
         self._aborts: set[asyncio.Task[None]] = set()
 
+    @property
+    def is_warming(self) -> bool:
+        return any(each.cold_cause for each in self.residents.values())
+
     def add(self, prefix: Prefix) -> None:
         cacheable = len(prefix.token_ids) // self._block * self._block
         self.residents[prefix.key] = TrackedPrefix(prefix, cacheable)

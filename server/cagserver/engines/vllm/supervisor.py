@@ -45,6 +45,24 @@ class Supervisor:
 
     async def connect(self) -> None:
         """The first connection, whose failure is the operator's to fix."""
+        try:
+            await self._connect()
+        except BaseException:
+            await self.close()
+            raise
+
+    def why_cold(self) -> str:
+        """The likely cause, when a prefix does not stay in vLLM's cache."""
+        if not self.facts.caches_prefixes:
+            return "vLLM's prefix cache is off: start it with --enable-prefix-caching."
+        if not self.client.reports_cached_tokens:
+            return "vLLM does not report cache hits: start it with --enable-prompt-tokens-details."
+        return (
+            "vLLM did not keep it after a prefill. Give vLLM more KV memory, keep other traffic "
+            "off it, or choose a model without recurrent or sliding-window layers."
+        )
+
+    async def _connect(self) -> None:
         while True:
             try:
                 facts = await self._bring_up()
