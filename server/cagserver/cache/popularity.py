@@ -7,12 +7,9 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 
 from cagserver.cache.key import Key
-from cagserver.cache.stores.protocol import Ranked, Record, Store
+from cagserver.cache.stores.protocol import Record, Store
 from cagserver.prompt.question import Question
 
-_FORMAT = "v2:"
-"""Begins each record's key. Those without it are left to expire: their messages have no types, so
-what they hold as the question may be a tool's result, or begin with a speaker's name."""
 _LONGEST_KEPT = 16_000
 """Characters in a request. Longer ones are not asked twice."""
 
@@ -51,7 +48,7 @@ class Popularity:
         tally.count += 1
 
     async def was_asked_of_another_corpus(self, key: Key) -> bool:
-        stored = await self._store.get(key.tenant, "asked", _FORMAT + key.asked)
+        stored = await self._store.get(key.tenant, "asked", key.asked)
         return stored is not None and _ASKED.validate_json(stored).scope != key.scope
 
     async def flush(self) -> None:
@@ -63,7 +60,7 @@ class Popularity:
                 Record(
                     key.tenant,
                     "asked",
-                    _FORMAT + key.asked,
+                    key.asked,
                     _ASKED.dump_json(tally.asked),
                     tally.expires,
                     tally.first,
@@ -81,7 +78,7 @@ class Popularity:
     async def top_requests(self, tenant: str, limit: int) -> list[tuple[Question, int]]:
         """Whole requests, with their settings, as they are to be answered again."""
         await self.flush()
-        rows = await self._most_asked(tenant, limit)
+        rows = await self._store.ranked(tenant, "asked", limit)
         return [(_ASKED.validate_json(row.value).question, int(row.rank)) for row in rows]
 
     async def top_questions(self, tenant: str, limit: int) -> list[tuple[str, int]]:
@@ -89,7 +86,7 @@ class Popularity:
         await self.flush()
         counts: Counter[str] = Counter()
         spelling: dict[str, bytes] = {}
-        for row in await self._most_asked(tenant, max(2000, limit)):
+        for row in await self._store.ranked(tenant, "asked", max(2000, limit)):
             question = row.key.rpartition(":")[2]
             counts[question] += int(row.rank)
             spelling.setdefault(question, row.value)
@@ -97,15 +94,6 @@ class Popularity:
             (_ASKED.validate_json(spelling[question]).question.text, count)
             for question, count in counts.most_common(limit)
         ]
-
-    async def _most_asked(self, tenant: str, limit: int) -> list[Ranked]:
-        wanted = limit
-        while True:
-            rows = await self._store.ranked(tenant, "asked", wanted)
-            ours = [row for row in rows if row.key.startswith(_FORMAT)]
-            if len(ours) >= limit or len(rows) < wanted:
-                return ours[:limit]
-            wanted *= 4  # records of another format hold some of the places
 
 
 def _characters(question: Question) -> int:

@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any
 
 from redis import RedisError, ResponseError
@@ -15,6 +15,8 @@ from cagserver.cache.stores.protocol import KINDS, Kind, Ranked, Record, StoreEr
 from cagserver.errors import CagError
 
 FORMAT = "cag:2"
+_EARLIER_FORMATS = "cag:1:*"
+"""Erased at a start, as no purge would reach them."""
 _DEADLINE = 0.4
 """How long a request waits on a silent Redis, which may cost hits but never much time."""
 _PATIENT_DEADLINE = 3.0
@@ -86,6 +88,7 @@ class RedisStore:
         self._prefix = f"{FORMAT}:{deployment}"
         self._calls: set[asyncio.Task[Any]] = set()
         self._replies = 0
+        self._has_erased_earlier_formats = False
 
     async def get(self, tenant: str, kind: Kind, key: str) -> bytes | None:
         value: bytes | None = await self._call(self._redis.get(self._name(tenant, kind, key)))
@@ -140,11 +143,9 @@ class RedisStore:
         if purge:
             marking = self._script(_MARK_PURGED, [self._name(tenant, "purged")])
             await self._call(marking, _PATIENT_DEADLINE)
-        answers, cursor = 0, None
+        answers = 0
         # The keys themselves are scanned: Redis may have evicted the sorted set that lists them.
-        while cursor != 0:
-            scan = self._redis.scan(cursor or 0, self._name(tenant, f"*{fragment}*"), count=5000)
-            cursor, names = await self._call(scan, _PATIENT_DEADLINE)
+        async for names in self._scan(self._name(tenant, f"*{fragment}*")):
             pipeline = self._redis.pipeline(transaction=False)
             for kind in KINDS:
                 head = self._name(tenant, kind, "").encode()
@@ -163,12 +164,24 @@ class RedisStore:
 
     async def upkeep(self) -> None:
         await self._call(self._redis.ping(), _PATIENT_DEADLINE)
+        if not self._has_erased_earlier_formats:
+            async for names in self._scan(_EARLIER_FORMATS):
+                await self._call(self._redis.unlink(*names), _PATIENT_DEADLINE)
+            self._has_erased_earlier_formats = True
 
     async def close(self) -> None:
         for call in self._calls:
             call.cancel()
         await asyncio.gather(*self._calls, return_exceptions=True)
         await self._redis.aclose()
+
+    async def _scan(self, pattern: str) -> AsyncIterator[list[bytes]]:
+        cursor = None
+        while cursor != 0:
+            scan = self._redis.scan(cursor or 0, pattern, count=5000)
+            cursor, names = await self._call(scan, _PATIENT_DEADLINE)
+            if names:
+                yield names
 
     def _name(self, *parts: str) -> str:
         return ":".join((self._prefix, *parts))

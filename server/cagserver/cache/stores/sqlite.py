@@ -15,7 +15,7 @@ from cagserver.cache.stores.protocol import Kind, Ranked, Record, StoreError
 
 T = TypeVar("T")
 
-FILE_NAME = "answers-v1.sqlite"
+FILE_NAME = "answers-v2.sqlite"
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
@@ -137,8 +137,7 @@ class SqliteStore:
         if self._damaged:
             await self._disconnect()
             try:
-                for ending in ("", "-wal", "-shm"):
-                    Path(f"{self._path}{ending}").unlink(missing_ok=True)
+                erase_answer_files(self._path.parent)
             except OSError as error:
                 raise self._failure(error) from None
             self._damaged = False
@@ -181,7 +180,16 @@ class SqliteStore:
         return StoreError(f"{self._path}: {error}", down=self._damaged)
 
 
+def erase_answer_files(folder: Path, but: str = "") -> None:
+    """Of every version. In a file that is not in use, nothing expires or is purged."""
+    for ending in ("", "-wal", "-shm"):
+        for path in folder.glob(f"answers-v[0-9].sqlite{ending}"):
+            if path.name != but + ending:
+                path.unlink(missing_ok=True)
+
+
 def _open(path: Path) -> sqlite3.Connection:
+    erase_answer_files(path.parent, but=path.name)
     path.touch(mode=0o600)
     db = sqlite3.connect(path, timeout=0.5)
     try:
