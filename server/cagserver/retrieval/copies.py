@@ -37,6 +37,8 @@ class Copies:
         """Which passages to keep: the best copy of each text, and the best in each of the places
         that the question names. Who compares two products wants the warranty of both."""
         kept = self._is_single.copy()
+        if kept.all():
+            return kept
         for place in (np.arange(len(kept), dtype=np.int32), *places):
             among = place[~self._is_single[place]]
             ranked = among[np.lexsort((among, -scores[among]))]

@@ -7,7 +7,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +18,12 @@ from cagserver.models.reranker import Reranker
 from cagserver.retrieval import vectors
 from cagserver.retrieval.copies import Copies, fingerprints
 from cagserver.retrieval.languages import language_of
-from cagserver.retrieval.packing import Candidate, pack
+from cagserver.retrieval.matching import QueryMatcher
+from cagserver.retrieval.packing import Candidate, Sentences, pack
 from cagserver.retrieval.passages import CountTokens, Passage, counted
 from cagserver.retrieval.paths import matching_paths
-from cagserver.retrieval.ranking import Mask, Ranker
-from cagserver.retrieval.relevance import Embedded, bears_on, relevance
+from cagserver.retrieval.ranking import Mask, Ranker, Ranking
+from cagserver.retrieval.relevance import Embedded, Similarity, bears_on, relevance
 from cagserver.retrieval.reranking import reranked
 from cagserver.retrieval.sentences import sentence_spans, table_headers
 from cagserver.retrieval.splitting import split
@@ -35,6 +36,7 @@ _LONGEST_QUERY = 4000
 _LONGEST_TURN = 600
 _TURNS = 6
 _CACHED_RESULTS = 1024
+_CACHED_PASSAGES = 4096
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Index:
             Copies([each for part in parts for each in part.fingerprints]),
         )
         self._count_tokens = count_tokens
+        self._sentences = lru_cache(_CACHED_PASSAGES)(partial(Sentences.of, count_tokens))
         self._embedded: Embedded | None = None
         self._reranker: Reranker | None = None
         self._results: OrderedDict[bytes, list[Passage]] = OrderedDict()
@@ -107,7 +110,8 @@ class Index:
                 return list(self._results[key])
         parsed = Query(query, Stems())
         ranked = self._candidates(parsed, turns, max_tokens, lexical=lexical, path=path)
-        found = pack(ranked, max_tokens, set(parsed.subjects), self._count_tokens, sparing=sparing)
+        wanted, count = set(parsed.subjects), self._count_tokens
+        found = pack(ranked, max_tokens, wanted, count, self._sentences, sparing=sparing)
         with self._lock:
             self._results[key] = found
             if len(self._results) > _CACHED_RESULTS:
@@ -116,9 +120,10 @@ class Index:
 
     def likeliest(self, query: str, earlier: Sequence[str] = ()) -> list[Passage]:
         """Up to ten whole passages, best first, by words alone. No tokens are counted."""
-        asked = Query(_ends(query, _LONGEST_QUERY), Stems())
-        ranked = self._candidates(asked, _turns(earlier), 0, lexical=True, path=None)
-        return [candidate.passage for candidate in ranked]
+        turns = _turns(earlier)
+        matcher = self._ranker.matcher(Query(_ends(query, _LONGEST_QUERY), Stems()), turns)
+        ranking = self._ranking(matcher, turns, 0, self._allowed(None))
+        return [self.passages[number] for number in ranking]
 
     def with_vectors(
         self,
@@ -146,19 +151,13 @@ class Index:
     def _candidates(
         self, query: Query, turns: list[str], budget: int, *, lexical: bool, path: str | None
     ) -> list[Candidate]:
-        allowed, text = self._allowed(path), query.text
-        if not allowed.any():
-            return []
-        matcher = self._ranker.matcher(query, turns)
-        similarity = None
+        matcher, similarity, rerank = self._ranker.matcher(query, turns), None, None
         if self._embedded and query.stems and not lexical:
             similarity = self._embedded.similarity(query)
-        cosines = similarity.cosines if similarity else None
-        rerank = None
-        if self._reranker and not lexical and language_of(text) == "en":
-            rerank = partial(reranked, self._reranker, text, self.passages, budget)
-        ranking = self._ranker.rank(matcher, turns, cosines, allowed, 10 + budget // 25, rerank)
-        if not ranking or not (turns or bears_on(matcher, list(ranking), similarity)):
+        if self._reranker and not lexical and language_of(query.text) == "en":
+            rerank = partial(reranked, self._reranker, query.text, self.passages, budget)
+        ranking = self._ranking(matcher, turns, budget, self._allowed(path), similarity, rerank)
+        if not ranking:
             return []
         best = next(iter(ranking))
         scale = relevance(matcher, best, similarity) / ranking[best]
@@ -170,6 +169,22 @@ class Index:
             )
             for number, odds in ranking.items()
         ]
+
+    def _ranking(
+        self,
+        matcher: QueryMatcher,
+        turns: list[str],
+        budget: int,
+        allowed: Mask,
+        similarity: Similarity | None = None,
+        rerank: Callable[[Ranking], Ranking] | None = None,
+    ) -> Ranking:
+        """Empty if nothing bears on the query."""
+        if not allowed.any():
+            return {}
+        cosines = similarity.cosines if similarity else None
+        ranking = self._ranker.rank(matcher, turns, cosines, allowed, 10 + budget // 25, rerank)
+        return ranking if turns or bears_on(matcher, list(ranking), similarity) else {}
 
     def _allowed(self, pattern: str | None) -> Mask:
         if pattern is None:

@@ -6,17 +6,18 @@ the sets in docs/retrieval.md, and rounded.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate, chain, compress, islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from cagserver.retrieval.bm25 import Bm25
-from cagserver.retrieval.terms import Bag, Query, code_term, stem_term
+from cagserver.retrieval.terms import Bag, Query, code_term, holds, stem_term
 from cagserver.retrieval.words import codes, is_identifier
 
-_Array = npt.NDArray[np.float32]
+_Array = npt.NDArray[np.float64]
+"""Wider than a score, so that equal passages tie whichever rows of a product they take."""
 
 # That a passage answers: the shares of the question in its best sentence, and in all of it.
 _IN_BEST_SENTENCE = 4.0
@@ -45,27 +46,24 @@ _ASKS_NUMBER = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class _Match:
+class _Match(NamedTuple):
     """Rows are a passage's sentences. Columns are the question's words, held from 0 to 1."""
 
     own: _Array
     in_context: _Array
     """Also through the path, the headings and a table's header."""
-    pairs: _Array
-    """For each sentence, the share of the question's pairs of words that it holds."""
-    grammar: _Array
-    codes: _Array
-    """Columns are the question's codes. The last row is the context."""
-    shares_word: bool
+    anywhere: _Array
+    """One row for the whole passage."""
+    terms: _Array
+    """Columns are all of the question's terms. A last row is the context."""
 
 
-class Matcher:
+class QueryMatcher:
     """For one question. A word is held by its stem, or in part by its fragments.
     `before` matches the exchange that came before it."""
 
     def __init__(
-        self, query: Query, bm25: Bm25, bags: Sequence[Bag], before: "Matcher | None"
+        self, query: Query, bm25: Bm25, bags: Sequence[Bag], before: "QueryMatcher | None"
     ) -> None:
         self.query, self._bags, self._before = query, bags, before
         self._matches: dict[int, _Match] = {}
@@ -80,41 +78,61 @@ class Matcher:
         ]
         self._terms = np.fromiter(chain(*kinds), np.uint32)
         edges = list(accumulate(map(len, kinds), initial=0))
-        self._kinds = [slice(start, end) for start, end in pairwise(edges)]
-        idf = bm25.idf(bm25.frequencies(self._terms.tolist()))
-        stems, fragments, pairs, _, _ = self._kinds
+        self._stems, self._fragments, self._pairs, self._grammar, self._codes = (
+            slice(start, end) for start, end in pairwise(edges)
+        )
+        idf = bm25.idf(bm25.frequencies(self._terms.tolist())).astype(np.float64)
         # fragments x words
-        belongs = np.eye(len(subjects), dtype=np.float32).repeat(
-            [len(each) for each in subjects.values()], axis=0
-        )
+        belongs = np.eye(len(subjects)).repeat([len(each) for each in subjects.values()], axis=0)
         self._belongs, self._enough = belongs, belongs.sum(axis=0).clip(max=_FRAGMENTS_OF_A_WORD)
-        self._fragment_shares = _shares(belongs * idf[fragments, None])
-        self._pair_shares = _shares(idf[pairs])
-        self._word_shares = _shares(idf[stems])
+        self._fragment_shares = _shares(belongs * idf[self._fragments, None])
+        self._pair_shares = _shares(idf[self._pairs])
+        self._word_shares = _shares(idf[self._stems])
 
-    def passage_odds(self, number: int) -> float:
-        match = self._match(number)
-        return float(
-            _IN_BEST_SENTENCE * (match.in_context @ self._word_shares).max()
-            + _IN_PASSAGE * (match.in_context.max(axis=0) @ self._word_shares)
-            + _IN_ORDER * match.pairs.max()
+    def passage_odds(self, numbers: Sequence[int]) -> _Array:
+        """All in one pass, as the calls to numpy cost more than their arithmetic."""
+        bags = [self._bags[number] for number in numbers]
+        rows = np.array([bag.sentences + 1 for bag in bags])
+        ends = rows.cumsum()
+        starts, contexts = ends - rows, ends - 1
+        terms = holds(bags, self._terms)
+        in_part = _BY_FRAGMENTS * (terms[:, self._fragments] @ self._fragment_shares) ** 2
+        own = np.maximum(terms[:, self._stems], in_part)
+        in_context = np.maximum(own, own[contexts].repeat(rows, axis=0))
+        anywhere = np.maximum.reduceat(in_context, starts)
+        for n, start, end, whole in zip(numbers, starts, contexts, anywhere, strict=True):
+            self._matches[n] = _Match(
+                own[start:end], in_context[start:end], whole, terms[start : end + 1]
+            )
+        in_order = terms[:, self._pairs] @ self._pair_shares
+        in_order[contexts] = 0
+        odds: _Array = (
+            _IN_BEST_SENTENCE * np.maximum.reduceat(in_context @ self._word_shares, starts)
+            + _IN_PASSAGE * (anywhere @ self._word_shares)
+            + _IN_ORDER * np.maximum.reduceat(in_order, starts)
         )
+        return odds
 
-    def complement_odds(self, number: int, best: int) -> float:
+    def complement_odds(self, numbers: Sequence[int], best: int) -> _Array:
         """For the words that the best passage lacks: a question may have several parts."""
-        held, given = (self._match(n).in_context.max(axis=0) for n in (number, best))
-        return _NOT_IN_BEST * float((held - given).clip(0) @ self._word_shares)
+        held = np.array([self._match(number).anywhere for number in numbers])
+        odds: _Array = (held - self._match(best).anywhere).clip(0) @ self._word_shares
+        return _NOT_IN_BEST * odds
 
     def coverage(self, number: int) -> float:
         """The share of the question that a passage holds. Words that no passage has count most."""
-        return float(self._match(number).in_context.max(axis=0) @ self._word_shares)
+        return float(self._match(number).anywhere @ self._word_shares)
 
     def shares_word(self, number: int) -> bool:
         """Whether a passage has a word of the question, or enough of one for a compound's part."""
-        return self._match(number).shares_word
+        terms = self._match(number).terms
+        if not self.query.words:
+            return bool(terms[:, self._pairs].any())
+        fragments = terms[:, self._fragments].max(axis=0) @ self._belongs
+        return bool(terms[:, self._stems].any() or (fragments >= self._enough).any())
 
     def shares_identifier(self, number: int) -> bool:
-        held = self._match(number).codes.max(axis=0).tolist()
+        held = self._match(number).terms[:, self._codes].max(axis=0).tolist()
         return any(map(is_identifier, compress(self.query.codes[-_MOST_WORDS:], held)))
 
     def sentence_odds(self, number: int, sentences: Sequence[str]) -> _Array:
@@ -123,16 +141,17 @@ class Matcher:
         previous = (np.vstack([nothing, match.own[:-1]]) - held).clip(0)
         following = (np.vstack([match.own[1:], nothing]) - held).clip(0)
         alone = match.own / match.own.sum(axis=0).clip(1)
+        grammar, exact = match.terms[:-1, self._grammar], match.terms[:-1, self._codes]
         odds: _Array = (
             _IN_SENTENCE * held.sum(axis=1) / max(1, held.shape[1])
             + (_IN_NO_OTHER * alone + _IN_PREVIOUS * previous + _IN_NEXT * following)
             @ self._word_shares
-            + _GRAMMAR * match.grammar
-            + _HAS_CODE * match.codes[:-1].sum(axis=1) / max(1, match.codes.shape[1])
+            + _GRAMMAR * grammar.sum(axis=1) / max(1, len(self.query.stems))
+            + _HAS_CODE * exact.sum(axis=1) / max(1, exact.shape[1])
         )
         if _ASKS_NUMBER.search(self.query.text):
             gives = [bool(set(codes(text)).difference(self.query.codes)) for text in sentences]
-            odds += _GIVES_NUMBER * np.array(gives, np.float32)
+            odds += _GIVES_NUMBER * np.array(gives)
         if self._before:
             recalled = self._before._match(number).own @ self._before._word_shares
             odds += _RECALLS * self.query.reliance * recalled / max(1e-9, recalled.max())
@@ -140,18 +159,7 @@ class Matcher:
 
     def _match(self, number: int) -> _Match:
         if number not in self._matches:
-            holds = self._bags[number].holds(self._terms)
-            stems, fragments, pairs, grammar, exact = (holds[:, kind] for kind in self._kinds)
-            held = np.maximum(stems, _BY_FRAGMENTS * (fragments @ self._fragment_shares) ** 2)
-            is_shared = stems.any(axis=0) | (fragments.max(axis=0) @ self._belongs >= self._enough)
-            self._matches[number] = _Match(
-                own=held[:-1],
-                in_context=np.maximum(held[:-1], held[-1]),
-                pairs=pairs[:-1] @ self._pair_shares,
-                grammar=grammar[:-1].sum(axis=1) / max(1, len(self.query.stems)),
-                codes=exact,
-                shares_word=bool(is_shared.any() if self.query.words else pairs.any()),
-            )
+            self.passage_odds([number])
         return self._matches[number]
 
 

@@ -9,7 +9,7 @@ import numpy.typing as npt
 from semantic_text_splitter import TextSplitter
 
 from cagserver.retrieval.passages import CountTokens, Passage, counted, quote
-from cagserver.retrieval.sentences import needed_by, sentence_spans
+from cagserver.retrieval.sentences import Span, needed_by, sentence_spans
 from cagserver.retrieval.splitting import table_header_before
 from cagserver.retrieval.words import Stems
 
@@ -33,8 +33,24 @@ class Candidate:
     passage: Passage
     odds: float
     """The log-odds that it answers."""
-    sentence_odds: Callable[[Sequence[str]], npt.NDArray[np.float32]]
+    sentence_odds: Callable[[Sequence[str]], npt.NDArray[np.float64]]
     """From its sentences, the log-odds that each is the one."""
+
+
+@dataclass(frozen=True)
+class Sentences:
+    """Those of one passage."""
+
+    spans: list[Span]
+    tokens: list[int]
+    label_tokens: int
+
+    @classmethod
+    def of(cls, count_tokens: CountTokens, passage: Passage) -> "Sentences":
+        spans = sentence_spans(passage.text)
+        texts = [passage.text[start:end] for start, end in spans]
+        label_tokens, *tokens = count_tokens([f"{passage.label}\n", *texts])
+        return cls(spans, tokens, label_tokens)
 
 
 def pack(
@@ -42,6 +58,7 @@ def pack(
     budget: int,
     wanted: set[str],
     count_tokens: CountTokens,
+    sentences_of: Callable[[Passage], Sentences],
     *,
     sparing: bool = False,
 ) -> list[Passage]:
@@ -58,7 +75,7 @@ def pack(
     chances = _softmax([candidate.odds for candidate in ranked])
     rest = list(zip(ranked, chances, strict=True))[len(whole) :]
     contenders = [
-        _Contender(candidate, chance, count_tokens)
+        _Contender(candidate, chance, sentences_of(candidate.passage))
         for candidate, chance in rest[: min(_MOST_CONTENDERS, 1 + budget // _TOKENS_A_CONTENDER)]
         if chance >= _LEAST_CHANCE * chances[0]
     ]
@@ -79,13 +96,13 @@ def pack(
 class _Contender:
     """A passage, and the sentences that have been taken from it."""
 
-    def __init__(self, candidate: Candidate, chance: float, count_tokens: CountTokens) -> None:
+    def __init__(self, candidate: Candidate, chance: float, sentences: Sentences) -> None:
         self.passage = passage = candidate.passage
         self.label = passage.label
         self.taken: set[int] = set()
-        self._spans = sentence_spans(passage.text)
+        self._spans, self._tokens = sentences.spans, sentences.tokens
         texts = [passage.text[start:end] for start, end in self._spans]
-        self._label_tokens, *self._tokens = count_tokens([f"{self.label}\n", *texts])
+        self._label_tokens = sentences.label_tokens
         # A table's header, and whatever else lies between the sentences.
         self._overhead = max(0, passage.tokens - self._label_tokens - sum(self._tokens))
         self._chance = chance

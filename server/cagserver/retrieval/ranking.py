@@ -1,6 +1,6 @@
 """Ranks passages for a question: by words, meaning, titles, codes and the conversation so far."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from pathlib import PurePosixPath
 
@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from cagserver.retrieval.bm25 import Bm25, Scores
 from cagserver.retrieval.copies import Copies
-from cagserver.retrieval.matching import Matcher
+from cagserver.retrieval.matching import QueryMatcher
 from cagserver.retrieval.passages import Passage
 from cagserver.retrieval.terms import Bag, Query, code_term, place_term
 from cagserver.retrieval.titles import Title, Titles
@@ -55,13 +55,13 @@ class Ranker:
         self._copies = copies
         self._named_by: dict[str, npt.NDArray[np.int32]] = {}
 
-    def matcher(self, query: Query, earlier: Sequence[str]) -> Matcher:
+    def matcher(self, query: Query, earlier: Sequence[str]) -> QueryMatcher:
         before = self.matcher(Query("\n".join(earlier[-2:]), Stems()), ()) if earlier else None
-        return Matcher(query, self._bm25, self._bags, before)
+        return QueryMatcher(query, self._bm25, self._bags, before)
 
     def rank(
         self,
-        matcher: Matcher,
+        matcher: QueryMatcher,
         earlier: Sequence[str],
         cosines: Scores | None,
         allowed: Mask,
@@ -80,15 +80,14 @@ class Ranker:
             return {}
 
         odds = (_FIRST_PASS * first + (0 if meaning is None else _COSINE * meaning)) * allowed
-        odds[close] += [matcher.passage_odds(number) for number in close]
+        odds[close] += matcher.passage_odds(close)
         # The reranker knows no earlier turns, and takes one code for another.
         if rerank and not context.any() and not matcher.shares_identifier(close[0]):
             revised = rerank({n: float(odds[n]) for n in sorted(close, key=lambda n: -odds[n])})
             odds[list(revised)] = list(revised.values())
-        leader, *others = sorted(close, key=lambda number: -odds[number])
-        for number in others:
-            gap = odds[leader] - odds[number]
-            odds[number] += min(matcher.complement_odds(number, leader), _MOST_OF_GAP * gap)
+        leader = max(close, key=lambda number: odds[number])
+        gaps = odds[leader] - odds[close]
+        odds[close] += np.minimum(matcher.complement_odds(close, leader), _MOST_OF_GAP * gaps)
 
         scores = _in_context(_scaled(odds) + exact, context, query) * allowed
         scores = self._with_second_hop(_scaled(scores), allowed)
@@ -127,8 +126,8 @@ class Ranker:
             context += _TURN_DECAY**age * _scaled(self._bm25.scores(Query(turn, stems).weights()))
         return context
 
-    def _places_named(self, query: Query) -> list[npt.NDArray[np.int32]]:
-        return [self._bm25.holders(place_term(stem)) for stem in query.subjects]
+    def _places_named(self, query: Query) -> Iterator[npt.NDArray[np.int32]]:
+        return (self._bm25.holders(place_term(stem)) for stem in query.subjects)
 
     def _with_second_hop(self, scores: Scores, allowed: Mask) -> Scores:
         """Draws what the best passages name towards them: "the director of X" is described under

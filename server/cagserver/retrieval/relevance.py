@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cagserver.models.embedding import Embedder, Vectors
 from cagserver.retrieval.bm25 import Scores
-from cagserver.retrieval.matching import Matcher
+from cagserver.retrieval.matching import QueryMatcher
 from cagserver.retrieval.terms import Query
 
 # Embedders differ in what they give to unrelated texts: about 0 for some, and 0.7 for others.
@@ -56,7 +56,7 @@ class Embedded:
         )
 
 
-def bears_on(matcher: Matcher, ranked: list[int], similarity: Similarity | None) -> bool:
+def bears_on(matcher: QueryMatcher, ranked: list[int], similarity: Similarity | None) -> bool:
     """Whether any of the ranked passages is more like the query than chance would make it."""
     closest = ranked[:_CLOSEST]
     shares_word = any(map(matcher.shares_word, closest))
@@ -74,7 +74,7 @@ def bears_on(matcher: Matcher, ranked: list[int], similarity: Similarity | None)
     )
 
 
-def relevance(matcher: Matcher, number: int, similarity: Similarity | None) -> float:
+def relevance(matcher: QueryMatcher, number: int, similarity: Similarity | None) -> float:
     """From 0 to 1: the share of the query's words that the passage holds, averaged with the
     cosine if there is one."""
     coverage = matcher.coverage(number)

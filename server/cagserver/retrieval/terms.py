@@ -33,14 +33,22 @@ class Bag:
     length: int
     """In words, with the context."""
 
-    def holds(self, terms: npt.NDArray[np.uint32]) -> npt.NDArray[np.float32]:
-        """1 or 0, with a column for each term. A row for each sentence, and last the context."""
-        masks = np.zeros_like(terms)
-        if len(self.terms):
-            at = self.terms.searchsorted(terms).clip(max=len(self.terms) - 1)
-            masks = self.masks[at] * (self.terms[at] == terms)
-        bits = np.array([*range(self.sentences), MOST_SENTENCES], np.uint32)
-        return (masks >> bits[:, None] & 1).astype(np.float32)
+    def masks_of(self, terms: npt.NDArray[np.uint32]) -> npt.NDArray[np.uint32]:
+        if not len(self.terms):
+            return np.zeros_like(terms)
+        at = self.terms.searchsorted(terms)
+        masks: npt.NDArray[np.uint32] = self.masks.take(at, mode="clip")
+        masks *= self.terms.take(at, mode="clip") == terms
+        return masks
+
+
+def holds(bags: Sequence[Bag], terms: npt.NDArray[np.uint32]) -> npt.NDArray[np.float64]:
+    """1 or 0, with a column for each term. Each bag has a row for each sentence, and then one for
+    its context."""
+    masks = np.array([bag.masks_of(terms) for bag in bags])
+    masks = masks.repeat([bag.sentences + 1 for bag in bags], axis=0)
+    bits = np.array([n for bag in bags for n in (*range(bag.sentences), MOST_SENTENCES)], np.uint32)
+    return (masks >> bits[:, None] & 1).astype(np.float64)
 
 
 class Bagger:
