@@ -23,7 +23,7 @@ from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 from tokenizers import Tokenizer
 
-from cagserver.answer.grounding.evidence import bears_on
+from cagserver.answer.grounding.evidence import source_bears_on
 from cagserver.cache.semantic import (
     DEFAULT_QUESTION_EMBEDDER,
     Glossary,
@@ -32,7 +32,7 @@ from cagserver.cache.semantic import (
     PairReport,
     evaluate_pairs,
 )
-from cagserver.cache.semantic.evidence import Evidence, score
+from cagserver.cache.semantic.features import Features, score
 from cagserver.engines.protocol import Finish
 from cagserver.models.embedding import Embedder, Vectors
 from cagserver.models.verifier import Verifier
@@ -151,7 +151,7 @@ def report_near_misses(matcher: Matcher, data: Path) -> None:
     index, answers = right_answers(data / "squad")
 
     def passes(asked: str, cached: str) -> bool:
-        return bears_on(answers[cached], Question(asked), index)
+        return source_bears_on(answers[cached], Question(asked), index)
 
     cache, vectors = Neighbours(), {}
     for question in answers:
@@ -200,17 +200,17 @@ def report_lookup(matcher: Matcher, data: Path) -> None:
 
 
 def fit(matcher: Matcher, data: Path) -> None:
-    """Print the weights and the threshold for evidence.py."""
+    """Print the weights and the threshold for features.py."""
     pairs = [pair for source in read_pairs(data).values() for pair in source]
     examined = [(matcher.examine(b, [a], GLOSSARY), same) for a, b, same in pairs]
-    evidence = [found[1] for found, _ in examined if found]
+    features = [found[1] for found, _ in examined if found]
     labels = np.array([same for found, same in examined if found])
-    spread = np.std(evidence, axis=0)
+    spread = np.std(features, axis=0)
     model = LogisticRegression(C=0.1, class_weight={True: 1, False: FALSE_HIT_COST}, max_iter=1000)
-    model.fit(evidence / spread, labels)
-    weights = Evidence(*(round(float(weight), 2) for weight in model.coef_[0] / spread))
+    model.fit(features / spread, labels)
+    weights = Features(*(round(float(weight), 2) for weight in model.coef_[0] / spread))
     print("WEIGHTS =", weights)
-    scores = np.array([score(row, weights) for row in evidence])
+    scores = np.array([score(row, weights) for row in features])
     same = sum(pair[2] for pair in pairs)
     wrong = np.sort(scores[~labels])[::-1]
     threshold = math.ceil(100 * wrong[int(FALSE_HITS * (len(pairs) - same))]) / 100

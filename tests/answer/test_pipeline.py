@@ -10,7 +10,7 @@ from redis import Redis as RedisClient
 
 from cagserver.errors import Unavailable
 from support.scripted import ScriptedEngine, pieces, quoting
-from support.servers import eventually, user, write_tenants
+from support.servers import eventually, user, write_files, write_tenants
 
 QUESTION = "How many vacation days?"
 
@@ -308,6 +308,17 @@ def test_semantic_hits_stay_in_their_scope_and_survive_a_restart(serve, store, t
     assert not server.engine.calls
     server.admin("purge", {"tenant": "a", "question": first})
     assert server.cache(second, key="key-a") == "miss"
+
+
+def test_a_paraphrase_gets_an_answer_only_if_it_leads_to_that_answers_source(serve, kb):
+    bearing, other = "Reset your password in the portal.", "Visitors park behind the canteen."
+    write_files(kb, {"password.md": bearing, "parking.md": other})
+    server = serve(semantic="on")
+    for said, expected in ((bearing, "semantic"), (other, "miss")):
+        server.admin("purge", {})
+        server.engine.script = lambda call, said=said: pieces(said)
+        assert server.ask(PARAPHRASES[0]).json()["cag"]["citations"][0]["quote"] == said
+        assert server.cache(PARAPHRASES[1]) == expected
 
 
 @pytest.mark.parametrize("purged", PARAPHRASES)

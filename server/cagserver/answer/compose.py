@@ -71,22 +71,21 @@ def compose(
         question = replace(question, tools=None)
     if _surely_exceeds(question, template, most):
         raise _too_long(question, f"over {most:,}", most)
-    if plan.may_decline:
+    if plan.corrects_history:
         question = with_current_facts(question, edition.index)
     bare = _suffix(question, template, ())
-    wants_passages = plan.intent == "question"
 
     # A corpus that was forced in may leave little room. Half of that is still for the answer.
     answer = min(limit, _ROOM_FOR_AN_ANSWER, beside // 2)
     if len(bare) + answer <= beside or by_retrieval <= len(bare) < beside:
         space = beside
-        prompt = _whole_corpus(edition, question, template, bare, wants_passages * (space - answer))
+        length = space - answer if plan.intent == "question" else 0
+        prompt = _whole_corpus(edition, question, template, bare, length)
     elif len(bare) < by_retrieval:
-        space = room.retrieval_window
+        space, plan = room.retrieval_window, plan.by_retrieval()
         answer = min(limit, _ROOM_FOR_AN_ANSWER, by_retrieval - len(bare))
-        prompt = _retrieved(
-            edition, question, template, len(bare), wants_passages * (space - answer)
-        )
+        length = space - answer if plan.intent == "question" else 0
+        prompt = _retrieved(edition, question, template, len(bare), length)
     else:
         raise _too_long(question, f"{len(bare):,}", most)
     sampling = replace(question.sampling, max_tokens=min(limit, space - len(prompt.suffix)))
@@ -95,8 +94,8 @@ def compose(
         sampling = replace(sampling, json_schema=schema, stop=())
     is_probed = probe and plan.may_decline and len(prompt.suffix) + len(probe) < space
     probed = prompt.suffix + probe if is_probed else None
-    prompt = replace(prompt, sampling=sampling, probe=probed, tools=question.tools)
-    return replace(prompt, is_prefilled=question.is_prefilled)
+    tools, is_prefilled = question.tools, question.is_prefilled
+    return replace(prompt, sampling=sampling, probe=probed, tools=tools, is_prefilled=is_prefilled)
 
 
 def _surely_exceeds(question: Question, template: ChatTemplate, most: int) -> bool:

@@ -117,11 +117,12 @@ class Caches:
                 await self._learn(lookup, entry)
 
     async def _find(self, lookup: Lookup) -> tuple[Key, Entry] | None:
-        def usable(entry: Entry) -> bool:
-            return lookup.usable(entry) and may_serve_others(entry.answer, lookup.options.grounding)
+        def serves(entry: Entry) -> bool:
+            is_sound = may_serve_others(entry.answer, lookup.options.grounding)
+            return is_sound and lookup.bears_on_question(entry)
 
         return await self.semantic.find(
-            lookup.key, lookup.question, lookup.glossary, usable, lookup.bears_on_question
+            lookup.key, lookup.question, lookup.glossary, lookup.usable, serves
         )
 
     async def _learn(self, lookup: Lookup, entry: Entry) -> None:

@@ -9,7 +9,7 @@ from cagserver.prompt.framing import FRAMING_VERSION
 from cagserver.prompt.question import Question
 from cagserver.settings import Mode, TenantOptions
 
-_READING_VERSION = 5
+_READING_VERSION = 6
 """Raised with any change to how a model's output becomes an answer, to outdate stored ones."""
 
 
@@ -26,11 +26,11 @@ def question_digest(text: str) -> str:
     return digest(normalise(text))
 
 
-def serving_digest(stack: tuple[str, ...], options: TenantOptions, mode: Mode) -> str:
-    """The server's part. `stack` names the weights, template, engine, embedder and grounding."""
+def serving_digest(identity: tuple[str, ...], options: TenantOptions, mode: Mode) -> str:
+    """The server's part. `identity` is of the weights, template, engine, embedder, grounding."""
     budgets = (options.focus_tokens, options.retrieval_tokens, options.max_tokens)
     versions = (FRAMING_VERSION, _READING_VERSION)
-    return _settings_digest(stack, versions, options.instructions, mode, budgets)
+    return _settings_digest(identity, versions, options.instructions, mode, budgets)
 
 
 class Key(NamedTuple):

@@ -71,11 +71,11 @@ class Flights:
         flight = self._by_key[key] = _Flight(source)
         self._all.add(flight)
 
-        def land(_: object) -> None:
+        def forget(_: object) -> None:
             if self._by_key.get(key) is flight:
                 del self._by_key[key]
 
-        flight.task.add_done_callback(land)
+        flight.task.add_done_callback(forget)
         return flight.listen(joining=False)
 
     def alone(self, source: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:

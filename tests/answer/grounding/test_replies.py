@@ -17,7 +17,8 @@ DOCUMENTS = {
     "## Sickness\n\nEmployees get ten paid sick days per year.",
     "terms.md": "# Terms\n\n## No Refunds\n\nFees are not refundable.\n\n## Subpoenas\n\n"
     "Records cost $10 per user.\n\n## Contact\n\nThe head office is in Portland.",
-    "albatross.md": "# Albatross\n\nThe Albatross costs $99. The warranty covers the battery.",
+    "albatross.md": "# Albatross\n\nThe Albatross costs $99. The warranty covers the battery. "
+    "It is waterproof.",
     "zh.md": "员工每年享有十五天带薪年假。",
     "heron.md": "# Heron\n\nThe Heron costs $49. The warranty covers the battery.",
 }
@@ -114,6 +115,7 @@ def test_a_backed_answer_is_cited(weak, question, answer, path):
         ("Is alcohol reimbursed?", "Alcohol is reimbursed."),
         ("What does the Heron cost?", "The Heron costs $99."),
         ("Where is the head office?", "The head office is in Seattle."),
+        ("Where is the head office?", "**Seattle**"),
         ("How do I reach the head office?", "Call 555-0100."),
         ("How many vacation days are there?", "Employees get ten paid sick days per year."),
         ("What is the capital of Peru?", "The documents do not say, but it is Lima."),
@@ -129,6 +131,18 @@ def test_only_the_backed_sentences_get_a_source(weak):
     backed = "The hotel limit is $180 per night."
     verdict, _, cited = reply(weak, HOTEL, f"{backed} Breakfast is included.")
     assert (verdict, cited) == ("unsupported", [(backed, "travel.md")])
+
+
+def test_a_pronoun_stands_for_what_was_asked_about(weak):
+    for name, price, verdict in (("Albatross", 99, "supported"), ("Heron", 49, "unsupported")):
+        answer = f"The {name} costs ${price}. It is waterproof."
+        assert reply(weak, f"What does the {name} cost?", answer)[0] == verdict
+
+
+def test_an_overview_by_a_model_that_has_not_read_the_documents_is_checked(weak):
+    asked, made_up = "What are these documents about?", "They describe volcanoes."
+    assert reply(weak, asked, made_up)[0] == "unchecked"
+    assert reply(weak, asked, made_up, cag={"mode": "retrieval"})[0] == "unsupported"
 
 
 def test_a_model_that_fails_its_trial_is_never_asked_whether_to_decline(weak):
@@ -162,8 +176,9 @@ def test_a_rewrite_does_not_make_an_answer_better_than_it_was(weak):
         ("Where is the head office?", "It is in Seattle.", "Portland"),
     ],
 )
-def test_the_documents_win_over_an_earlier_answer(weak, question, old, new):
-    reply(weak, chat(question, old, "Is that so?"), "Yes.")
+@pytest.mark.parametrize("then", ["Is that so?", "shorter, please"])
+def test_the_documents_win_over_an_earlier_answer(weak, question, old, new, then):
+    reply(weak, chat(question, old, then), "Yes.")
     earlier = weak.engine.calls[-1].own_text.partition("Context:")[0]
     assert new in earlier
     assert not re.search("150|Seattle|Note:", earlier)
@@ -204,6 +219,15 @@ def test_a_paraphrase_gets_only_a_supported_answer(weak):
     eventually(lambda: weak.cache(again, headers={"Cache-Control": "max-age=99"}) == "semantic")
     reply(weak, asked, "I don't know.")
     assert (weak.cache(asked), weak.cache(again)) == ("exact", "miss")
+
+
+def test_a_paraphrase_of_a_declined_question_does_not_get_the_next_closest_answer(weak):
+    answered, declined = "How many vacation days do I get?", "How many days of vacation do I get?"
+    weak.admin("purge", {})
+    reply(weak, answered, "You get 25 days of paid vacation per year.")
+    assert weak.cache(f"Hi, {declined}") == "semantic"
+    reply(weak, declined, "I don't know.")
+    assert weak.cache(f"Hello, {declined}") == "miss"
 
 
 def test_citations_travel_as_annotations_in_both_apis(weak):

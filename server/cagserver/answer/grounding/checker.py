@@ -53,6 +53,7 @@ _SURE = 2.0
 """Log odds of entailment, for a claim with words that its passage lacks."""
 _RETRY_SECONDS = 300
 _YES_OR_NO = re.compile(r"\W*(yes|no)(?:[,.!:;]|\s+[-–—]|\s*$)\W*", re.IGNORECASE)
+_PRONOUN = re.compile(r"(?:It|Its|They|Their|He|His|She|Her) ")
 _CLOSED_QUESTION = re.compile(
     r"(?:^|[.!?] +)(?:do|does|did|(is|are|am|was|were|can|may|must|will|should|has|have)) "
     r"(I|we|you|they|there|it)?([^?]*)\?\s*$",
@@ -129,6 +130,8 @@ class Checker:
 
     async def _check(self, exchange: Exchange, claim: Claim, *, is_first: bool) -> Finding:
         evidence = await exchange.run(_find, exchange, claim.text)
+        if not is_first and _is_about_another(exchange, claim.text, evidence):
+            return Finding(claim, evidence, "unbacked")
         try:
             if not self._judge.can_check:
                 support = await self._by_entailment(exchange, claim.text, evidence, is_first)
@@ -260,16 +263,22 @@ def _is_copy(claim: str, evidence: Evidence) -> bool:
 
 def _has_other_figures(exchange: Exchange, claim: str, evidence: Evidence) -> bool:
     """Than the evidence and the user have. A source may write 1 as "a" or "once"."""
+    if not (claimed := figures(claim) - {"1"}):
+        return False
     held = figures_held(evidence.text)
     if not held and language_of(evidence.text) not in SPELT_NUMBERS:
         return False  # it may spell its numbers in a way that we cannot read
-    return bool(figures(claim) - held - exchange.figures_given - {"1"})
+    return bool(claimed - held - exchange.figures_given)
 
 
 def _has_other_names(text: str, evidence: Evidence) -> bool:
-    stems = Stems()
-    held = terms("\n".join(quote.passage.searched for quote in evidence.quotes), stems)
-    return bool(names(text, stems) - held)
+    return bool(names(text, Stems()) - evidence.terms_nearby)
+
+
+def _is_about_another(exchange: Exchange, claim: str, evidence: Evidence) -> bool:
+    """ "It costs $99" is true of some product. Its passage must name the one that was asked for."""
+    asked_for = names(exchange.asked, Stems()) if _PRONOUN.match(claim) else set()
+    return bool(asked_for) and not asked_for & evidence.terms_nearby
 
 
 def _as_prose(evidence: Evidence) -> str:

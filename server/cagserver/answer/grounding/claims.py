@@ -19,7 +19,8 @@ def _pattern(*alternatives: str) -> re.Pattern[str]:
 
 
 BULLET = _pattern(r"^ {0,20}(?:[-*+•>] +)?(?:\*\*|#{1,6} )?(?:(?:step )?\d{1,2}[.):] +(?=\S))?")
-_HEADING = _pattern(r"#{1,6} .*", r"\*\*[^*\n]*[^*.!:\n]\*\*", r"\[[^]\n]+\]", r"\W*sources?:.*")
+_HEADING = _pattern(r"#{1,6} .*", r"\*\*[^*\n]*[^*.!:\n]\*\*")
+_SOURCE_LINE = _pattern(r"\[[^]\n]+\]", r"\W*sources?:.*")
 _BLOCK = re.compile(r"```.*?(?:```|\Z)|\S(?:(?!\n {0,20}\n|```).)*", re.DOTALL)
 _YES_OR_NO = _pattern(
     r"(?:yes|no|ja|nein|oui|non|s[íì]|sim|não|да|нет|是的?|不是)\b",
@@ -27,7 +28,9 @@ _YES_OR_NO = _pattern(
 )
 _COURTESY = _pattern(
     r"(?:sure|certainly|of course|(?:great|good) question|I(?: am|['’]m) sorry)\W*$",
-    r"(?:I )?hope (?:this|that) |I(?: am|['’]m) (?:glad|happy|here) ",
+    r"(?:I )?hope (?:this|that) ",
+    r"I(?: am|['’]m) (?:glad|happy|here) "
+    r"(?!to (?:say|tell|confirm|report|inform|share|announce|let you know)\b)",
     r"(?:if you (?:have|need) [\w ,]{1,70})?(?:please |just )?"
     r"(?:let me know|feel free to (?:ask|reach out)|(?:do not|don['’]t) hesitate to ask)\b",
 )
@@ -61,6 +64,7 @@ _REFUSAL = _pattern(
 _SURVEY = _pattern(rf"(?:{_TEXTS}|it|they) (?:only )?(?:discuss|mention|focus)")
 """What the documents cover instead, which often follows a refusal."""
 _CONJUNCTION = _pattern(r",? \b(?:but|however|although|though|yet|so|which|aber|mais|pero)\b,? |; ")
+_AND = _pattern(r", and | and (?=\D)")
 _SUBORDINATE = _pattern(r"(?:although|while|though|even|since|as|because|for|if)\b[^,]*, ")
 
 
@@ -101,19 +105,31 @@ def _without_marks(answer: str) -> str:
 
 
 def _statements(answer: str, plain: str) -> Iterator[Span]:
+    headings: list[Span] = []
+    for start, end in _sentences(plain):
+        text = plain[start:end]
+        line = answer[answer.rfind("\n", 0, start) + 1 : end + 2].partition("\n")[0].strip()
+        if not figures(text):
+            if _SOURCE_LINE.fullmatch(line) or _is_courtesy(text):
+                continue
+            if text.endswith(("?", "？")):  # a short word may have hidden a sentence's end
+                text = text[: max(text.rfind(". "), text.rfind("! ")) + 1]
+        if not any(map(str.isalnum, text)):
+            continue
+        if _HEADING.fullmatch(line) and not figures(text):
+            headings.append((start, start + len(text)))
+        else:
+            headings = []
+            yield from ((start + a, start + b) for a, b in _clauses(text))
+    if headings:  # with nothing under it, "**Portland**" is the answer itself
+        yield headings[0][0], headings[-1][1]
+
+
+def _sentences(plain: str) -> Iterator[Span]:
     for block in _BLOCK.finditer(plain):
         for first, last in sentence_spans(block[0]):
-            start, end = block.start() + first, block.start() + last
-            start += 2 * plain.startswith("- ", start)
-            text = plain[start:end]
-            line = answer[answer.rfind("\n", 0, start) + 1 : end + 2].partition("\n")[0].strip()
-            if not figures(text):
-                if _HEADING.fullmatch(line) or _is_courtesy(text):
-                    continue
-                if text.endswith(("?", "？")):  # a short word may have hidden a sentence's end
-                    text = text[: max(text.rfind(". "), text.rfind("! ")) + 1]
-            if any(map(str.isalnum, text)):
-                yield from ((start + a, start + b) for a, b in _clauses(text))
+            start = block.start() + first
+            yield start + 2 * plain.startswith("- ", start), block.start() + last
 
 
 def _is_courtesy(text: str) -> bool:
@@ -123,14 +139,25 @@ def _is_courtesy(text: str) -> bool:
 def _clauses(text: str) -> Iterator[Span]:
     """In "The documents do not say, but it is Lima", only the first part is a refusal."""
     gaps = []
-    if _REFUSAL.search(text):
-        gaps = [found.span() for found in _CONJUNCTION.finditer(text)]
+    if refusal := _REFUSAL.search(text):
+        gaps = [found.span() for found in _CONJUNCTION.finditer(text)] or _beside_a_figure(refusal)
         if opening := _SUBORDINATE.match(text):
             gaps = [(opening.end() - 2, opening.end()), *(g for g in gaps if g[0] >= opening.end())]
     edges = [0, *(edge for gap in gaps for edge in gap), len(text)]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
         if start < end and not (gaps and _COURTESY.match(text[start:end])):
             yield start, end
+
+
+def _beside_a_figure(refusal: re.Match[str]) -> list[Span]:
+    """ "And" mostly lists what is missing. In "It costs $35 and tips are not mentioned" it parts
+    the refusal from a claim."""
+    text = refusal.string
+    before = [found.span() for found in _AND.finditer(text, 0, refusal.start())][-1:]
+    after = [found.span() for found in _AND.finditer(text, refusal.end()) if "," in found[0]][:1]
+    return [gap for gap in before if figures(text[: gap[0]])] + [
+        gap for gap in after if figures(text[gap[1] :])
+    ]
 
 
 def _opens_the_next(text: str) -> bool:

@@ -61,9 +61,14 @@ class Evidence:
             excerpts.append(replace(passage, text=passage.text[start:end], table_header=header))
         return excerpts
 
-    @property
+    @cached_property
     def text(self) -> str:
         return "\n\n".join(excerpt.quoted for excerpt in self.excerpts)
+
+    @property
+    def terms_nearby(self) -> set[str]:
+        """Those of the quotes' whole passages, with their headings."""
+        return {term for quote in self.quotes for term in _reading(quote.passage, Stems()).searched}
 
 
 @dataclass(frozen=True)
@@ -84,12 +89,12 @@ def passages_for(
     index: Index, query: str, earlier: Sequence[str], shown: Iterable[Passage] = ()
 ) -> list[Passage]:
     """Whole ones, best first. `shown` are those that the model was given."""
-    parts = [*index.likeliest(query, earlier)[:_MOST_PASSAGES], *shown]
-    places = (bisect_right(index.passages, _place(part), key=_place) - 1 for part in parts)
-    return [index.passages[place] for place in dict.fromkeys(places)]
+    places = (bisect_right(index.passages, _place(part), key=_place) - 1 for part in shown)
+    found = index.likeliest(query, earlier)[:_MOST_PASSAGES]
+    return list(dict.fromkeys([*found, *(index.passages[place] for place in places)]))
 
 
-def bears_on(answer: Answer, question: Question, index: Index) -> bool:
+def source_bears_on(answer: Answer, question: Question, index: Index) -> bool:
     """Whether an answer to another question opens with a source that this one leads to as well."""
     if not answer.citations:
         return True
@@ -136,7 +141,7 @@ def find_evidence(claim: str, question: str, passages: Sequence[Passage]) -> Evi
         is_related = any(term[0].isalpha() for term in claimed & held[quote])
         return worth(missing & held[quote]) * _NEARBY * is_related
 
-    while len(chosen) < _MOST_QUOTES:
+    while missing and len(chosen) < _MOST_QUOTES:
         best = max(quotes, key=gain)
         has_number = gain(best) and any(term[0].isdigit() for term in missing & held[best])
         if not (gain(best) > _LEAST_GAIN * worth(claimed) or has_number):

@@ -72,7 +72,8 @@ class Judge:
     def __init__(self, runtime: Runtime, state: State) -> None:
         self._engine, self._template, self._state = runtime.engine, runtime.template, state
         wording = (_IS_ANSWERED, _IS_BACKED, _CHECKING, _SAMPLE.text, DEFAULT_INSTRUCTIONS)
-        self._trial = digest(runtime.identity[:2], wording, _ANSWERED, _UNANSWERED, _UNBACKED)
+        cases = (_ANSWERED, _UNANSWERED, _BACKED, _UNBACKED)
+        self._trial = digest(runtime.identity[:2], wording, cases, with_passages("?", ["."]))
         self._probe = self._template.answer_opening(_IS_ANSWERED)
         self._trying = asyncio.Lock()
         self._retry_at = 0.0

@@ -1,6 +1,6 @@
 """What grounding will do for one request, decided before its prompt is composed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cagserver.answer.grounding.intent import Intent, intent_of
 from cagserver.prompt.question import Question
@@ -31,3 +31,12 @@ class Plan:
     @property
     def may_decline(self) -> bool:
         return self.level != "off" and self.intent == "question" and not self.reads_results
+
+    @property
+    def corrects_history(self) -> bool:
+        """A rewrite would bring back an outdated figure as surely as a question."""
+        return self.level != "off" and self.intent != "task" and not self.reads_results
+
+    def by_retrieval(self) -> "Plan":
+        """A model that has not read all the documents can only make an overview up."""
+        return replace(self, intent="question") if self.intent == "overview" else self

@@ -29,11 +29,11 @@ _EXPIRY = struct.Struct("<d")
 """A stored vector is its expiry, then little-endian half floats."""
 
 
-class _Memory:
+class _VectorIndex:
     """One tenant's vectors for the corpus it now serves: a copy of the store's, for searching."""
 
-    def __init__(self, era: str, most: int) -> None:
-        self.era = era
+    def __init__(self, key_prefix: str, most: int) -> None:
+        self.key_prefix = key_prefix
         self.copied_up_to = 0.0
         self._most = most
         self._scopes: defaultdict[str, Neighbours] = defaultdict(Neighbours)
@@ -63,7 +63,7 @@ class _Memory:
 
 
 class SemanticCache:
-    """The models and the memories are only ever used on one thread, away from the event loop."""
+    """The models and the indexes are only ever used on one thread, away from the event loop."""
 
     def __init__(self, store: GuardedStore, exact: ExactCache, matcher: Matcher, most: int) -> None:
         self._store = store
@@ -72,7 +72,7 @@ class SemanticCache:
         self._most = most
         self._embedder = digest(matcher.embedder.name)[:8]
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="semantic")
-        self._memories: dict[str, _Memory] = {}
+        self._indexes: dict[str, _VectorIndex] = {}
         self._failed_at = 0.0
         self.fault: str | None = None
 
@@ -86,19 +86,21 @@ class SemanticCache:
         question: str,
         glossary: GlossaryOf,
         usable: Callable[[Entry], bool],
-        bears_on_question: Callable[[Entry], bool],
+        serves: Callable[[Entry], bool],
     ) -> tuple[Key, Entry] | None:
-        memory = await self._memory(key)
+        """`serves` is asked of the best match alone, and may block. A question that is closest to
+        one that was declined must not get the answer of the next closest."""
+        index = await self._up_to_date(key)
 
         def nearest() -> list[str]:
             vector = self._matcher.embed(question, glossary())
-            return [] if vector is None else memory.nearest(key.scope, vector)
+            return [] if vector is None else index.nearest(key.scope, vector)
 
         candidates = []
         for other in await self._run(nearest, list[str]()):
             other_key = key._replace(question=other)
             if (entry := await self._exact.get(other_key)) is None:
-                self._thread.submit(memory.discard, key.scope, other)
+                self._thread.submit(index.discard, key.scope, other)
             elif other != key.question and usable(entry):
                 candidates.append((other_key, entry))
         if not candidates:
@@ -107,7 +109,7 @@ class SemanticCache:
         def choose() -> tuple[Key, Entry] | None:
             texts = [entry.question for _, entry in candidates]
             chosen = self._matcher.choose(question, texts, glossary())
-            if chosen is None or not bears_on_question(candidates[chosen][1]):
+            if chosen is None or not serves(candidates[chosen][1]):
                 return None
             return candidates[chosen]
 
@@ -117,13 +119,13 @@ class SemanticCache:
         self, key: Key, question: str, glossary: GlossaryOf, expires: float, began: float
     ) -> None:
         """Let later questions find this one, whose answer is in the exact cache."""
-        memory = self._current(key)
+        index = self._current(key)
 
         def embed() -> bytes | None:
             if (vector := self._matcher.embed(question, glossary())) is None:
                 return None
             stored = _EXPIRY.pack(expires) + vector.astype("<f2").tobytes()
-            memory.add(key.scope, key.question, stored)
+            index.add(key.scope, key.question, stored)
             return stored
 
         if stored := await self._run(embed, None):
@@ -142,35 +144,35 @@ class SemanticCache:
 
     def forget(self, tenant: str) -> None:
         """What is left in the store is copied again on the next lookup."""
-        self._memories.pop(tenant, None)
+        self._indexes.pop(tenant, None)
 
     def upkeep(self) -> None:
-        for memory in self._memories.values():
-            self._thread.submit(memory.trim, time.time())
+        for index in self._indexes.values():
+            self._thread.submit(index.trim, time.time())
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _current(self, key: Key) -> _Memory:
-        era = f"{key.corpus}:{key.serving}:"
-        memory = self._memories.get(key.tenant)
-        if memory is None or memory.era != era:
-            memory = self._memories[key.tenant] = _Memory(era, self._most)
-        return memory
+    def _current(self, key: Key) -> _VectorIndex:
+        key_prefix = f"{key.corpus}:{key.serving}:"
+        index = self._indexes.get(key.tenant)
+        if index is None or index.key_prefix != key_prefix:
+            index = self._indexes[key.tenant] = _VectorIndex(key_prefix, self._most)
+        return index
 
-    async def _memory(self, key: Key) -> _Memory:
+    async def _up_to_date(self, key: Key) -> _VectorIndex:
         """The tenant's vectors, with those that earlier runs and other servers have stored."""
-        memory = self._current(key)
-        while rows := await self._store.ranked(key.tenant, "vector", _PAGE, memory.copied_up_to):
-            memory.copied_up_to = max(memory.copied_up_to, rows[-1].rank)
-            self._thread.submit(self._copy, memory, [(row.key, row.value) for row in rows])
-        return memory
+        index = self._current(key)
+        while rows := await self._store.ranked(key.tenant, "vector", _PAGE, index.copied_up_to):
+            index.copied_up_to = max(index.copied_up_to, rows[-1].rank)
+            self._thread.submit(self._copy, index, [(row.key, row.value) for row in rows])
+        return index
 
-    def _copy(self, memory: _Memory, rows: list[tuple[str, bytes]]) -> None:
+    def _copy(self, index: _VectorIndex, rows: list[tuple[str, bytes]]) -> None:
         for name, stored in rows:
             scope, embedder, question = name.rsplit(":", 2)
-            if embedder == self._embedder and scope.startswith(memory.era):
-                memory.add(scope, question, stored)
+            if embedder == self._embedder and scope.startswith(index.key_prefix):
+                index.add(scope, question, stored)
 
     async def _run(self, work: Callable[[], T], otherwise: T) -> T:
         if self.fault and time.monotonic() < self._failed_at + _RETRY_SECONDS:

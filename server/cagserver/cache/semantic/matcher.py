@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cagserver.cache.semantic.conflicts import conflict
-from cagserver.cache.semantic.evidence import THRESHOLD, Evidence, gather, score
+from cagserver.cache.semantic.features import THRESHOLD, Features, gather, score
 from cagserver.cache.semantic.glossary import Glossary
 from cagserver.cache.semantic.wording import Wording, read, reconcile
 from cagserver.models.embedding import Embedder, Vectors
@@ -38,7 +38,7 @@ class Matcher:
 
     def examine(
         self, question: str, candidates: Sequence[str], glossary: Glossary
-    ) -> tuple[int, Evidence] | None:
+    ) -> tuple[int, Features] | None:
         """The closest candidate that no rule excludes. Only that one costs a verifier call."""
         pairs = self._pair(question, candidates, glossary)
         eligible = [index for index, pair in pairs.items() if not conflict(*pair)]
@@ -52,8 +52,8 @@ class Matcher:
         rival = max(cosines.values(), default=0.0)
         if cosine < max(_LEAST_COSINE, min(_CLOSE_COSINE, rival + _LEAD)):
             return None
-        evidence = gather(*pairs[best], cosine, self._verifier)
-        return (best, evidence) if evidence else None
+        features = gather(*pairs[best], cosine, self._verifier)
+        return (best, features) if features else None
 
     def _pair(
         self, question: str, candidates: Sequence[str], glossary: Glossary

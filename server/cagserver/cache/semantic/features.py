@@ -8,7 +8,7 @@ from cagserver.cache.semantic.wording import Wording
 from cagserver.models.verifier import Verifier
 
 
-class Evidence(NamedTuple):
+class Features(NamedTuple):
     cosine: float
     agreement: float  # log odds of entailment less those of contradiction, each at its worst
     frame: float  # small words in common around differing content: the difference is deliberate
@@ -17,7 +17,7 @@ class Evidence(NamedTuple):
 
 
 # From `benchmarks/semantic.py fit`, for the default embedder and verifier.
-WEIGHTS = Evidence(cosine=8.53, agreement=0.18, frame=-2.31, rarity=-1.46, length=1.44)
+WEIGHTS = Features(cosine=8.53, agreement=0.18, frame=-2.31, rarity=-1.46, length=1.44)
 THRESHOLD = 9.76
 
 # Entailment, as log odds, that no other evidence can make up for.
@@ -28,7 +28,7 @@ _SMALL_EDIT_WORDS = 3
 _LONGEST_CREDITED = 30
 
 
-def gather(a: Wording, b: Wording, cosine: float, verifier: Verifier) -> Evidence | None:
+def gather(a: Wording, b: Wording, cosine: float, verifier: Verifier) -> Features | None:
     """None if the verifier doubts the pair too much."""
     odds = verifier.infer([(a.text, b.text), (b.text, a.text)])
     entailment, contradiction = float(odds[:, 0].min()), float(odds[:, 1].max())
@@ -42,11 +42,11 @@ def gather(a: Wording, b: Wording, cosine: float, verifier: Verifier) -> Evidenc
     frame = len(ours & theirs) / max(len(ours | theirs), 1) if differs else 0.0
     length = math.log(min(len(a.words), len(b.words), _LONGEST_CREDITED))
     rarity = max((verifier.rarity(w.text) for w in a.content if w.key in b.keys), default=0.0)
-    return Evidence(cosine, entailment - contradiction, frame, rarity, length)
+    return Features(cosine, entailment - contradiction, frame, rarity, length)
 
 
-def score(evidence: Evidence, weights: Evidence = WEIGHTS) -> float:
-    return sum(value * weight for value, weight in zip(evidence, weights, strict=True))
+def score(features: Features, weights: Features = WEIGHTS) -> float:
+    return sum(value * weight for value, weight in zip(features, weights, strict=True))
 
 
 def _least_entailment(a: Wording, b: Wording) -> float:

@@ -1,0 +1,107 @@
+"""The verdict on a whole answer. What has to be backed depends on what the message asked for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cagserver.answer.grounding.checker import Checker, Exchange, Finding, find_repeats
+from cagserver.answer.grounding.claims import Claim, claims_in
+from cagserver.answer.grounding.phrases import without_warning
+from cagserver.answer.grounding.plan import Plan
+from cagserver.answer.grounding.terms import figures, is_negated, terms
+from cagserver.answer.grounding.tools import asks_for_details, clauses_in, excused_by_results
+from cagserver.answer.grounding.verdict import Assessment, assess, cite
+from cagserver.engines.protocol import Finish
+from cagserver.retrieval.languages import language_of
+from cagserver.retrieval.words import Stems, sentences
+
+_LONGEST_READ = 20_000
+_SENTENCE_END = re.compile(r"""[.!?。！？|]['"”)*]*\s*\Z""")
+
+
+async def assess_answer(
+    checker: Checker, exchange: Exchange, plan: Plan, text: str, finish: Finish
+) -> Assessment:
+    if exchange.question.wants_json or exchange.question.is_prefilled or not text.strip():
+        return Assessment("unchecked")
+    if plan.intent == "task":
+        return Assessment("unchecked" if plan.level == "off" else "chat")
+    may_ask = exchange.question.tools and plan.level != "off"
+    if may_ask and await exchange.run(asks_for_details, text):
+        return Assessment("chat")
+    split = clauses_in if exchange.question.has_new_results else claims_in
+    claims = await exchange.run(split, text)
+    if plan.level == "off":
+        facts = _facts(claims) if plan.intent == "question" else []
+        return cite("unchecked", await exchange.run(find_repeats, exchange, facts))
+    if plan.intent == "question":
+        findings = await _findings(checker, exchange, plan, claims, text, finish)
+        findings = await exchange.run(_excused, exchange, findings)
+        # "I cannot find that order" is the tool's answer, and no gap in the documents.
+        if exchange.question.has_new_results and claims != _facts(claims):
+            return cite("unchecked", findings)
+        return assess(claims, findings)
+    last = next((m.content for m in exchange.question.before[::-1] if m.role == "assistant"), "")
+    if plan.intent == "rewrite" and without_warning(last) != last:
+        return Assessment("unsupported")
+    new = await exchange.run(_new_claims, claims, last[:_LONGEST_READ], plan.intent == "rewrite")
+    findings = await _findings(checker, exchange, plan, new, text, finish)
+    if any(finding.support == "unbacked" for finding in findings):
+        return Assessment("unsupported")
+    return Assessment("unchecked" if plan.intent == "overview" else "chat")
+
+
+async def _findings(
+    checker: Checker,
+    exchange: Exchange,
+    plan: Plan,
+    claims: Sequence[Claim],
+    text: str,
+    finish: Finish,
+) -> list[Finding]:
+    opens = not exchange.question.has_new_results
+    findings = await checker.check(exchange, _facts(claims), opens=opens)
+    if plan.reads_results:
+        findings = await exchange.run(excused_by_results, exchange.question, findings)
+    if findings and finish.reason == "length" and findings[-1].support == "unbacked":
+        last = findings[-1].claim
+        is_cut = not text[last.end :].strip() and not _SENTENCE_END.search(last.text)
+        # Half a sentence cannot be judged, but a figure in it can be wrong.
+        if is_cut and not figures(last.text) - figures(findings[-1].evidence.text):
+            findings[-1] = replace(findings[-1], support="unknown")
+    return findings
+
+
+def _facts(claims: Sequence[Claim]) -> list[Claim]:
+    return [claim for claim in claims if not claim.is_refusal]
+
+
+def _new_claims(claims: Sequence[Claim], last_answer: str, is_rewrite: bool) -> list[Claim]:
+    """No one passage backs small talk or a rewrite, but what it brings up by itself needs one."""
+    stems, said, language = Stems(), figures(last_answer), language_of(last_answer)
+    known = terms(last_answer, stems)
+
+    def is_new(claim: Claim) -> bool:
+        own = terms(claim.text, stems)
+        strays = is_rewrite and own and not own & known and language_of(claim.text) == language
+        return bool(strays or figures(claim.text) - said)
+
+    return list(filter(is_new, claims))
+
+
+def _excused(exchange: Exchange, findings: list[Finding]) -> list[Finding]:
+    """What a client's system message says is not in the documents, and not made up either."""
+    given = next((m.content for m in exchange.question.before if m.role == "system"), "")
+    stems, given = Stems(), given[:_LONGEST_READ]
+    lines = [(terms(given[a:b], stems), is_negated(given[a:b])) for a, b in sentences(given)]
+
+    def is_given(claim: str) -> bool:
+        added = terms(claim, stems) - terms(exchange.asked, stems)
+        return bool(added) and any(added <= held and no == is_negated(claim) for held, no in lines)
+
+    return [
+        replace(each, support="unknown")
+        if lines and each.support == "unbacked" and is_given(each.claim.text)
+        else each
+        for each in findings
+    ]
