@@ -120,6 +120,7 @@ async def search(
     max_tokens: int | None,
     path: str | None = None,
 ) -> Passages:
+    await service.running().loaders.of(principal.current_tenant()).up_to_date()
     edition = _edition(service, principal)
     budget = max_tokens or edition.options.retrieval_tokens
     found = await in_turn(principal, partial(edition.index.search, query, budget, path=path))
