@@ -45,7 +45,7 @@ services:
         bind:
           create_host_path: false
       - models:/home/cag
-      - state:/var/lib/cagserver
+      - state:/var/lib/cagserver  # holds uploads and ratings, which `down --volumes` deletes
     networks: [default, cache]
     depends_on:
       redis:

@@ -148,7 +148,7 @@ class State:
         self.remember(f"tenants/{tenant}/order", digests)
 
     def recall(self, name: str) -> Any:
-        """A note from an earlier run, or None. Notes only save work, so a lost one is no error."""
+        """A note from an earlier run. None if it is missing, damaged or of another format."""
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             note = json.loads((self.folder / f"{name}.json").read_bytes())
             return note["value"] if note["format"] == FORMAT else None

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -15,7 +14,6 @@ from pathlib import Path
 
 import httpx2
 import openai
-import pytest
 import uvloop
 
 from cagserver.api.http.server import HttpServer, listen
@@ -25,6 +23,7 @@ from cagserver.keys import key_hash
 from cagserver.models.embedding import Embedder
 from cagserver.settings import load_settings
 from support.model import TINY_MODEL, load_template
+from support.programs import needs
 from support.scripted import ScriptedEngine
 
 CAG = str(Path(sys.executable).with_name("cag"))
@@ -215,8 +214,7 @@ class Process(Server):
 
 class Redis:
     def __init__(self, folder, *args):
-        if not shutil.which("redis-server"):
-            pytest.skip("redis-server is not installed")
+        needs("redis-server")
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self._command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port)]

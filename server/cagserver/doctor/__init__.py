@@ -1,1 +1,1 @@
-"""Proof on this machine: the real server, the kernels and the card's limits."""
+"""Checks of this machine: the real server, the kernels and the card's limits."""

@@ -10,11 +10,11 @@ from cagserver.doctor.machine import check_machine
 from cagserver.doctor.model import check_documents, check_model
 from cagserver.doctor.report import Finding, Report
 from cagserver.doctor.scratch import ScratchServer, scratch_server
-from cagserver.doctor.serving import Trial, check_attention
+from cagserver.doctor.serving import ServingChecks, check_attention
 from cagserver.errors import CagError
 from cagserver.settings import Settings
 
-_BARS_A_START = ("card", "memory", "model")
+_NEEDED_TO_START = ("card", "memory", "model")
 """With these failing, a start is hopeless, or could harm a server that is running."""
 
 
@@ -28,8 +28,8 @@ def examine(settings: Settings, report: Report, load: Load | None) -> None:
     except CagError as error:
         return report.fail("model", str(error))
     report.add(check_model(choice, checked), check_documents(checked))
-    if any(f.verdict == "FAIL" and f.name in _BARS_A_START for f in report.findings):
-        return report.add(Finding("skip", "start", "Mend what failed above first."))
+    if any(f.verdict == "FAIL" and f.name in _NEEDED_TO_START for f in report.findings):
+        return report.add(Finding("skip", "start", "Fix what failed above first."))
     changes = {"engine": choice.engine, "model": choice.model}
     if choice.engine == "vllm" and not settings.vllm_url:
         # The operator's corpus decides this, and not the small one that stands in for it.
@@ -51,8 +51,8 @@ class Examination:
         workload = None
         with scratch_server(self._settings, **self._changes) as server:
             self._report.tell(f"Starting a server, which can take minutes. Log: {server.log}")
-            trial = Trial(server, self._report.tell)
-            for check in (trial.start, trial.warmth, trial.answer, trial.repeat, trial.reload):
+            checks = ServingChecks(server, self._report.tell)
+            for check in (checks.start, checks.warmth, checks.answer, checks.repeat, checks.reload):
                 if not self._passes(check, server):
                     return
             status = server.status()
@@ -61,7 +61,7 @@ class Examination:
                 room = min(status["engine"]["window"], status["engine"]["kv_capacity"])
                 workload = Workload.make(self._choice, load or Load(), room)
                 self._measure(server, workload, status["attention"], server.reload)
-            has_stopped = self._passes(trial.stop, server)
+            has_stopped = self._passes(checks.stop, server)
         if obstacle:
             self._report.add(Finding("skip", "comparison", obstacle))
         elif workload and self._measured and has_stopped:

@@ -12,7 +12,7 @@ _QUESTION = "What is the door code of the Zorvath laboratory?"
 _OLD_CODE, _NEW_CODE = "7391", "5286"
 # vLLM counts whole blocks, so the end of a warm corpus is always read again.
 _WARM_SHARE = 0.8
-REPORT_IT = "Report this as a bug, with the end of the server's log."
+_REPORT_IT = "Report this as a bug, with the end of the server's log."
 
 
 def check_warm(reply: Reply, corpus_tokens: int) -> str:
@@ -26,7 +26,7 @@ def check_warm(reply: Reply, corpus_tokens: int) -> str:
 def check_answer(reply: Reply, code: str, cache: str) -> str:
     said = repr(reply.answer[:120])
     if reply.cag["cache"] != cache:
-        raise CagError(f"{said} was served as {reply.cag['cache']}, not as {cache}. {REPORT_IT}")
+        raise CagError(f"{said} was served as {reply.cag['cache']}, not as {cache}. {_REPORT_IT}")
     if code not in reply.answer:
         raise CagError(
             f"The documents say {code}, but the answer was {said}. "
@@ -43,7 +43,7 @@ def check_attention(status: Any) -> Finding:
     return Finding("ok", "attention", seen)
 
 
-class Trial:
+class ServingChecks:
     """Each public method is one check. It says what it saw, or raises a `CagError`."""
 
     def __init__(self, server: ScratchServer, tell: Callable[[str], None]) -> None:
@@ -79,7 +79,7 @@ class Trial:
 
     def stop(self) -> str:
         if trouble := self._server.stop():
-            raise CagError(f"{trouble} {REPORT_IT}")
+            raise CagError(f"{trouble} {_REPORT_IT}")
         return "no process is left"
 
     def _write_corpus(self, code: str) -> None:

@@ -3,9 +3,6 @@ import asyncio
 import gc
 import importlib.util
 import logging
-import os
-import signal
-import subprocess
 import sys
 import time
 import traceback
@@ -15,12 +12,12 @@ from functools import partial
 import torch
 import transformers
 
-from cagserver.doctor.gpu import peer
 from cagserver.doctor.gpu.exactness import check_logits
 from cagserver.doctor.gpu.limits import Machine
 from cagserver.doctor.gpu.models import NAMES, Scale
 from cagserver.doctor.gpu.paged_timing import time_paged
 from cagserver.doctor.gpu.timing import time_model
+from cagserver.doctor.gpu.vllm_timing import time_vllm
 
 _MOST_SECONDS = 440
 
@@ -47,7 +44,7 @@ def main() -> int:
     passed.append(_passes(partial(time_paged, scale, NAMES[0])))
     if names and importlib.util.find_spec("vllm"):
         _free_memory()
-        _time_vllm(scale, NAMES[0], deadline - time.monotonic())
+        time_vllm(scale, NAMES[0], deadline - time.monotonic())
     elif names:
         print("\nvLLM is not installed, so its engine was not timed.")
     print("PASSED" if all(passed) else "FAILED")
@@ -74,30 +71,6 @@ def _try_model(scale: Scale, name: str, machine: Machine) -> bool:
 def _free_memory() -> None:
     gc.collect()
     torch.cuda.empty_cache()
-
-
-def _time_vllm(scale: Scale, name: str, seconds: float) -> None:
-    print(f"\nvLLM, {name}'s shape, bfloat16")
-    command = [sys.executable, "-m", peer.__name__, name, *(["--tiny"] if scale.tiny else [])]
-    with subprocess.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        env=os.environ | {"VLLM_NO_USAGE_STATS": "1"},
-        start_new_session=True,
-    ) as process:
-        try:
-            process.communicate(timeout=max(1, seconds))
-        except subprocess.TimeoutExpired:
-            print("Its time ran out.")
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-        lines = process.communicate()[0].splitlines()
-    print(*(line.removeprefix(peer.MARK) for line in lines if line.startswith(peer.MARK)), sep="\n")
-    if process.returncode > 0:
-        print("It failed:", *lines[-5:], sep="\n")
 
 
 if __name__ == "__main__":
