@@ -21,6 +21,21 @@ def test_a_draft_continues_the_longest_match():
     assert drafted(Drafter(), None, [4, 5, 6, 7, 4, 5])[:2] == [6, 7]
 
 
+def test_the_index_finds_what_a_scan_would():
+    chance = random.Random(0)
+    for _ in range(2000):
+        vocabulary = chance.sample([0, 1, 255, 256, 65536, 200_000], chance.randint(1, 4))
+        text = chance.choices(vocabulary, k=chance.randint(1, 33))
+        tokens = chance.choices([*vocabulary, 7], k=chance.randint(1, 12))
+        expected = [], 0
+        for length in range(1, min(8, len(tokens)) + 1):
+            ends = range(length, len(text))
+            if places := [end - 1 for end in ends if text[end - length : end] == tokens[-length:]]:
+                expected = places, length
+        found = NgramIndex(text).matches(tokens)
+        assert (sorted(found.places), found.length) == expected
+
+
 def test_drafting_stops_when_it_fails_and_resumes_when_it_would_work():
     drafter, index, tokens = Drafter(), NgramIndex(range(50)), [1, 2, 3]
     for outcome, drafts in ((99, False), (4, True)):

@@ -88,13 +88,13 @@ class StepLoop:
     def _step(self, cores: Cores | None) -> bool:
         """The work ends with this call, so that it keeps no block from being freed by the next."""
         work = self.scheduler.schedule()
-        # Outcomes that scheduling has settled need not wait for the step.
-        self._bridge.flush()
+        # Clients are written to while the next step runs, as until then this thread needs Python.
+        if not work or self.network.shape.device.type != "cuda":
+            self._bridge.flush()
         if work:
             if cores:
                 cores.adapt()
             self._compute(work)
-            self._bridge.flush()
         return bool(work)
 
     def _obey(self, *, wait: bool) -> bool:
@@ -108,6 +108,7 @@ class StepLoop:
         spans, began = [span for _, span in work], time.perf_counter()
         try:
             logits = self.forward(spans).float()
+            self._bridge.flush()  # a GPU has only just begun
             chosen = self._choose(work, logits)
         except Exception as error:
             if len(work) == 1:
