@@ -60,6 +60,23 @@ async def test_endless_fixed_text_is_worked_out_a_token_at_a_time(write, tokeniz
     assert tokenizer.decode(tokens).startswith('["aaaaaaaaaa')
 
 
+@pytest.mark.parametrize("seed", range(5))
+async def test_drafts_are_masked_as_if_accepted_and_leave_no_trace(write, tokenizer, seed):
+    fields = {"name": {"type": "string", "maxLength": 30}, "kind": {"enum": ["internal", 12]}}
+    schema = {"type": "object", "properties": fields, "required": [*fields]}
+    schema["additionalProperties"] = False
+    tokens, compiler = await write(schema, seed), GrammarCompiler(tokenizer, 0, [END])
+    ahead, plain = [await compiler.compile("a", json.dumps(schema)) for _ in range(2)]
+    assert ahead.allowed_start([*tokens, END]) == ahead.allowed_start([*tokens, *tokens]) == tokens
+    for count, token in enumerate([*tokens, END]):
+        drafted, accepted = torch.zeros(2, tokenizer.get_vocab_size())
+        ahead.restrict(drafted, tokens[:count])
+        plain.restrict(accepted)
+        assert drafted.equal(accepted)
+        plain.advance(token)
+    assert ahead.allowed_start(tokens) == tokens
+
+
 async def test_each_owners_schemas_are_compiled_apart(tokenizer, monkeypatch):
     compiler, done, compiled = GrammarCompiler(tokenizer, 0, [END]), threading.Event(), []
     slow_schema, translate = '{"const": "slow"}', LLMatcher.grammar_from_json_schema

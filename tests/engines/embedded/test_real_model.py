@@ -90,6 +90,15 @@ async def test_output_follows_a_json_schema(engine):
     assert isinstance(value["open"], bool) and value["floor"] in (1, 2, "roof")
 
 
+async def test_a_draft_is_taken_within_a_schema(engine):
+    sentence = "Room 4 is on floor 4 and seats 12 people."
+    await engine.warm(prompt("")[0])
+    engine.loop.scheduler.costs.note(1000, 1e-6)  # so drafts pay on any machine
+    steps = Steps(engine)
+    text, finish = await answer(engine, "Say hello.", 40, json_schema=f'{{"const": "{sentence}"}}')
+    assert json.loads(text) == sentence and len(steps.spans) < finish.completion_tokens - 3
+
+
 @pytest.mark.parametrize(
     "schema", ["{", '{"type": "nope"}', '{"$ref": "#/missing"}', "[]", "false"]
 )

@@ -90,7 +90,9 @@ async def flood_of_a_card(offer, tokens_a_second, other=None):
 
 
 @pytest.mark.parametrize(("tokens_a_second", "prompts"), [(400, 1), (10_000, 4), (20_000, 8)])
-async def test_a_flood_is_sent_what_the_card_prefills_in_under_a_second(offer, tokens_a_second, prompts):
+async def test_a_flood_is_sent_what_the_card_prefills_in_under_a_second(
+    offer, tokens_a_second, prompts
+):
     assert await flood_of_a_card(offer, tokens_a_second) == prompts
 
 

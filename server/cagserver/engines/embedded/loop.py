@@ -131,10 +131,10 @@ class StepLoop:
         row = 0
         for request, span in work:
             if isinstance(request, Request) and not request.sampler.plain:
-                drafts = span.drafts
                 for at in range(span.wanted):
+                    drafts = span.drafts[:at]
                     choices.append(
-                        SampledRow(row + at, request.sampler, request.answer + drafts[:at])
+                        SampledRow(row + at, request.sampler, request.answer + drafts, drafts)
                     )
             row += span.wanted
         adjust(logits, choices)

@@ -4,9 +4,10 @@ import asyncio
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -36,10 +37,19 @@ class Grammar:
         self._tokenizer = tokenizer
         self._check()
 
-    def restrict(self, logits: Tensor) -> None:
+    def allowed_start(self, drafts: list[int]) -> list[int]:
+        """As many as the schema allows, short of one that ends the answer."""
+        going_on = list(takewhile(lambda token: token not in self._tokenizer.eos_tokens, drafts))
+        return going_on[: self._matcher.validate_tokens(going_on)]
+
+    def restrict(self, logits: Tensor, drafts: Sequence[int] = ()) -> None:
+        """For the token that would follow these drafts."""
+        for token in drafts:
+            self.advance(token)
         bits = self._mask()
         allowed = np.unpackbits(bits, count=len(logits), bitorder="little")
         short = self._needlessly_short(self._spellings(bits))
+        self._roll_back(len(drafts))
         allowed[[token for token in short if token < len(logits)]] = 0
         logits.masked_fill_(
             torch.from_numpy(allowed == 0).to(logits.device, non_blocking=True), -torch.inf
@@ -65,10 +75,13 @@ class Grammar:
             fixed += choices[byte]
             self.advance(byte)
             choices = self._spellings(self._mask())
-        if fixed:
-            self._matcher.rollback(len(fixed))
-            self._check()
+        self._roll_back(len(fixed))
         return fixed
+
+    def _roll_back(self, tokens: int) -> None:
+        if tokens:
+            self._matcher.rollback(tokens)
+            self._check()
 
     def _spellings(self, bits: Mask) -> dict[int, bytes]:
         """Those of the allowed tokens, or none if they are too many for the text to be fixed."""

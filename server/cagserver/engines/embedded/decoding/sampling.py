@@ -52,21 +52,23 @@ class SampledRow(NamedTuple):
     sampler: Sampler
     answer: list[int]
     """What the chosen token will follow."""
+    drafts: Sequence[int] = ()
+    """Its last tokens, which are not accepted yet."""
 
 
 def adjust(logits: Tensor, choices: list[SampledRow]) -> None:
     """Change float32 `logits` so that each row's largest is its token, with no wait for a GPU."""
     offsets = {
         row * logits.shape[1] + token: offset
-        for row, sampler, answer in choices
+        for row, sampler, answer, _ in choices
         for token, offset in sampler.offsets(answer).items()
     }
     if offsets:
         places, amounts = _sent([*offsets], logits), _sent([*offsets.values()], logits)
         logits.view(-1).index_add_(0, places, amounts.float())
-    for row, sampler, _ in choices:
+    for row, sampler, _, drafts in choices:
         if sampler.grammar:
-            sampler.grammar.restrict(logits[row])
+            sampler.grammar.restrict(logits[row], drafts)
     random = [choice for choice in choices if choice.sampler.random]
     for first in range(0, len(random), _ROWS_AT_ONCE):
         _randomise(logits, random[first : first + _ROWS_AT_ONCE])
@@ -93,7 +95,7 @@ def _randomise(logits: Tensor, choices: list[SampledRow]) -> None:
         top_p = _sent([settings[at].top_p for at in narrowed], logits)
         scaled.index_copy_(0, some, _nucleus(scaled.index_select(0, some), top_p[:, None]))
     uniform, generator = torch.empty_like(scaled), torch.Generator(logits.device)
-    for noise, (_, sampler, answer) in zip(uniform, choices, strict=True):
+    for noise, (_, sampler, answer, _) in zip(uniform, choices, strict=True):
         noise.uniform_(generator=generator.manual_seed(sampler.seed_at(len(answer))))
     logits.index_copy_(0, rows, scaled.sub_(uniform.clamp_(min=1e-20).log_().neg_().log_()))
 

@@ -24,6 +24,8 @@ Work = tuple[Request | CachedPrefix, Span]
 
 _GROWTH_ROOM = 32
 """Slots that must be free for each running request before another is let in."""
+_FEW_REQUESTS = 8
+"""With more, working out a schema's mask for each draft would take longer than it saves."""
 _LOADING = "KV memory is short while documents load. Try again shortly."
 
 
@@ -299,7 +301,8 @@ class Scheduler:
         return spans
 
     def _draft(self, request: Request, rows: int, requests: int) -> list[int]:
-        if not self._config.drafts or request.sampler.grammar:
+        grammar = request.sampler.grammar
+        if not self._config.drafts or (grammar and requests > _FEW_REQUESTS):
             return []
         index = request.resident.index if request.resident else None
         drafter = self._drafters[request.prefix.owner]
@@ -309,6 +312,7 @@ class Scheduler:
         count = self.costs.paying_drafts([guess.chance for guess in guesses], rows, requests)
         drafts = [guess.token for guess in guesses[:count]]
         del drafts[request.max_tokens - len(request.answer) - 1 :]
+        drafts = grammar.allowed_start(drafts) if grammar else drafts
         if not self._free_up(len(drafts)):
             return []
         request.slots += self._pool.take(len(drafts))
