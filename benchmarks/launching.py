@@ -76,6 +76,14 @@ class Cag:
         return float(psutil.Process(self.process.pid).memory_info().rss / 1e6)
 
 
+def as_toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name} = {as_toml(each)}" for name, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_toml, value))}]"
+    return json.dumps(value, default=str)
+
+
 @contextlib.contextmanager
 def cag(home: Path, **settings: Any) -> Iterator[Cag]:
     """`cag serve` in `home`, once it is ready. The settings go into a file beside the state."""
@@ -83,9 +91,9 @@ def cag(home: Path, **settings: Any) -> Iterator[Cag]:
     home.mkdir(exist_ok=True)
     settings = {"model": TINY_MODEL, "port": port, "admin_key": ADMIN_KEY} | settings
     tenants = settings.pop("tenants", {})
-    lines = [f"{name} = {json.dumps(value, default=str)}" for name, value in settings.items()]
+    lines = [f"{name} = {as_toml(value)}" for name, value in settings.items()]
     for tenant, table in tenants.items():
-        lines += [f"tenants.{tenant}.{k} = {json.dumps(v, default=str)}" for k, v in table.items()]
+        lines += [f"tenants.{tenant}.{k} = {as_toml(v)}" for k, v in table.items()]
     (home / "cag.toml").write_text("\n".join(lines))
     began = time.perf_counter()
     with running([sys.executable, "-m", "cagserver", "serve"], cwd=home) as process:
