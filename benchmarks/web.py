@@ -21,7 +21,7 @@ from tokenizers import Tokenizer
 
 from cagserver.documents import Limits, Selection, read
 from cagserver.documents.conversion import Conversion
-from cagserver.documents.formats.text import decode
+from cagserver.documents.formats.encodings import decode
 from cagserver.documents.formats.web import convert_html
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"

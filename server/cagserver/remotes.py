@@ -98,7 +98,7 @@ def parse_remote(entry: str) -> Remote:
 def _split(url: str) -> SplitResult:
     try:
         parts = urlsplit(url)
-        _ = parts.port
+        _ = parts.port, (parts.hostname or "").encode("idna")
     except ValueError:
         raise ValueError(_MALFORMED) from None
     # ssh would take a host or a user that starts with a dash for an option.

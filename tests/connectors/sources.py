@@ -106,11 +106,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Repository:
-    def __init__(self, folder, files):
+    def __init__(self, folder, files, *options):
         needs("git")
         self.folder, self.url = folder, f"git+file://{folder}"
         folder.mkdir()
-        self.git("init", "--initial-branch=main")
+        self.git("init", "--initial-branch=main", *options)
         self.commit(files)
 
     def git(self, *arguments):

@@ -65,6 +65,20 @@ def test_a_branch_a_tag_a_commit_and_a_subdirectory(repository, mirrored):
     assert "no branch or tag 2027" in mirrored(f"{repository.url}@2027").try_sync()
 
 
+@pytest.mark.parametrize(("theirs", "ours"), [("sha256", "sha1"), ("sha1", "sha256")])
+def test_a_repository_may_have_either_hash(tmp_path, mirrored, monkeypatch, theirs, ours):
+    repository = Repository(tmp_path / "handbook.git", FILES, f"--object-format={theirs}")
+    commit = repository.git("rev-parse", "HEAD")
+    monkeypatch.setenv("GIT_DEFAULT_HASH", ours)
+    for entry in (repository.url, f"{repository.url}@{commit}"):
+        assert mirrored(entry).sync().keys() == FILES.keys()
+
+
+def test_an_error_about_a_url_with_an_escaped_space_is_shown(site, mirrored):
+    needs("git")
+    assert "not found" in mirrored(f"git+{site.url}/team1%20docs.git").try_sync()
+
+
 def test_a_repository_or_subdirectory_that_is_gone_deletes_nothing(repository, mirrored):
     mirror = mirrored(f"{repository.url}#subdirectory=hr")
     before = mirror.sync()

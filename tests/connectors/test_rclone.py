@@ -92,6 +92,21 @@ def test_what_cannot_be_listed_or_copied_is_not_deleted(site, mirrored, tmp_path
     assert "rclone config" in mirrored("rclone:other:").try_sync()
 
 
+@pytest.mark.parametrize("placeholder", [0, 946_684_800])
+def test_an_edit_of_the_same_size_is_seen_in_a_store_without_times(tmp_path, mirrored, placeholder):
+    mirror = mirrored(f"rclone::local:{tmp_path}/drive")
+    for text in ("25 days", "30 days"):
+        file = write_files(tmp_path / "drive", {"leave.md": text}) / "leave.md"
+        os.utime(file, (placeholder, placeholder))
+        assert mirror.sync() == {"leave.md": text.encode()}
+
+
+def test_an_entry_that_names_a_file_is_refused_and_reads_none_beside_it(tmp_path, mirrored):
+    folder = write_files(tmp_path / "drive", {"leave.md": "25 days", "pay.md": "Secret"})
+    mirror = mirrored(f"rclone::local:{folder}/leave.md")
+    assert "not a folder" in mirror.try_sync() and not mirror.files
+
+
 def test_a_missing_program_is_named(mirrored, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "rclone is not installed" in mirrored("rclone:drive:").try_sync()

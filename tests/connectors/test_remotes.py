@@ -108,6 +108,7 @@ def test_a_new_password_keeps_the_mirror_and_another_user_does_not():
         ("https://ann:/hunter2@example.com/", "%2F"),
         ("git+https://ann:hunter2%0A@example.com/b", "control character"),
         ("git+ssh://ann:hunter2@example.com/b", "a key"),
+        (f"https://ann:hunter2@{'é' * 70}.example/", "malformed"),
         ("git+ssh://-oOption=hunter2/b", "malformed"),
         ("git+ssh://%2Dohunter2@example.com/b", "malformed"),
         ("git+ext::hunter2", "git+https://"),

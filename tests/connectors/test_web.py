@@ -227,6 +227,35 @@ def test_a_first_sync_that_finds_no_page_says_why(site, mirrored, start, said):
     assert said in mirrored(site.url).try_sync()
 
 
+NOTICES = {
+    **{name: outage for name, outage in OUTAGES.items() if name.startswith("maintenance")},
+    "in any words": lambda request: page("Un attimo, per favore", "/status"),
+    "only at the front": lambda request: (
+        page("Down for maintenance") if request.path == "/" else 404
+    ),
+}
+
+
+@pytest.mark.parametrize("notice", NOTICES)
+def test_a_first_sync_takes_no_maintenance_page_for_the_site(site, mirrored, notice):
+    site.override, mirror = NOTICES[notice], mirrored(site.url)
+    assert "maintenance" in mirror.try_sync() and not mirror.files
+    site.override = lambda request: None
+    site.pages = {"/": page("Home", "/news"), "/news": page("Down for maintenance on Sunday")}
+    assert mirror.sync().keys() == {"index.html", "news.html"}
+
+
+def test_a_sitemap_is_read_as_far_as_it_is_sound(site, mirrored):
+    picture = f'<i:image xmlns:i="urn:i"><i:loc>{site.url}/picture</i:loc></i:image>'
+    site.pages = {f"/{name}": page(name) for name in ("a", "b", "c", "picture")}
+    site.pages["/sitemap.xml"] = (
+        f"<urlset><url><loc>\n<![CDATA[{site.url}/a]]></loc>{picture}</url>"
+        f"<url><loc>{site.url}/x?y&z</loc></url><url><loc/></url>"
+        f"<url><loc>{site.url}/b</loc></url><url><loc>{site.url}/c</loc></url><url><lo"
+    )
+    assert mirrored(site.url).sync().keys() == {"a.html", "b.html", "c.html"}
+
+
 def test_a_site_that_only_javascript_draws_is_refused(site, mirrored):
     listing = sitemap(*(f"{site.url}/{name}" for name in NAMES))
     site.override = lambda r: listing if r.path == "/sitemap.xml" else page("Loading")

@@ -27,7 +27,10 @@ def convert(data, *arguments, real=worker.convert):
     if data == b"grow":
         bytes(6 * 2**30)
     if data == b"modules":
-        data = b"torch" if "torch" in sys.modules else b"light"
+        heavy = {{"torch", "numpy", "xberg", "pypdfium2", "pydantic"}} & sys.modules.keys()
+        data = " ".join(heavy).encode() or b"light"
+    if data == b"lacking":
+        sys.modules["selectolax.lexbor"] = None
     os.write(1, b"noise from a library\\n")
     return real(data, *arguments)
 
@@ -70,6 +73,12 @@ def test_text_needs_no_child_and_a_broken_one_is_named(kb, monkeypatch):
     assert len(kb.write({"a.md": "one", "b.csv": "x,y"}).read().documents) == 2
     with pytest.raises(CagError, match="converter does not start"):
         kb.write({"c.html": "two"}).read()
+
+
+def test_a_missing_library_is_named_and_not_held_against_the_file(kb, calls, tmp_path):
+    with pytest.raises(CagError, match=r"lacks a library: .*selectolax"):
+        kb.write({"a.html": "lacking"}).read(cache=tmp_path / "cache")
+    assert not list(tmp_path.glob("cache/*"))
 
 
 def test_long_text_gets_the_childs_limits_and_reads_the_same(kb, calls):

@@ -162,6 +162,13 @@ MARKUP = {
     "<div class=panel><div class=pills><u>a</u> <u>b</u></div><p>c<p>d": "a b\n\nc\n\nd",
     "<div class=tab-content><div class=tab-pane>a</div><div class=tab-pane>b</div></div>"
     "<div class=panel>c</div><div class=panel>d</div>": "a\n\nb\n\nc\n\nd",
+    "<style>.n{display:block}</style><p><span class=n>5</span><span class=n>6</span>": "5 6",
+    "<div style='display:flex'><span>5</span><span>6</span>7</div>": "5 6 7",
+    "<table><tr><th>A<th>B<tr><td>x<td>5<small class=d-block>6</small></table>": (
+        "| A | B |\n| --- | --- |\n| x | 5 6 |"
+    ),
+    "<p class=flex><span>$</span><span>19</span><span>.99</span><sup>2</sup>": "$19.99 [2]",
+    "<style>.n{color:red}</style><p><span class=n>5</span><span class=n>6</span>": "56",
     "<p># of days": "\\# of days",
     "<pre><code class=language-sh><div># a</div><div>b</div></code></pre>": "```sh\n# a\nb\n```",
     "<table><tr><th>A<th>B<tr><td rowspan=2>x<td>1<tr><td>2</table>": (
@@ -191,6 +198,7 @@ SITES = {
     f"<footer><h4>More</h4><ul>{LINKS}</ul>{CREDIT}</footer>",
     "classes": f"<div class=has-sidebar><div class=sideBar_x1><h3>Topics</h3><ul>{LINKS}</ul></div>"
     f"<div>{PAGE}</div><div class=pager><a href=/b>Next</a></div></div><div id=footer>{CREDIT}",
+    "long sidebar": f"<aside><h3>Staff</h3><ul>{LINKS * 4}</ul></aside><main>{PAGE}</main>",
     "no names": f"<div><a href=/>Home</a> | <a href=/b>Badges</a></div><ul>{LINKS}</ul>{PAGE}",
     "numbered menu": f"<nav><ul><li><span>1. Start</span><ul>{LINKS}<li><a href=/k>KB5012345</a>"
     f"<li><a href=/n>2026-03-04 news</a></ul><li><label>Version 2</label></ul></nav>{PAGE}",
@@ -266,6 +274,8 @@ def test_a_fact_stays_wherever_it_stands(fact):
         f"<main>{PAGE}</main><aside><dl><dt>Team<dd><a href=/p>Parking</a></dl></aside>",
         f"<main>{PAGE}</main><aside><label>Team</label> Parking</aside>",
         f"{PAGE}<aside><h3>Team</h3><a href=/p>Parking</a></aside>",
+        f"<main>{PAGE}</main><aside><h3>Approved by</h3><ul>{LINKS}</ul></aside>",
+        f"{PAGE}<dl class=sidebar><dt>Owners<dd><a href=/p>Parking</a>, <a href=/t>Travel</a></dl>",
         f"{PAGE}<div class=sidebar><p>Ask these teams first:<ul>{LINKS}</ul></div>",
         f"{PAGE}<nav><a href=//a.example>Parking</a><a href=//b.example>Taxis</a></nav>",
         f"{PAGE}<aside><a href=//a.example>Parking</a><a href=//b.example>Taxis</a></aside>",

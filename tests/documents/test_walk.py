@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from cagserver.documents import FolderGone, Limits, Selection, read, snapshot
-from cagserver.documents.walk import walk
+from cagserver.documents import FolderGone, Limits, Selection, read
+from cagserver.documents.walk import snapshot, walk
 from cagserver.errors import CagError
 
 LITTER = ["~$policy.docx", ".~lock.policy.odt#", ".a.md.swp", "a.md~", "#a.md#", "Thumbs.db"]

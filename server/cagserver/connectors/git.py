@@ -19,7 +19,7 @@ from cagserver.connectors.draft import Draft, SyncFailed
 from cagserver.connectors.git_hosts import RefKind, file_url
 from cagserver.remotes import Remote
 
-_COMMIT = re.compile(r"[0-9a-f]{40}")
+_COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _LFS_POINTER = re.compile(rb"version https://git-lfs\.\S+\n(?:.+\n)*?size (\d+)\n")
 _LONGEST_POINTER = 1024
 _NOT_FILES = {
@@ -106,9 +106,13 @@ class _Repository:
             raise SyncFailed(_cause(done))
         return done.output
 
-    async def create(self) -> None:
+    async def create(self, commit: str = "") -> None:
+        """Git fetches only between repositories of one hash, which the length of an id shows."""
         shutil.rmtree(self._folder, ignore_errors=True)
-        await self.git("init", "--quiet", "--bare", "--template=")
+        object_format = "sha256" if len(commit) == 64 else "sha1"
+        await self.git(
+            "init", "--quiet", "--bare", "--template=", f"--object-format={object_format}"
+        )
 
     async def find_version(self) -> _Version:
         name = self._remote.ref.removeprefix("refs/heads/").removeprefix("refs/tags/") or "HEAD"
@@ -127,17 +131,18 @@ class _Repository:
             return _Version("tag", name, ids[ref])
         if name == "HEAD":
             raise SyncFailed("It has no default branch. Name one, as in REPOSITORY.git@main.")
-        raise SyncFailed(f"It has no branch or tag {name}. A commit needs all of its 40 digits.")
+        raise SyncFailed(f"It has no branch or tag {name}. A commit needs its whole id.")
 
     async def fetch(self, version: _Version) -> None:
         """Its trees. A server that cannot leave out the files' contents sends those too."""
+        await self.create(version.id)
         try:
             await self.git(*_FETCH, "--depth=1", _WITHOUT_CONTENTS, "origin", version.refspec)
         except SyncFailed as error:
             if "shallow" not in str(error):
                 raise
             # A plain file server. Git would hang on it in a repository that has seen the filter.
-            await self.create()
+            await self.create(version.id)
             await self.git(*_FETCH, "origin", version.refspec)
 
     async def files(self, version: _Version) -> list[_File]:
@@ -240,7 +245,9 @@ def _cause(done: programs.Finished) -> str:
         )
     lines = [line.strip() for line in done.errors.splitlines()]
     said = [
-        line for line in lines if line and not re.search(r"\d%|objects: |^(warning|hint)", line)
+        line
+        for line in lines
+        if line and not re.search(r": +\d+% |objects: |^(warning|hint)", line)
     ]
     fatal = next((n for n, line in enumerate(said) if line.startswith("fatal: ")), len(said))
     words = " ".join(said[max(0, fatal - 2) : fatal + 1]).replace("fatal: ", "")

@@ -9,7 +9,7 @@ import json
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from cagserver.connectors import programs
 from cagserver.connectors.draft import Draft, SyncFailed
@@ -32,6 +32,8 @@ _AS_LISTED = ":local,encoding='Slash,Dot,Ctl,Del':"
 """With this encoding, a copy has exactly the name that the listing gave."""
 _CLOCK_SECONDS = 2
 """Many stores keep times to the second, so so new a file may change again and look the same."""
+_UNKNOWN_TIME = datetime(2000, 1, 1, tzinfo=UTC).timestamp()
+"""For a store that keeps no times, rclone gives this one, or that of 1970."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class _Listed:
 async def sync(remote: Remote, draft: Draft) -> None:
     listing = await _list(remote, draft)
     if not listing:
-        draft.doubt("It lists no files, as some stores do when access to them is lost.")
+        draft.doubt("It lists no files. It is empty, it is not a folder, or access to it is lost.")
     missing = {}
     for path, (file, *namesakes) in listing.items():
         if not draft.admits(path, file.size):
@@ -69,7 +71,8 @@ async def _list(remote: Remote, draft: Draft) -> dict[str, list[_Listed]]:
         size, modified, stamp = entry["Size"], entry["ModTime"], ""
         with contextlib.suppress(ValueError):
             at = datetime.fromisoformat(modified).timestamp()
-            if not began - _CLOCK_SECONDS < at < time.time() + _CLOCK_SECONDS:
+            is_new = began - _CLOCK_SECONDS < at < time.time() + _CLOCK_SECONDS
+            if at > _UNKNOWN_TIME and not is_new:
                 stamp = f"{size} {modified} {entry.get('ID', '')}"
         listing.setdefault(entry["Path"], []).append(_Listed(max(size, 0), stamp))
     return listing

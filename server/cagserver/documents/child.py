@@ -1,7 +1,7 @@
 """Runs the converters in a process of their own, since native code can hang or crash.
 
-A request is a line of JSON, then the file's bytes. A reply is a line of JSON: the conversion or,
-on the way to it, a message about OCR, which takes a line of JSON as its answer.
+A request is a line of JSON, then the file's bytes. A reply is a line of JSON: the conversion,
+a library that does not load, or a message about OCR, which takes a line of JSON as its answer.
 """
 
 import json
@@ -64,6 +64,8 @@ class Converter:
         while True:
             began = time.monotonic()
             message = json.loads(self._exchange(min(step_seconds, left), *request))
+            if "broken" in message:
+                raise CagError(f"The document converter lacks a library: {message['broken']}.")
             if not ocr or "conversion" in message:
                 return Conversion(**message["conversion"])
             left = page_seconds if "scan" in message else left - (time.monotonic() - began)
@@ -89,7 +91,7 @@ class Converter:
                 stderr=subprocess.DEVNULL,
                 env=os.environ | _ENVIRONMENT,
             )
-            self._exchange(_START_SECONDS)  # its greeting, so that no file pays for the imports
+            self._exchange(_START_SECONDS)  # its greeting, so that no file pays for the start
         except (OSError, Interrupted) as error:
             raise CagError(
                 "The document converter does not start. To see why, run: "

@@ -31,9 +31,8 @@ class Conversion:
 
     @classmethod
     def of(cls, blocks: Iterable[str], losses: Iterable[str | None] = ()) -> "Conversion":
-        """Empty blocks and losses are skipped, and a repeated loss is named once."""
-        reason = "; ".join(dict.fromkeys(filter(None, losses)))
-        return cls("\n\n".join(filter(None, blocks)), (), reason or None)
+        """Empty blocks are skipped."""
+        return cls("\n\n".join(filter(None, blocks)), reason=reason_of(losses))
 
     @classmethod
     def joined(cls, parts: Sequence["Conversion"]) -> "Conversion":
@@ -49,6 +48,16 @@ class Conversion:
             starts.append(min(offset, len(joined.text)))
             offset += len(page) + 2 if page else 0
         return cls(joined.text, tuple(starts), joined.reason)
+
+
+def reason_of(losses: Iterable[str | None]) -> str | None:
+    """Names each once."""
+    return "; ".join(dict.fromkeys(filter(None, losses))) or None
+
+
+def well_formed(text: str) -> str:
+    """Joins the halves of a character beyond the first plane. A lone half cannot be encoded."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def pictures_on(noun: str, numbers: Sequence[int]) -> str | None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from cagserver.documents import FolderGone, Limits, Selection, read, snapshot
 from cagserver.documents.conversion import Conversion
 from cagserver.documents.corpus import Corpus, FileReport
 from cagserver.documents.mirrors import selection_of, with_origins
 from cagserver.documents.ocr.jobs import OcrQueue
-from cagserver.documents.reader import converted, replacing
-from cagserver.documents.walk import Found
+from cagserver.documents.reader import converted, read, replacing
+from cagserver.documents.selection import FolderGone, Limits, Selection
+from cagserver.documents.walk import Found, snapshot
 from cagserver.errors import CagError
 from cagserver.settings import Settings, TenantOptions
 

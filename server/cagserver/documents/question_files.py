@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cagserver.documents.conversion import Unreadable
-from cagserver.documents.formats.text import decode
+from cagserver.documents.formats.encodings import decode
 from cagserver.errors import CagError
 
 log = logging.getLogger(__name__)

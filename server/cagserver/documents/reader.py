@@ -21,7 +21,7 @@ from cagserver.documents.filetypes import (
     needs_converter,
     suffix_of,
 )
-from cagserver.documents.formats.text import convert_text
+from cagserver.documents.formats.dispatch import convert
 from cagserver.documents.ocr.jobs import Job, OcrQueue, pages_name, photo_name, size_name
 from cagserver.documents.selection import Limits, Selection
 from cagserver.documents.walk import Found, walk
@@ -139,10 +139,10 @@ class _Reader:
             if suffix in SCANNABLE and (unread := self._unread_picture(file)):
                 return unread
             data = contents_of(file, self._limits)
-            if not (needs_converter(data, suffix) or len(data) > _LONGEST_TEXT_IN_PROCESS):
-                return convert_text(data, suffix)
         except Unreadable as error:
             return Conversion(reason=str(error))
+        if not (needs_converter(data, suffix) or len(data) > _LONGEST_TEXT_IN_PROCESS):
+            return convert(data, suffix, self._limits.max_unpacked_bytes)
         result = self._convert_in_child(data, suffix)
         if result.unread_scans:
             self._postpone(file, result.unread_scans)

@@ -47,7 +47,11 @@ def main(max_unpacked_bytes: int, convert_seconds: float) -> None:
     request = exchange("ready")
     while True:
         data, ocr = sys.stdin.buffer.read(request["size"]), Session(request["scans"], exchange)
-        result = convert(data, request["suffix"], max_unpacked_bytes, ocr.recognize)
+        try:
+            result = convert(data, request["suffix"], max_unpacked_bytes, ocr.recognize)
+        except ImportError as error:
+            request = exchange({"broken": str(error)})
+            continue
         result = replace(result, unread_scans=ocr.postponed, scan_digests=ocr.digests)
         request = exchange({"conversion": asdict(result)})
 

@@ -1,9 +1,10 @@
 """What a site tells crawlers: robots.txt (RFC 9309) and its sitemaps."""
 
 import contextlib
+import re
 import zlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from lxml import etree
@@ -11,7 +12,7 @@ from protego import Protego
 
 from cagserver.connectors.draft import Draft, SyncFailed
 from cagserver.connectors.web.client import AGENT, SiteClient, Unreachable
-from cagserver.connectors.web.markup import Markup
+from cagserver.connectors.web.markup import Markup, feed
 from cagserver.connectors.web.scope import Scope
 
 _MOST_BYTES = 50 << 20
@@ -111,17 +112,35 @@ def _robots_text(body: bytes) -> str:
     return body[:_ROBOTS_BYTES].decode("utf-8-sig", errors="replace")
 
 
-def _locations(body: bytes) -> list[tuple[bool, str]]:
+def _locations(body: bytes) -> Iterator[tuple[bool, str]]:
     """Each URL, and whether it is that of a further sitemap."""
     if body.startswith((b"http://", b"https://")):
-        return [(False, line) for line in body.decode(errors="replace").split()]
-    parser = etree.XMLParser(recover=True, resolve_entities=False, no_network=True)
-    with contextlib.suppress(etree.LxmlError):
-        if (root := etree.fromstring(body, parser)) is not None:
-            return [
-                (kind == "sitemap", location.text.strip())
-                for kind in ("sitemap", "url")
-                for location in root.findall(f"{{*}}{kind}/{{*}}loc")
-                if location.text
-            ]
-    return []
+        lines = re.finditer(rb"https?://\S+", body)
+        return ((False, line[0].decode(errors="replace")) for line in lines)
+    locations = _Locations()
+    feed(etree.XMLParser(target=locations, recover=True, resolve_entities="internal"), body)  # type: ignore[arg-type]
+    return iter(locations.found)
+
+
+class _Locations:
+    """lxml calls these. A tree would take thirty times the memory of the sitemap."""
+
+    def __init__(self) -> None:
+        self.found: list[tuple[bool, str]] = []
+        self._path: list[str] = []
+        self._text: list[str] = []
+
+    def start(self, tag: str, attributes: object) -> None:
+        self._path.append(tag.rpartition("}")[2])
+        self._text = []
+
+    def data(self, text: str) -> None:
+        self._text.append(text)
+
+    def end(self, tag: str) -> None:
+        if self._path[1:] in (["url", "loc"], ["sitemap", "loc"]) and self._text:
+            self.found.append((self._path[1] == "sitemap", "".join(self._text).strip()))
+        del self._path[-1:]
+
+    def close(self) -> None:
+        pass

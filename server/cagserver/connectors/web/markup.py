@@ -10,15 +10,18 @@ from collections.abc import Mapping
 from lxml import etree
 
 from cagserver.documents.conversion import Unreadable
-from cagserver.documents.formats.text import decode
+from cagserver.documents.formats.encodings import codec_for, decode
 
-# Browsers read each of these labels as a superset, and so sites use them.
-_SUPERSETS = {"ascii": "cp1252", "iso8859-1": "cp1252", "iso8859-9": "cp1254", "tis-620": "cp874"}
-_SUPERSETS |= {"gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
 _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _LINKS = {"a": "href", "area": "href", "frame": "src", "iframe": "src"}
 _UNSEEN = ("script", "style", "template")
 _REFRESH = re.compile(r"""\s*\d(?:\.\d*)?\s*[;,]\s*(?:url\s*=\s*)?['"]?([^'"]+)""", re.I)
+_OUTAGE = re.compile(
+    r"\b(?:(?:under|undergoing|down for|scheduled) maintenance|maintenance mode|be right back"
+    r"|back (?:soon|shortly)|temporarily unavailable"
+    r"|wartungsarbeiten|en maintenance|en mantenimiento)\b",
+    re.I,
+)
 _CHUNK_BYTES = 1 << 16
 _MOST_CPU_SECONDS = 20
 _SHORT_TEXT = 500
@@ -32,8 +35,7 @@ def self_describing(body: bytes, charset: str | None) -> bytes:
     # Servers often name a legacy encoding by default, and legacy text is next to never valid UTF-8.
     for label in [charset] if body.isascii() else ["utf-8", charset]:
         with contextlib.suppress(LookupError, ValueError):
-            name = codecs.lookup(label).name
-            return body.decode(_SUPERSETS.get(name, name)).encode("utf-8-sig")
+            return body.decode(codec_for(label)).encode("utf-8-sig")
     return body
 
 
@@ -53,13 +55,15 @@ class Markup:
         self._unseen_depth = 0
         self._is_in_title = self._is_in_noscript = False
         parser = etree.HTMLParser(target=self, encoding="utf-8", huge_tree=True)  # type: ignore[arg-type]
-        is_whole = _feed(parser, _in_utf8(body))
+        is_whole = feed(parser, _in_utf8(body))
         self.title = " ".join("".join(self._title).split())
         text = " ".join("".join(self._text).split())
         self.fingerprint = fingerprint(text.encode() if is_whole else body)
         """Of its words alone, as tokens in its markup may differ on each request."""
-        self.is_sign_in = self._has_password_field and len(text) < _SHORT_TEXT
-        self.redirect = self._refresh if len(text) < _SHORT_TEXT else ""
+        self.is_short = len(text) < _SHORT_TEXT
+        self.is_sign_in = self.is_short and self._has_password_field
+        self.tells_of_outage = self.is_short and bool(_OUTAGE.search(f"{self.title} {text}"))
+        self.redirect = self._refresh if self.is_short else ""
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         relations = attributes.get("rel", "").lower().split()
@@ -97,7 +101,7 @@ class Markup:
         pass
 
 
-def _feed(parser: etree.HTMLParser, body: bytes) -> bool:
+def feed(parser: etree.HTMLParser | etree.XMLParser, body: bytes) -> bool:
     """False if it gave up. Stray end tags deep in a page take libxml2 quadratic time."""
     deadline = time.thread_time() + _MOST_CPU_SECONDS
     try:

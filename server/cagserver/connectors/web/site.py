@@ -12,6 +12,7 @@ from cagserver.connectors.web import policy
 from cagserver.connectors.web.client import SiteClient
 from cagserver.connectors.web.crawl import ENDLESS, Crawl
 from cagserver.connectors.web.guides import Guides
+from cagserver.connectors.web.markup import Markup
 from cagserver.connectors.web.pages import PageFetcher, WebPage, pages_to_notes
 from cagserver.connectors.web.scope import Scope, expected_suffix
 from cagserver.remotes import Remote
@@ -49,6 +50,7 @@ async def _sync(remote: Remote, draft: Draft) -> None:
         await crawl.run(listed)
         _require_documents(crawl, scope, draft)
         _refuse_look_alikes(crawl, listed, guides, draft)
+        _refuse_notices(crawl, guides, draft)
         if not draft.force:
             await _confirm_changes(crawl)
         filing = _Filing(crawl, scope, draft)
@@ -79,6 +81,25 @@ def _refuse_look_alikes(crawl: Crawl, listed: list[str], guides: Guides, draft: 
     shown = [each for target in set(listed) if (each := crawl.outcome(target).fingerprint)]
     if not before and len(shown) > 2 and len(set(shown)) == 1:
         draft.doubt(f"{_ALIKE}, or because only JavaScript draws their text.")
+
+
+def _refuse_notices(crawl: Crawl, guides: Guides, draft: Draft) -> None:
+    """For a first sync, or a site of one page, where no earlier pages can show an outage."""
+    known = {page.fingerprint for page in crawl.held.values()}
+
+    def is_notice(target: str) -> bool:
+        page, body = crawl.pages[target], crawl.bodies.get(target)
+        if body is None or page.suffix != ".html" or page.fingerprint in known:
+            return False
+        markup, is_everywhere = (
+            Markup(body.read_bytes()),
+            page.fingerprint == guides.robots_fingerprint,
+        )
+        return markup.tells_of_outage or (markup.is_short and is_everywhere)
+
+    documents = [target for target, page in crawl.pages.items() if page.kind == "document"]
+    if documents and all(map(is_notice, documents)):
+        draft.doubt("It shows only a short notice, as during maintenance.")
 
 
 async def _confirm_changes(crawl: Crawl) -> None:

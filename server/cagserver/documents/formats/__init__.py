@@ -1,1 +1,1 @@
-"""Bytes to Markdown, one module a format. Only `text` and `markdown` run in the server itself."""
+"""Bytes to Markdown, one module a format. Only short text files are read in the server itself."""

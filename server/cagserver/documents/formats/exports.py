@@ -3,8 +3,8 @@
 import re
 
 from cagserver.documents.conversion import Conversion, Unreadable
+from cagserver.documents.formats.encodings import decode
 from cagserver.documents.formats.mail import Convert, convert_mail
-from cagserver.documents.formats.text import decode
 from cagserver.documents.formats.web import convert_html
 
 _HEADERS = re.compile(r"\s*(?:[\w-]+:.*\n(?:[ \t].*\n)*)*?(?:MIME-Version|Content-Type):", re.I)

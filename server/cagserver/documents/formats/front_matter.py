@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from cagserver.documents.conversion import well_formed
 from cagserver.documents.formats.titles import public_url
 
 _BLOCK = re.compile(r"\s*+(---|\+\+\+)[ \t]*\n(|.*?\n)(?:\1|\.\.\.)[ \t]*(?:\n|\Z)", re.S)
@@ -35,7 +36,8 @@ _SETTING_BY_VALUE = re.compile(
     r"(?:weight|order|position): -?\d+|(?:draft|unlisted|hidden): false|published: true"
     r"|(?:comments|share|sharing|aside|featured|nav|navbar|footer|prev|next|math): (?:true|false)"
     r"|outline: (?:deep|false|[\d, ]+)|head: (?:meta|link|script)\b.*|output: \w+_document.*"
-    r"|alias(?:es)?: [^\sA-Z]*/\S*(?: \S*/\S*)*|menus?: (?:main|docs|footer|sidebar)\b.*"
+    r"|alias(?:es)?: [^\sA-Z/]*/\S*+(?: [^\s/]*/\S*+)*"
+    r"|menus?: (?:main|docs|footer|sidebar)\b.*"
     r"|show_?\w+: (?:true|false)|type: (?:docs|page|post)|u?id: [a-z][a-z./_-]*"
     r"|(?:layout|template): [a-z.@~/]\S*|url: /\S*|robots: (?:no)?index.*|outputs: (?i:html)\b.*"
     r"|images?: .*\.(?:png|jpe?g|gif|svg|webp|avif)\b.*|search: (?:true|false|exclude:|boost:).*"
@@ -77,7 +79,7 @@ def _yaml(source: str) -> list[tuple[str, str]] | None:
     """Key by key, so that one value with a stray colon costs nothing."""
     keys = list(_KEY.finditer(source))
     opening = source[: keys[0].start()] if keys else source
-    if re.search(r"^\s*+[^#]" if keys else r"\S", opening, re.M):
+    if re.search(r"^[ \t]*+[^#\s]" if keys else r"\S", opening, re.M):
         return None
     is_spaced = opening == "\n" or "\n\n#" in source
     if is_spaced and not any(key[1] in ("title", "layout") for key in keys):
@@ -90,10 +92,11 @@ def _yaml(source: str) -> list[tuple[str, str]] | None:
             return None  # or it would be dropped with a setting above it
         is_deep = entry.count("[") + entry.count("{") > _MOST_BRACKETS  # and so slow to parse
         if not (is_deep or _AS_WRITTEN.search(_QUOTED.sub("", entry))):
-            with suppress(yaml.YAMLError, RecursionError, ValueError):
+            with suppress(yaml.YAMLError, RecursionError, ValueError, OverflowError):
                 # BaseLoader leaves NO, 1.10 and 007 as they are.
-                (parsed,) = yaml.load(entry, yaml.BaseLoader).values()
-                value = _flat(parsed)
+                if isinstance(mapping := yaml.load(entry, yaml.BaseLoader), dict):
+                    (parsed,) = mapping.values()
+                    value = well_formed(_flat(parsed))
         entries.append((key[1], value))
     return entries
 

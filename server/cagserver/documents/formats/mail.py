@@ -11,21 +11,11 @@ from typing import Any
 
 from cagserver.documents.conversion import PICTURES, Conversion, Unreadable
 from cagserver.documents.filetypes import ONLY_LINKS, refusal, suffix_of
-from cagserver.documents.formats.text import decode
+from cagserver.documents.formats.encodings import codec_for, decode
 from cagserver.documents.formats.titles import public_url
 from cagserver.documents.formats.web import convert_html
 
 Convert = Callable[[bytes, str], Conversion]
-
-# Mail clients write these labels, and mean the wider encodings.
-_WIDER = {
-    "iso-8859-1": "cp1252",
-    "gb2312": "gb18030",
-    "ks_c_5601-1987": "cp949",
-    "shift_jis": "cp932",
-    "windows-874": "cp874",
-    "iso-8859-8-i": "cp1255",
-}
 
 
 def convert_mail(data: bytes, convert: Convert) -> Conversion:
@@ -108,8 +98,8 @@ def _belongs_to_body(part: Any) -> bool:
 def _body(part: Any) -> Conversion:
     data, charset = part.get_payload(decode=True), part.get_content_charset("us-ascii")
     if charset != "us-ascii":  # which is also what a sender gets who does not say
-        with suppress(LookupError):  # a label such as unknown-8bit
-            text = data.decode(_WIDER.get(charset, charset), errors="replace")
+        with suppress(LookupError, ValueError):  # a label such as unknown-8bit
+            text = data.decode(codec_for(charset), errors="replace")
             lost = f"some letters are not {charset}" if "\ufffd" in text else None
             return Conversion(text, reason=lost)
     return decode(data)

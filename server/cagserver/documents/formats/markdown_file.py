@@ -23,7 +23,7 @@ _CODE_OR_MARKUP = re.compile(
     re.S | re.I,
 )
 _TAG = re.compile(r"</?[a-z][^<>]*>", re.I)
-_EXPLICIT_ID = re.compile(r" ?\\?\{(?::|/\*)? ?#([^\s{}]+)[^{}\n]*\}(?=[ \t]*$)", re.M)
+_EXPLICIT_ID = re.compile(r" ?\\?\{(?::|/\*)? ?#([^\s{}]++)[^{}\n]*+\}(?=[ \t]*$)", re.M)
 _NAMED_LINK = re.compile(r"""<a\s+(?:id|name)=["']([^"'<>]+)""")
 
 
@@ -140,7 +140,8 @@ def _under_title(sections: list[_Section], front: FrontMatter) -> list[_Section]
     """With the title as the one heading of the first level, so that every passage is under it."""
     preamble, *headed = sections
     title = without_marks(front.title).casefold()
-    repeats = re.search(rf"(?<!\w){re.escape(title)}(?!\w)", _own_title(sections).casefold())
+    own = _own_title(sections).casefold()[: 2 * LONGEST_TITLE]
+    repeats = re.search(rf"(?<!\w){re.escape(title)}(?!\w)", own)
     if (repeats or not title) and headed and not preamble.body.strip():
         first = headed.pop(0)
         first = _at_level(first, 1) if title else first

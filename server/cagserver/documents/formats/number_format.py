@@ -8,8 +8,10 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
 
-_TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|am/pm|a/p|e[+-]|y+|m+|d+|h+|s+|.', re.I)
-_TIME_PART = re.compile(r"y+|m+|d+|h+|s+|\[(h+|m+|s+)\]", re.I)
+_TOKEN = re.compile(
+    r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|am/pm|a/p|e[+-]|y+|m+|d+|h+|s+|.', re.I | re.A
+)
+_TIME_PART = re.compile(r"y+|m+|d+|h+|s+|\[(h+|m+|s+)\]", re.I | re.A)
 _CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=)\s*(-?\d+\.?\d*)\]")
 _COMPARE = {
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
@@ -36,12 +38,12 @@ def displayed(value: str | float, code: str) -> str:
     first = next(
         (token for token in tokens if token in _DIGITS or _TIME_PART.fullmatch(token)), "0"
     )
-    if first not in _DIGITS:
-        try:
+    try:
+        if first not in _DIGITS:
             return _moment(number, tokens).strip()
-        except OverflowError:
-            return f"{number:f}"
-    text = _number(abs(number), tokens).strip()
+        text = _number(abs(number), tokens).strip()
+    except ArithmeticError:  # too large for a date, or for so many decimals
+        return f"{number:f}"
     if not signed and number < 0:  # a colour that stands for the sign does not survive as text
         signed = text == displayed(-value, code)
     return f"-{text}" if signed and number < 0 and re.search("[1-9]", text) else text

@@ -7,36 +7,15 @@ import re
 
 from lxml import etree
 
+from cagserver.documents.formats.numerals import spell
 from cagserver.documents.formats.package import Element, attribute
 
 INDENT = "\u2063"  # stands for one level of a list, as xberg would trim spaces
-LETTER_STYLES = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": "upperRoman"}
-"""Word's names for the styles that HTML and OpenDocument name by their first label."""
-_ROMAN = dict(
-    zip(
-        ("m", "cm", "d", "cd", "c", "xc", "l", "xl", "x", "ix", "v", "iv", "i"),
-        (1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1),
-        strict=True,
-    )
-)
 
 
 def _value(element: Element, path: str, default: str = "") -> str:
     found = element.find("/".join(f"{{*}}{step}" for step in path.split("/")))
     return default if found is None else attribute(found, "val", default)
-
-
-def spell(number: int, style: str) -> str:
-    if style.endswith("Letter"):
-        text = chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26)
-    elif style.endswith("Roman"):
-        text = ""
-        for letters, worth in _ROMAN.items():
-            times, number = divmod(number, worth)
-            text += letters * times
-    else:
-        text = f"{number:02}" if style == "decimalZero" else str(number)
-    return text.upper() if style.startswith("upper") else text
 
 
 class Numbering:

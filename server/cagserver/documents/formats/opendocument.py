@@ -175,6 +175,7 @@ class _Writer:
         for column in _own(table, "table-column"):
             start, x = x, x + _repeats(column, "columns")
             if attribute(column, "visibility") in _COLLAPSED:
+                check_size(x)
                 hidden_columns.update(range(start, x))
         cells: dict[tuple[int, int], str] = {}
         for row in _own(table, "table-row"):

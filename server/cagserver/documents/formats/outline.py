@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from cagserver.documents.formats.numbering import LETTER_STYLES, spell
+from cagserver.documents.formats.numerals import LETTER_STYLES, spell
 from cagserver.documents.formats.package import Element, attribute
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cagserver.documents.conversion import Conversion, listed, pictures_on
 from cagserver.documents.formats import drawings
-from cagserver.documents.formats.numbering import spell
+from cagserver.documents.formats.numerals import spell
 from cagserver.documents.formats.package import Element, Package, attribute, remove, tag_of
 from cagserver.documents.formats.titles import titled
 

@@ -8,27 +8,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-import chardet
-
-from cagserver.documents.conversion import Conversion, Unreadable
+from cagserver.documents.conversion import Conversion, Unreadable, reason_of
 from cagserver.documents.filetypes import JSON, MARKDOWN, TABLES
+from cagserver.documents.formats.encodings import decode
 from cagserver.documents.formats.markdown import table
 from cagserver.documents.formats.markdown_file import convert_markdown
 from cagserver.documents.formats.titles import titled
 
-# What editors and spreadsheets save. Rarer encodings would only win on short texts, by chance.
-_ENCODINGS = (
-    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "big5", "cp932", "euc-jp", "cp949"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
-    *("koi8-r", "iso8859-2", "utf-8", "utf-8-sig", "ascii"),
-)
-_CERTAIN = 0.8
-"""chardet's least confidence in Unicode or a declared encoding. Below it lie its guesses."""
-# A terminal's colours, cursor moves and links, which a saved log or transcript keeps.
-_TERMINAL_CODE = r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|\([AB0]|[=>78])"
-_STRAY_BYTES = {
-    0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)
-}
 _RST_COMMENT = re.compile(
     r"^\.\.(?:[ \t]+(?![\w:.+-]+ ?::|[_\[|\s]).*|(?=[ \t]*\n[ \t]+\S)[ \t]*)(?:\n+[ \t]+.*)*", re.M
 )
@@ -49,7 +35,7 @@ def convert_text(data: bytes, suffix: str) -> Conversion:
     if re.match(r"-----BEGIN [A-Z ]*PRIVATE KEY", text):
         raise Unreadable("a private key; move it out of the knowledge base")
     result = _by_suffix(text, suffix)
-    return replace(result, reason=Conversion.of([], [decoded.reason, result.reason]).reason)
+    return replace(result, reason=reason_of([decoded.reason, result.reason]))
 
 
 def _by_suffix(text: str, suffix: str) -> Conversion:
@@ -62,38 +48,6 @@ def _by_suffix(text: str, suffix: str) -> Conversion:
     if suffix == ".rst":
         return titled(Conversion(_restructured(text)))
     return Conversion(text)
-
-
-def decode(data: bytes) -> Conversion:
-    """Has a reason if the encoding is a guess, which no amount of text makes safe."""
-    guesses = chardet.detect_all(
-        re.sub(_TERMINAL_CODE.encode(), b"", data),  # or it takes the text for binary data
-        ignore_threshold=True,
-        max_bytes=len(data) + 1,
-        include_encodings=_ENCODINGS,
-        compat_names=False,
-    )
-    # Most legacy files are Windows-1252, and a few accents are little evidence to the contrary.
-    best = max(guesses, key=lambda each: each["confidence"] * (1 + (each["encoding"] == "cp1252")))
-    encoding, is_guess = best["encoding"] or "", bool(data) and best["confidence"] < _CERTAIN
-    if is_guess and (text := _mixed(data, encoding)):
-        encoding = "a mix of utf-8 and cp1252"
-    else:
-        try:
-            text = data.decode(encoding)
-        except (LookupError, UnicodeDecodeError):
-            raise Unreadable("not text in a known encoding; save it as UTF-8") from None
-    doubt = f"its encoding is guessed as {encoding}; to be sure, save it as UTF-8"
-    return Conversion(re.sub(_TERMINAL_CODE, "", text), reason=doubt if is_guess else None)
-
-
-def _mixed(data: bytes, guess: str) -> str:
-    """UTF-8 with Windows-1252 pasted in. Other encodings hold a little UTF-8 by chance."""
-    text = data.decode("utf-8-sig", "surrogateescape")
-    stray = len(text) - len(text.encode("utf-8", "ignore").decode())
-    valid = len(text) - len(text.encode("ascii", "ignore")) - stray
-    is_mixed = stray and valid and (guess == "cp1252" or valid > 4 * stray)
-    return text.translate(_STRAY_BYTES) if is_mixed else ""
 
 
 def _delimited(text: str) -> str:

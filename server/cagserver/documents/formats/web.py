@@ -1,11 +1,10 @@
-"""HTML and EPUB: what a reader sees, or can see with a click."""
+"""HTML: what a reader sees, or can see with a click."""
 
 import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
-from urllib.parse import unquote
 
 from selectolax.lexbor import LexborHTMLParser
 
@@ -18,9 +17,7 @@ from cagserver.documents.formats.html.panels import remove_hidden
 from cagserver.documents.formats.html.styles import Styles
 from cagserver.documents.formats.html.writer import write
 from cagserver.documents.formats.markdown_blocks import blocks
-from cagserver.documents.formats.package import Package, resolve
-from cagserver.documents.formats.text import decode
-from cagserver.documents.formats.titles import real_title, titled, without_marks
+from cagserver.documents.formats.titles import real_title, without_marks
 
 _NEVER_SHOWN = ", ".join(
     [
@@ -100,30 +97,6 @@ def _under_title(page: Conversion, head: Head) -> Conversion:
     heading = f"# {title}\n\n"
     anchors = [(start + len(heading), fragment) for start, fragment in page.anchors]
     return replace(page, text=heading + page.text, anchors=anchors)
-
-
-def convert_epub(package: Package) -> Conversion:
-    index = package.xml("META-INF/container.xml").find(".//{*}rootfile").get("full-path")
-    book = package.xml(index)
-    files = {
-        item.get("id"): resolve(index, unquote(item.get("href"))) for item in book.iter("{*}item")
-    }
-    chapters = dict.fromkeys(files[entry.get("idref")] for entry in book.iter("{*}itemref"))
-    if "META-INF/encryption.xml" in package.names:
-        locked = package.xml("META-INF/encryption.xml").iter("{*}CipherReference")
-        if any(unquote(entry.get("URI")) in chapters for entry in locked):
-            raise Unreadable("encrypted; use a copy without DRM")
-    whole = Conversion.joined([_chapter(package, name) for name in chapters])
-    return titled(whole, book.findtext("{*}metadata/{*}title"))
-
-
-def _chapter(package: Package, name: str) -> Conversion:
-    def stylesheet(link: str) -> str:
-        part = resolve(name, unquote(link))
-        return package.read(part).decode(errors="replace") if part in package.names else ""
-
-    source = decode(package.read(name))
-    return convert_html(source, is_xml=True, of_site=False, stylesheet=stylesheet)
 
 
 def _from_xhtml(markup: str) -> str:

@@ -51,7 +51,9 @@ def with_one_header(rows: list[Row], reaches: Sequence[tuple[int, int]]) -> list
     groups = [
         (first, last)
         for first, last in reaches
-        if 0 < last - first < len(rows[0]) - 1 and rows[0][first]
+        if 0 < last - first < len(rows[0]) - 1
+        and rows[0][first]
+        and not any(rows[0][first + 1 : last + 1])  # names with no line between them
     ]
     if len(rows) < 3 or not groups or (rows[1][0] and rows[0][0] and groups[0][0]):
         return rows

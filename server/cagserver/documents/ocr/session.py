@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
-
-from PIL.Image import Image
+from typing import TYPE_CHECKING, Any
 
 from cagserver.documents.ocr.scans import MOST_PAGES, Scan
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 class Session:
@@ -18,7 +19,7 @@ class Session:
         self._known, self._ask = known, ask
         self._count = 0
 
-    def recognize(self, picture: Callable[[], Image], only_text: bool) -> Scan:
+    def recognize(self, picture: Callable[[], "Image"], only_text: bool) -> Scan:
         self._count += 1
         if self._count > MOST_PAGES:
             return Scan("too many")
@@ -37,7 +38,7 @@ class Session:
         self.digests += [scan.digest] if scan.digest else []
         return scan
 
-    def _read(self, picture: Image, only_text: bool) -> Scan:
+    def _read(self, picture: "Image", only_text: bool) -> Scan:
         import numpy as np
 
         from cagserver.documents.ocr.recognition import recognize

@@ -6,13 +6,12 @@ from selectolax.lexbor import LexborNode
 
 from cagserver.documents.formats.html.nodes import attribute
 from cagserver.documents.formats.html.styles import Styles
-from cagserver.documents.formats.numbering import LETTER_STYLES, spell
+from cagserver.documents.formats.numerals import LARGEST_SPELT, LETTER_STYLES, spell
 
 _NAMED_STYLE = re.compile(r"(lower|upper)-?(alpha|latin|roman)|decimal(-leading-zero)?|none")
 _CONTENT = re.compile(r""""([^"]*)"|'([^']*)'|counter(s?)\(([^()]*)\)""")
 _INTEGER = re.compile(r"\s*(-?\d{1,9})")
 _TYPES = LETTER_STYLES | {"1": "decimal"}
-_LARGEST_SPELT = 3999
 
 
 class ListLabels:
@@ -72,9 +71,7 @@ def _named(css: str) -> str:
 
 
 def _spelt(count: int, style: str) -> str:
-    if not 0 < count <= _LARGEST_SPELT:
-        return str(count)
-    if style.endswith("Letter") and count > 26:  # aa, ab; Word counts aa, bb
+    if style.endswith("Letter") and 26 < count <= LARGEST_SPELT:  # aa, ab; Word counts aa, bb
         return _spelt((count - 1) // 26, style) + spell((count - 1) % 26 + 1, style)
     return spell(count, style)
 

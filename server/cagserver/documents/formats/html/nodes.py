@@ -29,6 +29,11 @@ def text_of(node: LexborNode) -> str:
     return " ".join(node.text().split())
 
 
+def link_share(node: LexborNode) -> float:
+    linked = sum(len(link.text(strip=True)) for link in node.css("a[href], button, label"))
+    return linked / max(1, len(node.text(strip=True)))
+
+
 def names(node: LexborNode) -> str:
     """Its classes and its id, each spelt like `tab-pane`, whatever its case and separators."""
     # The id of a section is made from its heading, and says nothing of its role.

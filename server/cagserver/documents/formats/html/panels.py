@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from cagserver.documents.formats.html.nodes import (
+    DEEPEST,
     HEADINGS,
     ancestors,
     attribute,
@@ -129,7 +130,8 @@ class _Tabs:
     def label_all(self) -> None:
         page = self._page
         for bar in page.css(":is([role=tablist], [class*=tab i], [class*=pills], [id*=tab i])"):
-            if attribute(bar, "role") == "tablist" or _BAR_NAME.search(names(bar)):
+            is_bar = attribute(bar, "role") == "tablist" or _BAR_NAME.search(names(bar))
+            if is_bar and not any(islice(ancestors(bar), DEEPEST, DEEPEST + 1)):
                 opening = next((child for child in bar.iter() if child.is_element_node), bar)
                 self._label(opening if opening.tag == "ul" else bar)
         # These labels stand before their panels already.

@@ -1,4 +1,4 @@
-"""What a page's own CSS does to its meaning: it hides, raises, strikes out and labels text."""
+"""What a page's own CSS does to its meaning: it hides, parts, raises, strikes out and labels."""
 
 import re
 from collections import defaultdict
@@ -7,12 +7,20 @@ from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
-from cagserver.documents.formats.html.nodes import attribute
+from cagserver.documents.formats.html.nodes import attribute, children
 
 _HIDES = re.compile(
     r"(?<![\w-])(display\s*:\s*none|visibility\s*:\s*hidden|mso-hide\s*:\s*all)", re.I
 )
 _SHOWS = re.compile(r"(?<![\w-])(display\s*:\s*(?!none)\w|visibility\s*:\s*visible)", re.I)
+_BOX = re.compile(
+    r"(?<![\w-])display\s*:\s*(?:inline-)?(?:(flex|grid)|block|table|list-item)", re.I
+)
+# Tailwind and Bootstrap define these in another file.
+_BOX_CLASSES = """
+    .block, .inline-block, .d-block, .d-inline-block { display: block }
+    .flex, .inline-flex, .grid, .d-flex, .d-inline-flex, .d-grid { display: flex }
+"""
 _DECLARATION = re.compile(
     r"(?<![\w-])(vertical-align|text-decoration|list-style|white-space|content)(?:-line|-type)?"
     r"\s*:([^;]*)",
@@ -65,6 +73,19 @@ class Styles:
         ]
         # A whole page is hidden only until a script has run.
         return [node for node in hidden if node.tag not in ("html", "body")]
+
+    def boxes(self) -> set[int]:
+        """The `mem_id` of each element that on some screen is a box, apart from its neighbours."""
+        styled = [
+            (node, box)
+            for rule in (*self._rules, *_rules(_BOX_CLASSES))
+            if (box := _BOX.search(rule.body))
+            for node in self._select(rule.selector)
+        ]
+        styled += [(node, box) for node, style in self._inline if (box := _BOX.search(style))]
+        containers = {node.mem_id: node for node, box in styled if box[1]}
+        items = (item.mem_id for node in containers.values() for item in children(node))
+        return {*items, *(node.mem_id for node, _ in styled)}
 
     def _declarations(self) -> Iterator[tuple[LexborNode, dict[str, str]]]:
         for selector, body, is_conditional in self._rules:

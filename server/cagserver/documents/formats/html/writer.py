@@ -25,6 +25,9 @@ from cagserver.documents.formats.raised import LEVEL, LOWER, RAISE, levelled, sh
 
 # Noncharacters stand in for what must outlast the collapsing of white space.
 _SPACE, _BREAK, _ANCHOR, _BOLD, _ITALIC, _STRUCK, _HASH, _CODE = map(chr, range(0xFDD3, 0xFDDB))
+_GAP = "\ufddb"
+# A gap beside a box becomes a space, unless the boxes hold "$", "19" and ".99".
+_NO_GAP = re.compile(f"(?<=[$€£¥₹(]){_GAP}++|(?<!{_GAP}){_GAP}++(?=[.,;:!?)%{RAISE}{LOWER}])")
 _SPELT = {
     _SPACE: " ",
     _BREAK: "\n",
@@ -100,6 +103,7 @@ def _indented(text: str, first: str, rest: str) -> str:
 class _Writer:
     def __init__(self, styles: Styles) -> None:
         self._styles = styles
+        self._boxes = styles.boxes()
         self._depth = 0
         self._in_line = False
         """Inside a table's cell or a heading, where no block can begin."""
@@ -111,9 +115,15 @@ class _Writer:
         if self._depth > DEEPEST:
             return _plain(node.text(separator=" "))
         self._depth += 1
-        text = "".join([self._node(child) for child in node.iter(include_text=True)])
+        pieces = []
+        for child in node.iter(include_text=True):
+            text = self._node(child)
+            is_box = self._boxes and child.mem_id in self._boxes and child.tag not in BLOCKS
+            is_apart = is_box and not text.startswith((RAISE, LOWER))
+            pieces.append(f"{_GAP}{text}{_GAP}" if is_apart else text)
         self._depth -= 1
-        return text
+        text = "".join(pieces)
+        return _NO_GAP.sub("", text).replace(_GAP, " ") if _GAP in text else text
 
     def _line(self, node: LexborNode) -> str:
         was_in_line, self._in_line = self._in_line, True

@@ -7,7 +7,14 @@ from functools import partial
 
 import pypdfium2
 
-from cagserver.documents.conversion import ENCRYPTED, Conversion, Unreadable, listed, pictures_on
+from cagserver.documents.conversion import (
+    ENCRYPTED,
+    Conversion,
+    Unreadable,
+    listed,
+    pictures_on,
+    reason_of,
+)
 from cagserver.documents.formats.pdf.pages import picture_of, read_page
 from cagserver.documents.formats.titles import real_title
 from cagserver.documents.layout.document import to_markdown
@@ -59,7 +66,7 @@ def _convert(document: pypdfium2.PdfDocument, recognize: Recognize) -> Conversio
         f"{listed('attachment', files)} not read" if files else None,
         pictures_on("page", sorted(pictured)),
     ]
-    result, reason = to_markdown(pages), Conversion.of([], losses).reason
+    result, reason = to_markdown(pages), reason_of(losses)
     if is_only_a_stamp or (scans and not result.text):
         raise Unreadable(reason)
     return replace(

@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 import pypdfium2
 from pypdfium2 import raw
 
+from cagserver.documents.conversion import well_formed
 from cagserver.documents.formats.pdf.clusters import Clusters, cluster_of
 from cagserver.documents.layout.bidi import RIGHT_TO_LEFT
 from cagserver.documents.layout.page import Word, turned
@@ -183,12 +184,10 @@ def _word(glyphs: list[_Glyph], order: int, draws_spaces: bool, is_reordered: bo
         text = _with_accents(sorted(glyphs, key=lambda glyph: glyph.left))
     elif not text.isascii():
         text = _with_accents(glyphs)
-    if not text.isascii():  # a character beyond the first plane may come as two halves
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     letters = [glyph for glyph in glyphs if not _is_mark(glyph.text)] or glyphs
     is_cell = first.opening == "jump" and draws_spaces and not text[:1].islower()
     return Word(
-        text,
+        text if text.isascii() else well_formed(text),
         min(glyph.left for glyph in letters),
         max(glyph.right for glyph in letters),
         letters[-1].baseline,
