@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from cagserver.errors import Unavailable
@@ -36,11 +36,9 @@ class Reranker:
                 self._was_tried = True
                 load = partial(CrossEncoder, device=self._device, max_length=_MOST_TOKENS)
                 try:
-                    model = load_pretrained(load, self.name, "reranker")
+                    self._model = load_pretrained(load, self.name, "reranker")
                 except Unavailable as error:
                     log.warning("%s Search goes without it until the next start.", error)
-                else:
-                    self._model = in_fastest_dtype(model) if self._device == "cpu" else model
             return self._model is not None
 
     def odds(self, question: str, passages: Sequence[str]) -> list[float]:
@@ -49,7 +47,7 @@ class Reranker:
 
         with self._lock:
             # On a CPU, padding to the longest of a batch costs more than batching saves.
-            found = self._model.predict(
+            found = self._in_use.predict(
                 [(question, passage) for passage in passages],
                 batch_size=1 if self._device == "cpu" else len(passages),
                 activation_fn=torch.nn.Identity(),
@@ -57,3 +55,8 @@ class Reranker:
                 processing_kwargs={"text": {"pad_to_multiple_of": LENGTH_STEP}},
             )
         return list(found.tolist())
+
+    @cached_property
+    def _in_use(self) -> Any:
+        """Until they are cast, the weights are only mapped. Full mode may never need them."""
+        return in_fastest_dtype(self._model) if self._device == "cpu" else self._model

@@ -53,7 +53,8 @@ class Verifier:
                 max_length=_LONGEST_PAIR,
                 return_tensors="pt",
             )
-            chances = self._model(**inputs).logits.double().softmax(-1)
+            tokens = self._token_vectors(inputs.pop("input_ids")).to(self._model.dtype)
+            chances = self._model(inputs_embeds=tokens, **inputs).logits.double().softmax(-1)
         columns = [self._columns[label] for label in _LABELS]
         odds: Vectors = chances[:, columns].logit().numpy().astype(np.float32)
         return odds
@@ -75,12 +76,26 @@ class Verifier:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
+        """As its file has it. `AutoTokenizer` would build it again, in twice the time."""
+        from transformers import PreTrainedTokenizerFast
 
-        return load_pretrained(AutoTokenizer.from_pretrained, self.name, "verifier")
+        return load_pretrained(PreTrainedTokenizerFast.from_pretrained, self.name, "verifier")
+
+    @cached_property
+    def _token_vectors(self) -> Any:
+        """Two thirds of the weights. Left uncast, only the rows in use are read from the file.
+
+        They are loaded apart, or their mapping would keep the other weights in memory twice.
+        """
+        return self._load().get_input_embeddings()
 
     @cached_property
     def _model(self) -> Any:
+        model = self._load()
+        model.set_input_embeddings(None)
+        return in_fastest_dtype(model)
+
+    def _load(self) -> Any:
         from transformers import AutoModelForSequenceClassification as Classifier
 
-        return in_fastest_dtype(load_pretrained(Classifier.from_pretrained, self.name, "verifier"))
+        return load_pretrained(Classifier.from_pretrained, self.name, "verifier")
