@@ -9,7 +9,7 @@ from cagserver.answer.schemas.calls import schema_of_calls
 from cagserver.corpus.edition import Edition
 from cagserver.corpus.residency import Residency
 from cagserver.engines.protocol import Prefix, Sampling
-from cagserver.errors import BadRequest, ContextTooLong
+from cagserver.errors import BadRequest, ContextTooLong, Unavailable
 from cagserver.prompt import ChatTemplate, Message, with_passages
 from cagserver.prompt.question import Question
 from cagserver.prompt.tools import Toolset
@@ -62,8 +62,8 @@ def compose(
 ) -> Prompt:
     limit = question.sampling.max_tokens or edition.options.max_tokens
     if question.mode == "full" and edition.placement.mode != "full":
-        reason = edition.placement.public_reason
-        raise BadRequest(f"Full mode is not available: {reason}.", param="cag")
+        error = Unavailable if edition.placement.temporary else BadRequest
+        raise error(f"Full mode is not available: {edition.placement.public_reason}.", param="cag")
     beside = 0 if question.mode == "retrieval" else room.beside_corpus
     by_retrieval = 0 if question.mode == "full" else room.by_retrieval
     most = max(beside, by_retrieval)

@@ -48,6 +48,7 @@ async def admit(
 ) -> Request:
     as_asked = with_usable_tools(question, runtime)
     use = await use_of_caches(tenant, as_asked, control, is_public)
+    await loaders.of(tenant).up_to_date()
     # Nothing is awaited from here on, so the caller can hold the edition before a reload drops it.
     loader = loaders.of(tenant)
     edition = loader.serving()
