@@ -19,7 +19,7 @@ def check_warm(reply: Reply, corpus_tokens: int) -> str:
     cached = reply.usage["prompt_tokens_details"]["cached_tokens"]
     found = f"{cached:,} tokens came from KV, of a corpus of {corpus_tokens:,}"
     if cached < _WARM_SHARE * corpus_tokens:
-        raise CagError(f"Only {found}. See Warmth in docs/vllm.md.")
+        raise CagError(f'Only {found}. See "Answers are slow" in docs/troubleshooting.md.')
     return found
 
 

@@ -47,10 +47,12 @@ class TenantOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     kb: Many[Entry] = _setting(
-        (Path("kb"),), "A folder of documents or a [URL](connectors.md), or several.", min_length=1
+        (Path("kb"),),
+        "A folder of documents or a [URL](documents.md#sources), or several.",
+        min_length=1,
     )
     sync_seconds: float = _setting(
-        300, "Between syncs of a URL in `kb`. 0: only at a start and on `cag reload`.", ge=0
+        300, "How often a URL in `kb` is fetched. 0: only at a start and on `cag reload`.", ge=0
     )
     base_url: BaseUrls = _setting(
         {}, "Where the documents are published, so that [sources link](documents.md#links) there."
@@ -58,9 +60,9 @@ class TenantOptions(BaseModel):
     include: Many[Glob] = _setting((), "Read only files that match these gitignore patterns.")
     exclude: Many[Glob] = _setting((), "Skip files that match these gitignore patterns.")
     instructions: str | None = _setting(None, "Replaces the built-in instructions to the model.")
-    mode: ModeChoice = _setting("auto", "`auto` holds the whole corpus in the prompt if it fits.")
+    mode: ModeChoice = _setting("auto", "`auto` gives the model all the documents if they fit.")
     grounding: GroundingChoice = _setting(
-        "on", "[Checks answers](grounding.md). `strict` shows only what the documents back."
+        "on", "[Checks answers](answers.md#grounding). `strict` shows only what is backed."
     )
     decline_text: str = _setting(
         "", "The reply when the documents lack the answer. Unset: ours, in the asker's language."
@@ -74,9 +76,11 @@ class TenantOptions(BaseModel):
         None, "Answers generated at once. Unset: 128 shared out among the tenants.", ge=1
     )
     max_queue: int = _setting(256, "Answers that may wait their turn. Further ones get 429.", ge=0)
-    max_public: int = _setting(4, "Answers generated at once for public keys, beside those.", ge=1)
+    max_public: int = _setting(
+        4, "Answers generated at once for public keys, on top of `max_concurrent`.", ge=1
+    )
     semantic: SemanticChoice = _setting(
-        "shadow", "`on` serves verified paraphrases; `shadow` only records them."
+        "shadow", "`on` serves a cached answer to a reworded question. `shadow` only reports it."
     )
     cache_ttl: float = _setting(86_400, "Seconds an answer is kept. 0 turns caching off.", ge=0)
     cache_allow: Many[Pattern] = _setting(
@@ -85,19 +89,32 @@ class TenantOptions(BaseModel):
     cache_never: Many[Pattern] = _setting(
         (), "Never cache a conversation that matches one of these regular expressions."
     )
-    cache_headers: Many[str] = _setting((), "Request headers whose values join the cache key.")
+    cache_headers: Many[str] = _setting(
+        (), "Requests share a cached answer only if these headers are the same."
+    )
     warm_top: int = _setting(
         20, "How many of the most asked questions to answer again after a start or reload.", ge=0
     )
-    warm_file: Place | None = _setting(None, "A file of questions to answer along with those.")
+    warm_file: Place | None = _setting(
+        None, "A file of questions to answer after a start or reload."
+    )
     record_days: float | None = _setting(
-        None, "Days that [questions](feedback.md) are kept. Unset: 30, or 0 without a cache.", ge=0
+        None,
+        "Days that [questions](security.md#recorded-questions) are recorded for. "
+        "Unset: 30, or 0 if `cache_ttl` is 0.",
+        ge=0,
     )
     chat_days: float | None = _setting(
-        None, "Days that an account keeps [chats](page.md#saved-chats). Unset: `record_days`.", ge=0
+        None,
+        "Days that an account keeps [chats](handbook.md#saved-chats). Unset: `record_days`.",
+        ge=0,
     )
-    brand_name: Word | None = _setting(None, "The [name](page.md#branding) on the page and widget.")
-    brand_color: Color | None = _setting(None, "Their colour, such as `#0d7064`.")
+    brand_name: Word | None = _setting(
+        None, "The [name](handbook.md#branding) on the page and widget."
+    )
+    brand_color: Color | None = _setting(
+        None, "The colour of the page and widget, such as `#0d7064`."
+    )
     suggested_questions: Many[Word] = _setting((), "Questions that an empty chat offers.")
 
     @property
@@ -121,8 +138,10 @@ class TenantOptions(BaseModel):
 class TenantSettings(TenantOptions):
     """Adds who is let in, which no tenant inherits."""
 
-    keys: Many[KeyEntry] = _setting((), "The tenant's [keys](keys.md), from `cag key new`.")
-    groups: Many[Word] = _setting((), "Groups whose people may [sign in](sign-in.md) as readers.")
+    keys: Many[KeyEntry] = _setting(
+        (), "The tenant's [keys](security.md#keys), from `cag key new`."
+    )
+    groups: Many[Word] = _setting((), "Groups whose people may [sign in](handbook.md) as readers.")
     editor_groups: Many[Word] = _setting((), "Groups whose people may sign in as editors.")
 
 
@@ -148,17 +167,25 @@ class Settings(BaseSettings, TenantSettings):
     )
 
     config: Path | None = _setting(None, "The settings file. Unset: `./cag.toml`, if it exists.")
-    state_dir: Place = _setting(Path(".cag"), "Where caches and keys are kept, beside `cag.toml`.")
-    host: str = _setting("127.0.0.1", "The address to listen on. Beyond loopback needs a key.")
+    state_dir: Place = _setting(
+        Path(".cag"), "The state folder. By default it is beside `cag.toml`."
+    )
+    host: str = _setting(
+        "127.0.0.1", "The address to listen on. Any but this machine's own needs a key or sign-in."
+    )
     port: int = _setting(8000, "The port to listen on. 0 takes a free one.", ge=0, le=65_535)
-    url: str | None = _setting(None, "The server that client commands talk to. Unset: the local.")
-    api_key: ApiKey | None = _setting(None, "The key without tenants; also the clients' key.")
+    url: str | None = _setting(
+        None, "The server that commands talk to. Unset: the one on this state folder."
+    )
+    api_key: ApiKey | None = _setting(
+        None, "The key of a server without tenants, and the one that `cag ask` sends."
+    )
     admin_key: ApiKey | None = _setting(None, "Opens `/admin`. Unset: made in the state folder.")
     metrics_key: ApiKey | None = _setting(None, "Opens `/metrics` and nothing else.")
     sign_in: Table[SignInSettings | None] = _setting(
-        None, "A table that lets people [sign in](sign-in.md) with OpenID Connect."
+        None, "A table that lets people [sign in](handbook.md) with OpenID Connect."
     )
-    sign_in_secret: Secret | None = _setting(None, "The client secret for that provider.")
+    sign_in_secret: Secret | None = _setting(None, "The client secret from your sign-in provider.")
     cors_origins: Many[Origin] = _setting((), "Web origins that may call the API from a browser.")
     trusted_proxies: Many[IPvAnyNetwork] = _setting(
         (), "Addresses or networks whose `X-Forwarded-For` names a public key's visitor."
@@ -167,16 +194,19 @@ class Settings(BaseSettings, TenantSettings):
     shutdown_seconds: float = _setting(20, "How long running answers get after SIGTERM.", ge=0)
     max_body_bytes: int = _setting(4 * _MIB, "The largest request body.", ge=1)
     max_connections: int = _setting(
-        2048, "Requests in progress, half for one of several tenants. Twice as many sockets.", ge=1
+        2048, "The most requests in progress. One of several tenants may have half of them.", ge=1
     )
 
-    model: str | None = _setting(None, "A hub name or a local folder. Unset: chosen by hardware.")
+    model: str | None = _setting(
+        None, "A Hugging Face name or a folder. Unset: chosen for the hardware."
+    )
     engine: EngineChoice = _setting("auto", "`auto` takes vLLM if installed and there is a GPU.")
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = _setting(
         "auto", "The precision of weights and KV. `auto` takes what is fast here."
     )
     weight_dtype: Literal["auto", "model", "int8"] = _setting(
-        "auto", "On a CPU. With `dtype` unset, `auto` takes `int8` from a billion weights up."
+        "auto",
+        "On a CPU, `auto` rounds a billion weights or more to `int8`, unless `dtype` is set.",
     )
     device: str = _setting("auto", "The embedded engine's torch device.")
     attention: AttentionChoice = _setting(
@@ -190,7 +220,7 @@ class Settings(BaseSettings, TenantSettings):
         32 << 30, "Disk for KV, so that a restart needs no prefill. 0 turns it off.", ge=0
     )
     drafts: bool | None = _setting(
-        None, "Guess tokens from the prompt. Unset: on when embedded, off in vLLM."
+        None, "Write faster by guessing from the prompt. Unset: on when embedded, off in vLLM."
     )
     vllm_url: str | None = _setting(None, "Attach to this running vLLM instead of starting one.")
     vllm_api_key: Secret | None = _setting(None, "The attached vLLM's API key.")
@@ -201,7 +231,9 @@ class Settings(BaseSettings, TenantSettings):
     vllm_args: Many[str] = _setting((), "Further arguments for `vllm serve`. They win over ours.")
 
     watch: bool = _setting(True, "Reload when the documents or `cag.toml` change.")
-    settle_seconds: float = _setting(2, "How long files must rest before they are read.", ge=0)
+    settle_seconds: float = _setting(
+        2, "How long files must stay unchanged before they are read.", ge=0
+    )
     max_files: int = _setting(50_000, "The most files in one tenant's folders.", ge=1)
     max_file_bytes: int = _setting(100 * _MIB, "The largest document.", ge=1)
     max_unpacked_bytes: int = _setting(500 * _MIB, "The largest document once unzipped.", ge=1)
@@ -211,14 +243,18 @@ class Settings(BaseSettings, TenantSettings):
     )
     max_upload_bytes: int = _setting(32 * _MIB, "The largest upload.", ge=1)
     convert_seconds: float = _setting(60, "The longest that one conversion may take.", gt=0)
-    embedder: str | None = _setting(None, "Retrieval's embedding model; `off` for BM25 alone.")
-    reranker: str | None = _setting(None, "Retrieval's cross-encoder, or `off`. Needs an embedder.")
+    embedder: str | None = _setting(
+        None, "The model that searches by meaning. `off` searches by words alone."
+    )
+    reranker: str | None = _setting(
+        None, "The model that orders search results, or `off`. It needs an embedder."
+    )
     embedder_device: str = _setting("cpu", "The torch device for embedding models.")
 
     redis_url: Secret | None = _setting(None, "Keep answers in Redis or Valkey, not SQLite.")
     cache_max_entries: int = _setting(100_000, "Answers kept for each tenant.", ge=1)
     database_url: Secret | None = _setting(
-        None, "Keep [records](records.md) in this PostgreSQL. Unset: SQLite in the state folder."
+        None, "Keep [records](operations.md#records) in this PostgreSQL, not in SQLite."
     )
 
     tenants: Table[dict[TenantName, TenantSettings]] = _setting({}, "One table for each tenant.")
