@@ -7,7 +7,7 @@ import signal
 import pytest
 import redis as redis_client
 
-from cagserver.corpus import loader
+from cagserver.corpus import reading
 from cagserver.errors import CagError
 from support.keys import bearer, entry, write_keys
 from support.scripted import ScriptedEngine, quoting
@@ -86,7 +86,7 @@ def test_a_removed_folder_leaves_no_text(serve, tmp_path, monkeypatch, while_sto
     if while_stopped:
         server.stop()
         server = serve()
-        monkeypatch.setattr(loader, "GRACE_SECONDS", 0)
+        monkeypatch.setattr(reading, "GRACE_SECONDS", 0)
         server.mend()
     else:
         assert server.admin("reload", {}).status_code == 409
@@ -135,7 +135,7 @@ def test_uploads_do_not_hide_a_late_mount(serve, tmp_path, kb, monkeypatch, retu
         store = server.service.running().caches.store
         assert len(server.run(store.ranked("default", "answer", 9))) == 1
     else:
-        monkeypatch.setattr(loader, "GRACE_SECONDS", 0)
+        monkeypatch.setattr(reading, "GRACE_SECONDS", 0)
         server.mend()
         assert on_disk(server, b"$99") == []
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cagserver.corpus import loader, publisher, retries, watcher
+from cagserver.corpus import publisher, reading, retries, watcher
 from cagserver.documents import folders
 from cagserver.errors import Unavailable
 from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
@@ -196,7 +196,7 @@ def test_a_dropped_mount_has_a_grace_period(start, kb, monkeypatch, vanishes):
         kb.mkdir()
     assert "s more" in eventually(lambda: server.status()["warnings"])[0]
     assert ask(server)[2] == ["$180", "25 days"]
-    monkeypatch.setattr(loader, "GRACE_SECONDS", 0)
+    monkeypatch.setattr(reading, "GRACE_SECONDS", 0)
     server.mend()
     refused = server.ask("?")
     assert (refused.status_code, str(kb) in refused.text) == (503, False)

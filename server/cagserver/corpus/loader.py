@@ -5,7 +5,6 @@ A loader waits for no other. They meet only in the KV plan.
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,9 +28,6 @@ from cagserver.settings import TenantOptions
 
 log = logging.getLogger(__name__)
 
-GRACE_SECONDS = 300
-"""How long a folder that is missing or empty may be a mount that has dropped, or is late."""
-
 
 @dataclass
 class Reading:
@@ -41,7 +37,6 @@ class Reading:
     cause: Cause
     old: Edition | None
     before: Corpus
-    with_grace: bool
     setback: Setback | None = None
     candidate: Candidate | None = None
     is_whole: bool = False
@@ -72,7 +67,6 @@ class Loader:
         self._stored = StoredCorpus(tenant, context, is_erased=after is not None)
         self._candidates = Candidates(tenant.name, context, self._stored)
         self._needs_retry = self._is_closed = False
-        self._awaits_mount_since: float | None = None
         self._unserved = Corpus(())
         self._refused: Wish | None = None
         self._retry = Backoff()
@@ -96,16 +90,9 @@ class Loader:
         return self.reader.missing_since
 
     @property
-    def awaits_mount(self) -> bool:
-        """A folder has had no file since the start. What the last run stored is kept for now."""
-        return self._awaits_mount_since is not None
-
-    @property
     def grace_seconds(self) -> float | None:
         """How much longer the text of a missing folder answers."""
-        if self.edition is None or self.unreadable_since is None:
-            return None
-        return max(0, self.unreadable_since + GRACE_SECONDS - time.monotonic())
+        return self.reader.grace_seconds if self.edition else None
 
     @property
     def embedding_trouble(self) -> str | None:
@@ -166,7 +153,10 @@ class Loader:
         old = self.edition
         expects_files = bool(with_grace and old and old.options.kb == options.kb)
         source = self.reader.read(old.corpus if old else None, rested, expects_files=expects_files)
-        return await self._reading(cause, source, options, with_grace)
+        reading = await self._reading(cause, source, options, with_grace)
+        may_be_late = cause == "start" or (self.reader.awaits_mount and with_grace and not old)
+        await self.reader.note_late_mount(may_be_late)
+        return reading
 
     async def read_scans(self) -> TenantReload | None:
         """Waits until there are scans, gives OCR one turn at them, and publishes what it read."""
@@ -206,7 +196,7 @@ class Loader:
         self._publisher.embed_again_if_due()
         if self.lock.locked():
             return
-        if self._is_grace_over():
+        if self.grace_seconds == 0 or self.reader.is_mount_overdue:
             await self.load("retry")
         elif await self._is_due_again():
             await self.load("retry", with_grace=True)
@@ -264,7 +254,7 @@ class Loader:
         self, cause: Cause, source: Awaitable[Corpus], options: TenantOptions, with_grace: bool
     ) -> Reading:
         report = TenantReload(self.tenant.name)
-        reading = Reading(report, cause, self.edition, self.corpus, with_grace)
+        reading = Reading(report, cause, self.edition, self.corpus)
         selection, self._needs_retry = self.tenant.folders.selection, False
         try:
             reading.candidate = await self._candidates.of(await source, options, self.edition)
@@ -303,11 +293,6 @@ class Loader:
             return None
         return await self._candidates.without(await self.reader.outdated(old.corpus), old)
 
-    def _is_grace_over(self) -> bool:
-        since = self._awaits_mount_since
-        is_too_late = since is not None and time.monotonic() >= since + GRACE_SECONDS
-        return is_too_late or self.grace_seconds == 0
-
     async def _is_due_again(self) -> bool:
         if self._needs_retry and self._retry.is_due:
             return True
@@ -342,18 +327,10 @@ class Loader:
         self.history.note(report, reading.cause, reading.setback)
         self._context.activity.add(name, "failed_reloads" if report.error else "reloads")
         log_load(report, old, new)
-        self._note_late_mount(reading)
-        if not (self._is_closed or self.awaits_mount):
+        if not (self._is_closed or self.reader.awaits_mount):
             await self._erase_superseded(reading)
         if new and (not old or (old.corpus.version, old.options) != (report.corpus, new.options)):
             self._context.rewarm(name)
-
-    def _note_late_mount(self, reading: Reading) -> None:
-        may_be_late = reading.cause == "start" or (self.awaits_mount and reading.with_grace)
-        if may_be_late and not reading.old and self.reader.has_empty_folder:
-            self._awaits_mount_since = self._awaits_mount_since or time.monotonic()
-        else:
-            self._awaits_mount_since = None
 
     async def _erase_superseded(self, reading: Reading) -> None:
         old, new = reading.old, self.edition

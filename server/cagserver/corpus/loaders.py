@@ -151,7 +151,8 @@ class Loaders:
     async def _erase_idle_kv(self) -> None:
         """KV on disk holds documents, and may be from a run with other tenants, keys or modes."""
         context = self._context
-        loading = {each.tenant.kv_owner for each in self if each.lock.locked() or each.awaits_mount}
+        unsettled = (each for each in self if each.lock.locked() or each.reader.awaits_mount)
+        loading = {loader.tenant.kv_owner for loader in unsettled}
         earlier = self._kv_owners
         kept = context.runtime.residency.owners | (loading & earlier)
         if kept != earlier:

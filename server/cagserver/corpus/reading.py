@@ -13,6 +13,9 @@ from cagserver.documents.corpus import Corpus
 from cagserver.documents.folders import Rested, StillChanging
 from cagserver.errors import CagError
 
+GRACE_SECONDS = 300
+"""How long a folder that is missing or empty may be a mount that has dropped, or is late."""
+
 
 class NothingReadable(CagError):
     """The files are there, so this gets no grace."""
@@ -28,10 +31,20 @@ class FolderReader:
         self.scans = ScanReader(tenant.name, context)
         self._tenant, self._context = tenant, context
         self._stamps = FileStamps()
+        self._late_since: float | None = None
 
     @property
-    def has_empty_folder(self) -> bool:
-        return self._tenant.folders.has_empty_folder(self.seen)
+    def grace_seconds(self) -> float | None:
+        return _grace_left(self.missing_since)
+
+    @property
+    def awaits_mount(self) -> bool:
+        """A folder has had no file since the start. What the last run stored is kept for now."""
+        return self._late_since is not None
+
+    @property
+    def is_mount_overdue(self) -> bool:
+        return _grace_left(self._late_since) == 0
 
     async def read(
         self, served: Corpus | None, rested: Rested | None, *, expects_files: bool
@@ -71,6 +84,11 @@ class FolderReader:
         """After a reading that is going to be served."""
         self._stamps = await asyncio.to_thread(FileStamps.of, selection, self.seen)
 
+    async def note_late_mount(self, may_be_late: bool) -> None:
+        folders = self._tenant.folders
+        is_late = may_be_late and await asyncio.to_thread(folders.has_empty_folder, self.seen)
+        self._late_since = (self._late_since or time.monotonic()) if is_late else None
+
     async def outdated(self, served: Corpus) -> dict[str, str | None]:
         """The documents that have changed or gone since they were read, for `leaving_out`."""
         selection, in_grace = self._tenant.folders.selection, self.missing_since is not None
@@ -94,3 +112,7 @@ class FolderReader:
             kb = self._tenant.settings.kb
             place = ", ".join(str(entry) for entry in kb if isinstance(entry, Path))
             raise FolderGone(f"There are no documents in {place}. Add some, or check its mount.")
+
+
+def _grace_left(since: float | None) -> float | None:
+    return None if since is None else max(0, since + GRACE_SECONDS - time.monotonic())
