@@ -102,6 +102,13 @@ async def test_identity_lasts_as_long_as_the_servers_process(server, attach):
     await until(lambda: engine.identity != first)
 
 
+async def test_a_server_is_not_back_until_it_is_healthy(server, attach, caplog):
+    await attach()
+    server.healthy = False
+    await until(lambda: caplog.text.count("returned 503") >= 3)
+    assert "is back" not in caplog.text
+
+
 async def test_identity_is_never_reused_if_the_process_is_unknown(server, attach):
     server.started = None
     assert (await attach()).identity != (await attach()).identity

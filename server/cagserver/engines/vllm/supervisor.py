@@ -137,6 +137,8 @@ class Supervisor:
 
     async def _reconnect(self) -> str | None:
         try:
+            if self.process is None:  # its other routes may answer while its engine is dead
+                await self.client.get("/health")
             facts = await self._bring_up()
         except (CagError, OSError, ValueError) as error:
             return str(error)
