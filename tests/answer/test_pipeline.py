@@ -188,6 +188,19 @@ def test_a_failure_is_never_stored(serve):
     assert server.text(QUESTION) == "Fine."
 
 
+def test_full_mode_is_worth_another_try_while_the_corpus_is_warmed(serve, kb):
+    server, full = serve(), {"cag": {"mode": "full"}}
+    server.engine.may_warm.clear()
+    (kb / "leave.md").write_text("Employees get 30 days.")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.reload)
+        try:
+            eventually(lambda: server.ask(QUESTION, **full).status_code == 503)
+        finally:
+            server.engine.may_warm.set()
+    assert server.ask(QUESTION, **full).status_code == 200
+
+
 def test_a_looping_model_stops_at_the_default_limit(serve):
     server = serve(max_tokens=20)
     server.engine.script = lambda call: (f" {number}" for number in range(10**9))

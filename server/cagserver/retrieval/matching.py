@@ -1,7 +1,7 @@
 """Compares a question with a few passages, word by word and sentence by sentence.
 
 Weights are in log-odds. Most were fitted by conditional logistic regression on the tuning half of
-the sets in docs/retrieval.md, and rounded.
+the sets of benchmarks/retrieval.py, and rounded.
 """
 
 import re

@@ -11,6 +11,7 @@ from redis import Redis as RedisClient
 from cagserver.cache.stores.guarded import GuardedStore
 from cagserver.cache.stores.redis import RedisStore
 from cagserver.cache.stores.sqlite import SqliteStore
+from support.programs import needs
 from support.records import record
 from support.servers import Redis, free_port
 
@@ -111,7 +112,16 @@ async def test_nor_does_the_clock_of_redis(redis):
 
 async def test_redis_with_a_password_over_tls(tmp_path):
     key, certificate, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    request = [
+        needs("openssl"),
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        "/CN=test",
+    ]
     request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run(request, check=True, capture_output=True)
     tls = ["--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key]
