@@ -1,4 +1,4 @@
-"""What docs/clients.md tells users to do, on a scripted engine."""
+"""What docs/api.md tells users to do, on a scripted engine."""
 
 import re
 import tomllib
@@ -10,7 +10,7 @@ from support.servers import user
 
 @pytest.fixture
 def example(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/clients.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/api.md").read_text()
     return lambda language: re.search(rf"```{language}\n(.*?)```", manual, re.DOTALL)[1]
 
 

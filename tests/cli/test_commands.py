@@ -38,6 +38,13 @@ def test_ask_names_a_source_to_a_public_key(serve, tmp_path):
     assert "Source: Leave\n" in done.stderr
 
 
+def test_status_names_rounded_weights_and_reload_can_adopt_records(serve):
+    server = serve()
+    server.service.int8_weights = True
+    assert "Weights    int8" in server.cag("status").stdout
+    assert "Name the tenant that is to adopt" in server.cag("reload", "--adopt-records").stderr
+
+
 def test_ask_on_a_terminal_holds_a_conversation(serve):
     server = serve()
     keyboard, terminal = pty.openpty()

@@ -1,6 +1,7 @@
 """The life of `cag serve`: listen, start, announce, and stop on a signal."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -73,6 +74,10 @@ async def _serve(service: Service, port: socket.socket) -> None:
 
 
 async def _start(service: Service, url: str) -> None:
+    # Imports make a million objects that stay, and collecting among them is a seventh of a start.
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
     async with show_progress(service.progress):
         await service.start()
+    gc.set_threshold(*usual)
     show_welcome(service, url)

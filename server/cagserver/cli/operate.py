@@ -20,6 +20,10 @@ from cagserver.cli.output import (
 
 _MOST_SHOWN = 12
 _HUNG_UP = 499
+_WEIGHTS = {
+    "model": "as in the checkpoint",
+    "int8": 'int8, rounded for speed; weight_dtype = "model" keeps them as they are',
+}
 _CAUSES = {
     "start": "at the start",
     "watcher": "automatically",
@@ -61,6 +65,8 @@ def _show_status(found: dict[str, Any], url: str) -> None:
         say(f"Attention  {attention_in_words(found['attention'], engine['attention_detail'])}")
         if grounding := found.get("grounding"):
             say(f"Grounding  {grounding_in_words(**grounding)}")
+        if weights := engine["weight_dtype"]:
+            say(f"Weights    {_WEIGHTS[weights]}")
         held = f"{engine['kv_resident']:,} of {engine['kv_capacity']:,} tokens hold corpora"
         why = engine["kv_dtype_reason"]
         say(f"KV         {held}" + (why and f", in {engine['kv_dtype']}, {why}"))
@@ -125,10 +131,13 @@ def reload(
     fresh: Annotated[bool, typer.Option("--fresh", help="Prefill again, reusing no KV.")] = False,
     force: Annotated[
         bool,
+        typer.Option("--force", help="Take what each URL shows, even if it looks like an outage."),
+    ] = False,
+    adopt_records: Annotated[
+        bool,
         typer.Option(
-            "--force",
-            help="Take what each URL shows, even if it looks like an outage. With --tenant, also "
-            "give it the uploads and questions that `cag status` warns of under its name.",
+            "--adopt-records",
+            help="With --tenant: give it the records that `cag status` warns of under its name.",
         ),
     ] = False,
     as_json: AsJson = False,
@@ -141,7 +150,7 @@ def reload(
     Exits 1 if the reload or a sync failed, or if a document could not be read.
     """
     show = show_json if as_json else _show_reload
-    body = {"tenant": tenant, "fresh": fresh, "force": force}
+    body = {"tenant": tenant, "fresh": fresh, "force": force, "adopt_records": adopt_records}
     try:
         report = Client(url, config, state_dir).admin("reload", body)
     except Refused as refusal:

@@ -62,7 +62,8 @@ def show_welcome(service: Service, url: str) -> None:
     assert status.engine and status.store
     if service.settings.log_format == "json":
         fields = {"url": url, "model": status.engine.model, "attention": status.attention}
-        log.info("ready", extra={"fields": fields | {"kv_dtype": status.engine.kv_dtype}})
+        dtypes = {"kv_dtype": status.engine.kv_dtype, "weight_dtype": status.engine.weight_dtype}
+        log.info("ready", extra={"fields": fields | dtypes})
         return
     keyed = not service.tenants.need_no_key
     size = ", a test-size model" if is_test_size(status.engine.model) else ""

@@ -1,8 +1,5 @@
 """A model's chat template and tokenizer, split so that the corpus is tokenized only once."""
 
-import json
-import re
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, islice
@@ -11,13 +8,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from jinja2 import TemplateError
-from tokenizers import AddedToken, Tokenizer
 
 from cagserver.errors import BadRequest, CagError, first_line
 from cagserver.prompt.conversation import Message, Turn, alternate
 from cagserver.prompt.framing import CLOSING
 from cagserver.prompt.output import OutputFormat
 from cagserver.prompt.placeholders import Placeholders
+from cagserver.prompt.tokenizer import ControlSafeTokenizer
 from cagserver.prompt.tool_template import SAMPLE_TOOLS, Json, ToolTemplate
 from cagserver.prompt.tools import Tool, Toolset
 
@@ -28,64 +25,8 @@ _NO_DATE = "{% macro strftime_now(form) %}unknown{% endmacro %}{% set date_strin
 _SLICE = 32_000
 _SLICES_AT_ONCE = 16
 _STAND_IN = "stand-in" + CLOSING
-_TOOL_TAG = re.compile(r"</?tool_\w+>")
 _ONE_TURN = [Message("user", "a")]
 _THREE_TURNS = [Message("user", "b"), Message("assistant", "c"), Message("user", "d")]
-
-
-class _ControlSafeTokenizer:
-    """Gives control tokens only where the template wrote them, never for text that spells one.
-
-    The copy of the tokenizer inside treats control tokens as text, and knows each under a secret
-    alias instead. One call then encodes the whole prompt, so spacing rules around control tokens
-    work as they do in the original.
-    """
-
-    def __init__(self, tokenizer: Tokenizer, template_source: str) -> None:
-        spec = json.loads(tokenizer.to_str()) | {"truncation": None, "padding": None}
-        controls = [
-            token
-            for token in spec["added_tokens"]
-            # Tokens such as <think> steer the model without being marked as special.
-            if token["special"]
-            or (token["content"].strip() and token["content"] in template_source)
-            or _TOOL_TAG.fullmatch(token["content"])
-        ]
-        for token in controls:
-            token["special"] = True
-        self._tokenizer = Tokenizer.from_str(json.dumps(spec))
-        self._tokenizer.encode_special_tokens = True
-        self._mark = f"\ue000{secrets.token_hex(8)}\ue001"
-        self._aliases = {t["content"]: f"{self._mark}{t['id']}\ue002" for t in controls}
-        self._tokenizer.add_tokens(
-            [
-                AddedToken(
-                    self._aliases[token["content"]],
-                    **{rule: token[rule] for rule in ("lstrip", "rstrip", "normalized")},
-                )
-                for token in controls
-            ]
-        )
-        self._real_ids = {
-            self._tokenizer.token_to_id(self._aliases[t["content"]]): t["id"] for t in controls
-        }
-        spellings = "|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))) or "(?!)"
-        self._control = re.compile(spellings)
-
-    def steers(self, token: int) -> bool:
-        return token in self._real_ids.values()
-
-    def alias_controls(self, trusted: str) -> str:
-        return self._control.sub(lambda found: self._aliases[found[0]], trusted)
-
-    def encode(self, aliased: str) -> list[int]:
-        (ids,) = self.encode_texts([aliased])
-        return [self._real_ids.get(token, token) for token in ids]
-
-    def encode_texts(self, texts: Sequence[str]) -> list[list[int]]:
-        # The batch call releases the interpreter lock, so a long text stalls nobody else.
-        batch = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
-        return [encoding.ids for encoding in batch]
 
 
 class ChatTemplate:
@@ -98,7 +39,7 @@ class ChatTemplate:
             )
         self._renderer = tokenizer
         self._source = _NO_DATE + tokenizer.get_chat_template()
-        self._tokenizer = _ControlSafeTokenizer(tokenizer.backend_tokenizer, self._source)
+        self._tokenizer = ControlSafeTokenizer(tokenizer.backend_tokenizer, self._source)
         self._has_system_role = self._system_message_leads()
         head = self.render(_STAND_IN, alternate(_ONE_TURN)).partition(_STAND_IN)[0]
         self._with_tools = ToolTemplate.detect(self._run_template, self._has_system_role, head)

@@ -66,9 +66,10 @@ def error_response(error: CagError, scope: Mapping[str, Any]) -> JSONResponse:
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    body = anthropic_error_body(error) if speaks_anthropic(scope) else error_body(error)
     if scope.get("path") in mcp.PATHS:
         body = mcp.error_body(error.status, _message(error))
+    else:
+        body = anthropic_error_body(error) if speaks_anthropic(scope) else error_body(error)
     return JSONResponse(body, error.status, headers)
 
 
