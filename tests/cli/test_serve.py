@@ -11,6 +11,7 @@ import pytest
 
 import vllm_support
 from support.model import TINY_MODEL
+from support.programs import needs
 from support.servers import Process, eventually, run_cag, user
 
 SAMPLES = [
@@ -38,6 +39,7 @@ def test_the_sample_questions_are_answered_rightly_from_a_warm_corpus(live, ques
 
 
 def test_the_first_screen_and_its_request_to_paste(live):
+    needs("curl")
     screen = eventually(lambda: "curl" in (text := live.log.read_text()) and text)
     assert all(
         part in screen for part in ("test-size", "8 documents", "full mode (warm)", live.url)
