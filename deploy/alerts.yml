@@ -49,6 +49,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The answer cache is failing, so every answer is generated afresh.
+      - alert: CagHasProblems
+        # Also those with no rule of their own: the records, a sync, sign-in, an erasure.
+        expr: cag_problems{severity="warning"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Something has been wrong for half an hour. Run `cag status`.
       - alert: CagRefusingRequests
         expr: sum by (tenant) (rate(cag_unanswered_total{status=~"429|5.."}[5m])) > 0.1
         for: 10m

@@ -37,6 +37,18 @@ def test_metrics_count_what_happened_and_hold_no_client_text(serve):
     assert "zebra" not in str(samples).lower()
 
 
+def test_a_problem_with_no_metric_of_its_own_is_counted(serve):
+    def warnings():
+        counts = {s.labels["severity"]: s.value for s in scrape(server) if s.name == "cag_problems"}
+        return counts["warning"]
+
+    server = serve()
+    assert warnings() == 0
+    (server.folder / "cag.toml").write_text("not TOML")
+    server.admin("reload", {})
+    assert warnings() == 1
+
+
 @pytest.mark.parametrize("name", ["alerts.yml", "grafana-dashboard.json"])
 def test_the_dashboard_and_alerts_use_real_metrics_and_labels(serve, pytestconfig, name):
     server = serve()

@@ -177,6 +177,7 @@ def test_redis_loses_the_old_keys_and_no_others(serve, tmp_path, redis, released
         unpack(tmp_path)
         server = serve(redis_url=redis.url)
         assert client.keys() == [b"another program's"]
+    assert holding("xylophonist", server.stored()) == []
     served = [deployment.ask(server, "acme").headers["x-cag-cache"] for _ in range(2)]
     assert served == ["miss", "exact"]
 

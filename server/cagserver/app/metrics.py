@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import get_args
 
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import (
@@ -14,6 +15,7 @@ from prometheus_client.core import (
 from prometheus_client.utils import floatToGoString
 
 from cagserver.activity import BUCKETS, COUNTS, Durations
+from cagserver.app.problems import Severity
 from cagserver.app.service import Service
 from cagserver.app.status import TenantStatus, describe
 
@@ -62,6 +64,9 @@ class _Collector:
         yield _counter("cold_starts", "Prefills of the present corpus.", "tenant cause", colds)
         files = [([t.name, state], n) for t in tenants for state, n in t.files.items()]
         yield _gauge("files", "Files, by what became of them.", "tenant status", files)
+        severities = [problem.severity for problem in status.problems]
+        problems = [([each], severities.count(each)) for each in get_args(Severity)]
+        yield _gauge("problems", "Those that `cag status` lists.", "severity", problems)
         if (engine := status.engine) and (store := status.store):
             yield _gauge("engine_up", "1 while the engine runs.", "", [((), not engine.fault)])
             yield _gauge("kv_capacity_tokens", "KV memory.", "", [((), engine.kv_capacity)])

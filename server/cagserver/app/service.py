@@ -6,7 +6,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -30,7 +30,7 @@ from cagserver.cache.caches import Caches
 from cagserver.cache.semantic import DEFAULT_QUESTION_EMBEDDER, Matcher
 from cagserver.cache.stores.protocol import Store
 from cagserver.cache.stores.redis import RedisStore
-from cagserver.cache.stores.sqlite import SqliteStore
+from cagserver.cache.stores.sqlite import SqliteStore, erase_answer_files
 from cagserver.connectors.registry import Connectors
 from cagserver.corpus.context import LoadContext
 from cagserver.corpus.edition import Edition, measure
@@ -302,6 +302,8 @@ class Service:
     def _store(self) -> Store:
         settings = self.settings
         if settings.redis_url:
+            with suppress(OSError):  # a read-only state folder must not stop a start
+                erase_answer_files(self.state.folder)
             url = settings.redis_url.get_secret_value()
             return RedisStore(url, settings.cache_max_entries, self.admin_key)
         return SqliteStore(self.state.folder, settings.cache_max_entries)
