@@ -63,7 +63,7 @@ def test_a_key_learns_no_path_of_the_servers(serve, tmp_path, monkeypatch):
     with server.service.progress.step(f"Reading {tmp_path}"), monkeypatch.context() as starting:
         starting.setattr(server.service, "parts", None)
         replies.append(server.ask("?", key="key-a"))
-    assert [reply.status_code for reply in replies] == [200, 200, 200, 503, 400, 503]
+    assert [reply.status_code for reply in replies] == [200, 200, 200, 503, 503, 503]
     assert [reply.text for reply in replies if str(tmp_path) in reply.text] == []
     assert sum(str(tmp_path) in warning for warning in server.status()["warnings"]) == 2
 

@@ -13,7 +13,7 @@ from support.questions import answer, asked, everything, gaps, log, rate
 
 
 def fill(server):
-    call(server, "PUT", "zoo.md", ZOO)
+    assert (reply := call(server, "PUT", "zoo.md", ZOO)).is_success, reply.text
     answer(server, "Any giraffe?", says="One okapi.", key="key-a")
     assert "okapi" in everything(server)
     return server

@@ -21,6 +21,7 @@ from sqlalchemy import inspect
 
 from cagserver.errors import CagError, Unavailable
 from cagserver.records import database, tables, transactions
+from cagserver.records.backends import SqliteBackend
 from cagserver.records.database import Records
 from cagserver.records.erasures import Erasure, PendingErasures
 from support.postgres import PASSWORD
@@ -111,6 +112,24 @@ async def test_it_needs_none_of_asyncios_threads(open_records, url):
     assert await PendingErasures(open_records(url), "one").all() == []
 
 
+async def test_a_task_that_is_cancelled_as_its_transaction_ends_does_end(open_records):
+    records, loop = open_records(), asyncio.get_running_loop()
+    await records.transact(id)
+    task = asyncio.create_task(records.transact(id))
+    await asyncio.sleep(0)
+    time.sleep(0.3)  # the outcome now waits for the loop, ahead of the cancellation
+    loop.call_soon(task.cancel)
+    await asyncio.wait([task])
+    assert task.cancelled()
+
+
+async def test_a_slow_opening_is_no_outage(open_records, monkeypatch):
+    await open_records().transact(id)
+    monkeypatch.setattr(database, "DEADLINE_SECONDS", 1)
+    monkeypatch.setattr(SqliteBackend, "check_integrity", lambda *_: time.sleep(2.1))
+    assert await PendingErasures(open_records(), "one").all() == []
+
+
 async def test_use_after_closing_fails_at_once(open_records):
     records = open_records()
     await records.close()
@@ -125,6 +144,7 @@ def show():
     print(*sorted({"alembic", "psycopg", "sqlalchemy"} & set(sys.modules)))
 import cagserver.cli
 show()
+from cagserver.records.backends import SqliteBackend
 from cagserver.records.database import Records
 records = Records(None, folder := pathlib.Path(sys.argv[1]))
 print(folder.exists())

@@ -171,6 +171,7 @@ def test_a_text_has_the_bits_of_every_part_of_it_and_seldom_those_of_other_words
 
 def test_in_the_export_users_text_stays_text(serve):
     server = serve()
+    assert len(server.admin("log.csv").text.splitlines()) == 1
     formulas = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t1", "＝1"]
     plain = ['Say "a", then\n- b; c - d', "Ünïcode 假"]
     for question in [*formulas, *plain, "a;=SUM(A1)\n=SUM(A2)"]:

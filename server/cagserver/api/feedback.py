@@ -176,7 +176,7 @@ async def export_log(
 ) -> StreamingResponse:
     """All that `/admin/log` finds. What a spreadsheet would take for a formula follows a `'`."""
     parts = feedback.whole_log(service, service.tenants.named(tenant), wanted)
-    first = await anext(parts)  # so that an outage still gets its HTTP status
+    first: list[LogEntry] = await anext(parts, [])  # so that an outage still gets its HTTP status
 
     async def lines() -> AsyncIterator[str]:
         # Without the mark, Excel does not read it as UTF-8.

@@ -36,12 +36,13 @@ class SavedChats:
 
     async def find(self, principal: Principal, search: str) -> list[ChatSummary]:
         owner, words = _owner(principal), _folded(search).split()
-        since = await self._since(principal)
-        return await self._transact(lambda c: chats.find(c, owner, since, words))
+        since = partial(self._expiry.chats_since, tenant=principal.current_tenant())
+        return await self._transact(lambda c: chats.find(c, owner, since(c), words))
 
     async def read(self, principal: Principal, id: str) -> bytes:
-        owner, since = _owner(principal), await self._since(principal)
-        if content := await self._transact(lambda c: chats.read(c, owner, since, id)):
+        owner = _owner(principal)
+        since = partial(self._expiry.chats_since, tenant=principal.current_tenant())
+        if content := await self._transact(lambda c: chats.read(c, owner, since(c), id)):
             return content
         raise NotFound("This chat has been deleted.")
 
@@ -64,11 +65,6 @@ class SavedChats:
 
     async def delete(self, principal: Principal, id: str | None) -> None:
         await self._transact(partial(chats.delete, owner=_owner(principal), id=id))
-
-    async def _since(self, principal: Principal) -> float:
-        tenant = principal.current_tenant()
-        with without_the_cause():
-            return await self._expiry.shown_since(tenant, tenant.settings.days_of_chats)
 
     async def _transact(self, work: Callable[[Connection], T]) -> T:
         with without_the_cause():

@@ -7,6 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from sqlalchemy import Connection
+
 from cagserver.app import uploads
 from cagserver.app.privacy import may_keep
 from cagserver.app.questions.gaps import GapList, ranked
@@ -21,6 +23,7 @@ from cagserver.records.questions import log, writing
 from cagserver.records.questions.ids import AFTER_ALL, bare_id
 from cagserver.records.questions.log import Filter, LogEntry
 from cagserver.records.questions.writing import Rating
+from cagserver.records.tables import replies, tenants_in
 
 _WAITS_FOR_ANOTHER_SERVER = (WRITE_SECONDS, WRITE_SECONDS, 4 * WRITE_SECONDS)
 _EXPORTED_AT_ONCE = 1000
@@ -39,18 +42,20 @@ class LogPage:
 async def rate(
     service: Service, principal: Principal, reply_id: str, rating: Rating, comment: str
 ) -> None:
-    tenant, questions = principal.current_tenant("public"), service.running().questions
+    tenant, running = principal.current_tenant("public"), service.running()
     id = bare_id(reply_id)
     if id and tenant.settings.days_recorded:
         comment = comment if await may_keep(principal, comment) else ""
-        work = partial(writing.rate, tenant=tenant.name, id=id, rating=rating, comment=comment)
+
+        def work(connection: Connection) -> bool:
+            is_shown = id >= running.expiry.first_reply(connection, tenant)
+            return is_shown and writing.rate(connection, tenant.name, id, rating, comment)
+
         for wait in (0, *(_WAITS_FOR_ANOTHER_SERVER if service.settings.database_url else ())):
             await asyncio.sleep(wait)
             with without_the_cause():
-                await questions.recorder.flush()
-                if id < await service.running().expiry.first_reply(tenant):
-                    break
-                if await questions.records.transact(work):
+                await running.questions.recorder.flush()
+                if await running.questions.records.transact(work):
                     return
     raise NotFound(
         "No recorded reply has this id. Send the `id` of a finished reply. Some questions are "
@@ -62,7 +67,7 @@ async def rate(
 async def all_gaps(service: Service, tenant: str | None, limit: int) -> GapList:
     """For the operator. A tenant of None stands for all of them."""
     gaps = service.running().questions.gaps
-    lists = [await gaps.of(each) for each in service.tenants.named(tenant)]
+    lists = [await gaps.of(each) for each in await _asked(service, service.tenants.named(tenant))]
     found = ranked([gap for each in lists for gap in each.gaps])
     return GapList(found[:limit], sum(each.ungrouped for each in lists))
 
@@ -114,7 +119,7 @@ async def read_log(
 ) -> LogPage:
     """The latest first."""
     found: list[LogEntry] = []
-    for tenant in tenants:
+    for tenant in await _asked(service, tenants):
         enough = len(found) + limit + 1
         parts = _parts(service, tenant, wanted, before or AFTER_ALL, limit + 1)
         async with contextlib.aclosing(parts):
@@ -130,19 +135,31 @@ async def whole_log(
     service: Service, tenants: Sequence[Tenant], wanted: Filter
 ) -> AsyncIterator[list[LogEntry]]:
     """Tenant by tenant, in parts."""
-    for tenant in tenants:
+    for tenant in await _asked(service, tenants):
         async for entries in _parts(service, tenant, wanted, AFTER_ALL, _EXPORTED_AT_ONCE):
             yield entries
+
+
+async def _asked(service: Service, tenants: Sequence[Tenant]) -> list[Tenant]:
+    """Those that have replies, once the latest are written."""
+    questions = service.running().questions
+    await questions.recorder.upkeep()
+    names = await questions.records.transact(partial(tenants_in, table=replies))
+    return [tenant for tenant in tenants if tenant.name in names]
 
 
 async def _parts(
     service: Service, tenant: Tenant, wanted: Filter, start: str, limit: int
 ) -> AsyncGenerator[list[LogEntry], None]:
-    questions = service.running().questions
-    await questions.recorder.upkeep()
-    transact = questions.records.transact
-    since = await service.running().expiry.first_reply(tenant)
-    read = partial(log.read, tenant=tenant.name, wanted=wanted, since=since, limit=limit)
+    running = service.running()
+    transact = running.questions.records.transact
+
+    def read(
+        connection: Connection, before: str, likely: list[str] | None = None, window: int = 0
+    ) -> tuple[list[LogEntry], str | None]:
+        since = running.expiry.first_reply(connection, tenant)
+        return log.read(connection, tenant.name, wanted, since, before, limit, likely, window)
+
     # A common word fills its page from the latest few, sooner than the index could be read.
     entries, before = await transact(partial(read, before=start, window=_FIRST_WINDOW))
     yield entries

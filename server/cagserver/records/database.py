@@ -16,6 +16,8 @@ from cagserver.records.transactions import Transactions
 T = TypeVar("T")
 
 DEADLINE_SECONDS = 4.0
+_DEADLINES_TO_OPEN = 5
+"""A start is busy, and checking a large file or loading Alembic meanwhile is no outage."""
 _CLOSE_SECONDS = 1.0
 
 
@@ -66,20 +68,27 @@ class Records:
             return
         self._closed = True
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._thread.run(self._transactions.close), _CLOSE_SECONDS)
+            async with asyncio.timeout(_CLOSE_SECONDS):
+                await self._thread.run(self._transactions.close)
         self._backend.interrupt()
         self._thread.stop()
 
     async def _in_time(self, work: Callable[[Connection], T]) -> T:
         if self._closed:
             raise RuntimeError("the server is stopping")
+        outcome = self._thread.run(lambda: self._transactions.run(work))
         try:
-            outcome = self._thread.run(lambda: self._transactions.run(work))
-            return await asyncio.wait_for(outcome, DEADLINE_SECONDS)
-        except TimeoutError:
-            if self._transactions.is_migrating:  # which may rightly take long, and so goes on
-                raise TimeoutError("it is still being migrated") from None
-            # What has only just had its turn is not what hangs.
-            if self._thread.busy_seconds() > DEADLINE_SECONDS / 2:
-                self._backend.interrupt()
-            raise TimeoutError(f"it did not answer within {DEADLINE_SECONDS:g} s") from None
+            for _ in range(_DEADLINES_TO_OPEN):
+                # Not `wait_for`, which on Python 3.11 can swallow the task's cancellation.
+                if (await asyncio.wait([outcome], timeout=DEADLINE_SECONDS))[0]:
+                    return outcome.result()
+                if not self._transactions.is_opening:
+                    break
+            else:  # which may rightly take longer, and so goes on
+                raise TimeoutError("it is still being checked or migrated")
+        finally:
+            outcome.cancel()
+        # What has only just had its turn is not what hangs.
+        if self._thread.busy_seconds() > DEADLINE_SECONDS / 2:
+            self._backend.interrupt()
+        raise TimeoutError(f"it did not answer within {DEADLINE_SECONDS:g} s")

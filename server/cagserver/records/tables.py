@@ -201,6 +201,15 @@ def among(
     return column == func.any(cast(list(values), postgresql.ARRAY(Text)))
 
 
+def tenants_in(connection: Connection, table: Table) -> set[str]:
+    """A look-up for each name. DISTINCT would read every row."""
+    names, name = set(), ""
+    first = select(func.min(table.c.tenant))
+    while name := connection.scalar(first.where(table.c.tenant > name)) or "":
+        names.add(name)
+    return names
+
+
 def insert_or_replace(connection: Connection, table: Table) -> Insert:
     insert = (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(table)
     others = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}

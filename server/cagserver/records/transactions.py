@@ -22,7 +22,8 @@ _ALEMBIC = threading.Lock()
 
 class Transactions:
     def __init__(self, backend: Backend) -> None:
-        self.is_migrating = False
+        self.is_opening = False
+        """While it is being checked or migrated."""
         self._backend = backend
         self._engine = backend.create_engine()
         self._is_checked = False
@@ -49,7 +50,8 @@ class Transactions:
         with self._engine.begin() as connection:
             self._backend.begin(connection)
             if not self._is_checked:
-                self._backend.check_integrity(connection)
+                with self._opening():
+                    self._backend.check_integrity(connection)
                 self._is_checked = True
             yield connection
 
@@ -61,11 +63,16 @@ class Transactions:
             self._backend.lock_schema(connection)
             if self._is_current(connection):
                 return
-            self.is_migrating = True
-            try:
+            with self._opening():
                 migrate(connection, "head")
-            finally:
-                self.is_migrating = False
+
+    @contextmanager
+    def _opening(self) -> Iterator[None]:
+        self.is_opening = True
+        try:
+            yield
+        finally:
+            self.is_opening = False
 
 
 def revision_of(connection: Connection) -> str | None:

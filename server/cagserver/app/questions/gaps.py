@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from cagserver.app.questions.grouping import Grouper
 from cagserver.app.questions.recorder import Recorder
@@ -59,6 +60,8 @@ class Gaps:
 
     async def of(self, tenant: Tenant) -> GapList:
         found = {each.digest: each for each in await self.most_asked(tenant, MOST_LISTED)}
+        if not found:
+            return GapList([], 0)
         questions = {digest: each.question for digest, each in found.items()}
         groups, pending = await self._grouper.groups(tenant.name, questions)
         listed = [_gap(tenant.name, [found[each] for each in group]) for group in groups]
@@ -72,8 +75,10 @@ class Gaps:
 
     async def most_asked(self, tenant: Tenant, limit: int) -> list[OpenQuestion]:
         await self._recorder.upkeep()
-        since = await self._expiry.first_reply(tenant)
-        return await self._records.transact(lambda c: gaps.most_asked(c, tenant.name, since, limit))
+        since = partial(self._expiry.first_reply, tenant=tenant)
+        return await self._records.transact(
+            lambda c: gaps.most_asked(c, tenant.name, since(c), limit)
+        )
 
 
 def ranked(found: Sequence[Gap]) -> list[Gap]:

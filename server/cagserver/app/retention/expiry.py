@@ -6,6 +6,8 @@ import math
 import time
 from typing import NamedTuple
 
+from sqlalchemy import Connection
+
 from cagserver.app.retention.removals import Removals, in_words
 from cagserver.auth.tenants import Tenant, Tenants
 from cagserver.errors import Unavailable
@@ -60,14 +62,12 @@ class Expiry:
         )
         return list(dict.fromkeys(warnings))
 
-    async def first_reply(self, tenant: Tenant) -> str:
-        """The least id that may be shown."""
-        return id_after(await self.shown_since(tenant, tenant.settings.days_recorded))
+    def first_reply(self, connection: Connection, tenant: Tenant) -> str:
+        """The least id that may be shown. What is older is hidden before it is erased."""
+        return id_after(self._shown_since(connection, tenant, tenant.settings.days_recorded))
 
-    async def shown_since(self, tenant: Tenant, days: float) -> float:
-        """Older records are hidden, so that nobody waits for a sweep or an erasure."""
-        hidden = await self._records.transact(self._removed.hidden)
-        return max(time.time() - days * _DAY, hidden.get(tenant.name, 0))
+    def chats_since(self, connection: Connection, tenant: Tenant) -> float:
+        return self._shown_since(connection, tenant, tenant.settings.days_of_chats)
 
     def follow_settings(self, *, is_saved: bool = False) -> None:
         """`is_saved` once the operator has asked for the settings as they are."""
@@ -92,6 +92,9 @@ class Expiry:
             with contextlib.suppress(Unavailable):  # which the recorder and the eraser report
                 for name in list(self._terms):
                     await self._sweep(name)
+
+    def _shown_since(self, connection: Connection, tenant: Tenant, days: float) -> float:
+        return max(time.time() - days * _DAY, self._removed.hidden(connection).get(tenant.name, 0))
 
     async def _sweep(self, name: str) -> None:
         until = math.inf

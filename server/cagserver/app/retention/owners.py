@@ -10,7 +10,7 @@ import logging
 import time
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import Connection
 
 from cagserver.app.retention.removals import Removals, people_of
 from cagserver.auth.tenants import Tenant, Tenants, source_ids
@@ -18,7 +18,7 @@ from cagserver.cache.key import digest, question_digest
 from cagserver.corpus.eraser import Eraser
 from cagserver.errors import Unavailable
 from cagserver.records.database import Records
-from cagserver.records.tables import chats, replies, uploads
+from cagserver.records.tables import chats, replies, tenants_in, uploads
 from cagserver.state import State
 
 log = logging.getLogger(__name__)
@@ -152,12 +152,5 @@ def _holders_of(tenant: Tenant) -> _Holders:
 
 
 def _names_with_records(connection: Connection) -> tuple[set[str], set[str]]:
-    def names_in(table: Table) -> set[str]:
-        """A look-up for each name. DISTINCT would read every row."""
-        names, name = set(), ""
-        first = select(func.min(table.c.tenant))
-        while name := connection.scalar(first.where(table.c.tenant > name)) or "":
-            names.add(name)
-        return names
-
-    return names_in(uploads), names_in(replies) | names_in(chats)
+    uploaded, asked, saved = (tenants_in(connection, each) for each in (uploads, replies, chats))
+    return uploaded, asked | saved
