@@ -113,7 +113,7 @@ def _belongs(band: Band, neighbour: Band, columns: Sequence[Interval], gap: floa
 
 def _is_table(bands: Sequence[Band], columns: Sequence[Interval]) -> bool:
     spans = [span for band in bands for span in band.spans]
-    cells = [[s for s in spans if _nearest(s, columns) == x] for x in range(len(columns))]
+    cells = _by_column(spans, columns)
     # The markers of a list line up too.
     named = [
         column
@@ -180,6 +180,10 @@ def _cells(spans: Sequence[Span], columns: Sequence[Interval]) -> Row:
         places = [_touched(word, columns) for word in words]
         if all(len(x) == 1 for x in places) and len({x[0] for x in places}) == len(columns):
             spans = words
+    return _by_column(spans, columns)
+
+
+def _by_column(spans: Sequence[Span], columns: Sequence[Interval]) -> Row:
     cells: Row = [[] for _ in columns]
     for span in spans:
         cells[_nearest(span, columns)].append(span)
