@@ -76,7 +76,10 @@ class Server:
     def __init__(self, folder, port, state):
         self.folder, self.port, self.state = folder, port, state
         self.url = f"http://127.0.0.1:{port}"
-        self.http = httpx2.Client(base_url=self.url, timeout=120, trust_env=False)
+        self._clients = contextlib.ExitStack()
+        self.http = self._clients.enter_context(
+            httpx2.Client(base_url=self.url, timeout=120, trust_env=False)
+        )
 
     @property
     def admin_key(self):
@@ -91,7 +94,8 @@ class Server:
         return files
 
     def openai(self, key="none"):
-        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)
+        client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)
+        return self._clients.enter_context(client)
 
     def ask(self, question, key=None, headers=None, **fields):
         messages = user(question) if isinstance(question, str) else question
@@ -170,7 +174,7 @@ class InProcess(Server):
     def stop(self):
         if self._loop.is_closed():
             return
-        self.http.close()
+        self._clients.close()
         eventually(lambda: self._server.started)
         self._server.should_exit = self._server.force_exit = True
         self._serving.result(30)
@@ -207,7 +211,7 @@ class Process(Server):
         return self
 
     def stop(self, how=signal.SIGTERM):
-        self.http.close()
+        self._clients.close()
         self.process.send_signal(how)
         return self.process.wait(60)
 
