@@ -1,6 +1,6 @@
 """Speaks vLLM's protocol with no model, so that only our own time and faults show.
 
-It counts up to `max_tokens`. With --quote it repeats the marked words of its prompt instead.
+It counts up to `max_tokens`. With --quote it repeats the sentence that the soak asks for.
 """
 
 import asyncio
@@ -16,7 +16,6 @@ from tokenizers import Tokenizer
 
 WINDOW = 131_072
 TOKEN_SECONDS = 0.01
-FILLER = [f" w{number}" for number in range(20)]
 
 
 def command(folder: Path, port: int, *flags: str) -> list[object]:
@@ -47,13 +46,13 @@ def serve(folder: Path, port: int, quotes: bool) -> None:
             return web.json_response({"choices": [echo]})
         # The ids are counted, not parsed: the mock's own time would only add noise.
         ids, _, rest = data.partition(b"],")
-        limit = json.loads(b"{" + rest)["max_tokens"]
+        fields = json.loads(b"{" + rest)
+        limit = fields["max_tokens"]
         pieces = [f" {index}" for index in range(limit)]
         if quotes:
-            marked = re.findall(r"#\w+", tokenizer.decode(json.loads(data)["prompt"]))
-            words = [f"{word} " for word in dict.fromkeys(marked)]
-            pieces = [*words, f"@{time.time()}", *FILLER][:limit]
-        return await stream(request, pieces, ids.count(b",") + 1, len(pieces) == limit)
+            words = quoted(tokenizer.decode(json.loads(data)["prompt"]))
+            pieces = [*words, *(pieces if "logit_bias" in fields else ())][:limit]
+        return await stream(request, pieces, ids.count(b",") + 1, fields)
 
     app = web.Application(client_max_size=2**24)
     app.add_routes([web.get("/{name:.*}", page), web.post("/tokenize", tokenize)])
@@ -61,14 +60,24 @@ def serve(folder: Path, port: int, quotes: bool) -> None:
     web.run_app(app, host="127.0.0.1", port=port, print=None, handler_cancellation=True)
 
 
+def quoted(prompt: str) -> list[str]:
+    """For a question on the locker, also its ticket, which shows whose answer this is."""
+    ticket, subject = [("", ""), *re.findall(r"(Ticket \d+): what is the (\w+)", prompt)][-1]
+    sentences = dict.fromkeys(re.findall(rf"The {subject} code is \d+\.", prompt))
+    text = " ".join(sentences) or "The documents do not say."
+    return re.findall(r"\s*\S+", f"{text} {ticket}." if subject == "locker" else text)
+
+
 async def stream(
-    request: web.Request, pieces: list[str], prompt_tokens: int, is_cut: bool
+    request: web.Request, pieces: list[str], prompt_tokens: int, fields: dict[str, Any]
 ) -> web.StreamResponse:
-    response = web.StreamResponse()
+    response, is_cut = web.StreamResponse(), len(pieces) == fields["max_tokens"]
     await response.prepare(request)
     for number, text in enumerate(pieces, 1):
         reason = ("length" if is_cut else "stop") if number == len(pieces) else None
-        choice = {"text": text, "finish_reason": reason}
+        choice: dict[str, Any] = {"text": text, "finish_reason": reason}
+        if "logprobs" in fields:
+            choice["logprobs"] = {"top_logprobs": [{"token_id:0": 0.0}]}
         await response.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
         await asyncio.sleep(TOKEN_SECONDS)
     usage: dict[str, Any] = {"prompt_tokens": prompt_tokens, "completion_tokens": len(pieces)}
