@@ -13,6 +13,7 @@ import argparse
 import asyncio
 import contextlib
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -31,7 +32,7 @@ from soaking.clients import Clients
 from soaking.faults import Changes, Outages
 from soaking.rig import Rig
 
-GROWTH_ALLOWED = {"memory, MB": 1.1, "file handles": 1.5, "state, MB": 1.2}
+GROWTH_ALLOWED = {"memory, MB": 1.03, "file handles": 1.5, "state, MB": 1.2}
 SHORTEST_FOR_GROWTH_SECONDS = 200
 MUST_BE_SEEN = ["answer: miss", "answer: exact", "code in a text", "code in a source", "quote"]
 MUST_BE_SEEN += ["answer: public", "answer: signed in", "mcp: ask", "rating", "refused: 401"]
@@ -91,7 +92,7 @@ def main(engine: str, dtype: str, seconds: float, clients: int, seed: int) -> in
         asyncio.run(soak(rig, checks, seconds, clients, rng))
         for log in Path(home).glob("*/serve-*.log"):
             for failure in log.read_text().split("Traceback")[1:]:
-                checks.breach("traceback", failure[:3000])
+                checks.breach("traceback", re.split(r"\n\d{4}-", failure)[0])
     print(*(f"{count:>8,}  {name}" for name, count in sorted(checks.seen.items())), sep="\n")
     for name in MUST_BE_SEEN:
         checks.require(checks.seen[name], "never seen", name)

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from launching import ADMIN_KEY
 
-from soaking.checks import Checks, Fact
+from soaking.checks import Asked, Checks, Fact
 from soaking.clients import HUNG_SECONDS, PURGED_TENANT, Caller, Clients, Reply
 from soaking.rig import FILE, SYNCED, TENANTS, UPLOAD, Rig, Server
 from support.keys import bearer
@@ -156,15 +156,20 @@ class Changes(Faults):
         await self._change_upload(fact, outdated, "DELETE")
 
     async def purge(self) -> None:
+        here, there = self.rng.sample(self.rig.servers, 2)
+        await self._ask_plainly(there, PURGED_TENANT)
+        await asyncio.sleep(2)  # as an answer's age comes in whole seconds
         began, options = time.time(), {"json": {"tenant": PURGED_TENANT}, "headers": _ADMIN}
-        await self.insist(self.rng.choice(self.rig.servers), "POST", "/admin/purge", **options)
+        await self.insist(here, "POST", "/admin/purge", **options)
         self.checks.purged.setdefault(PURGED_TENANT, []).append((began, time.time()))
+        await self._ask_plainly(there, PURGED_TENANT)
 
     async def revoke(self) -> None:
         tenant = self._any_tenant()
         old = self._guests[tenant]
         self.clients.others.append(old)
-        await asyncio.sleep(self.pause_seconds)  # for requests to be running on it
+        for server in self.rig.servers:
+            await self.clients.call_a_tool(server, old)
         old.is_ending, key = True, secrets.token_hex()
         self.rig.guest_keys[tenant] = key
         self.rig.write_settings()
@@ -198,6 +203,17 @@ class Changes(Faults):
 
     def _any_tenant(self) -> str:
         return self.rng.choice(list(TENANTS))
+
+    async def _ask_plainly(self, server: Server, tenant: str) -> None:
+        body = {"messages": [{"role": "user", "content": "What is the gate code?"}]}
+        options = {
+            "json": body | {"max_tokens": 4},
+            "headers": self.clients.editors[tenant].headers,
+        }
+        asked = Asked(server.number, tenant, time.time())
+        reply = await self.insist(server, "POST", "/v1/chat/completions", **options)
+        if reply.status == 200 and reply.headers["X-Cag-Cache"] == "exact":
+            self.checks.hit(asked, time.time() - int(reply.headers["Age"]))
 
     async def _change_file(self, fact: Fact, *, is_announced: bool) -> None:
         outdated = await self._next_code(fact)
