@@ -86,7 +86,7 @@ def test_no_mix_of_markup_yields_an_active_element(visit, serve):
     texts = ["".join(chance.choices(bits, k=chance.randint(3, 25))) for _ in range(500)]
     found = visit(serve()).evaluate(
         """async (texts) => {
-            const { renderMarkdown } = await import("./static/js/markdown.js");
+            const { renderMarkdown } = await import("./static/js/markdown/blocks.js");
             const box = document.createElement("div");
             box.append(...texts.flatMap(renderMarkdown));
             box.querySelectorAll(".code-head button").forEach((ours) => ours.remove());
@@ -108,7 +108,7 @@ def test_no_mix_of_markup_yields_an_active_element(visit, serve):
 def test_markdown_changes_no_fact(visit, serve):
     page = visit(serve())
     render = """async (texts) => {
-        const { renderMarkdown } = await import("./static/js/markdown.js");
+        const { renderMarkdown } = await import("./static/js/markdown/blocks.js");
         return texts.map((text) => renderMarkdown(text).map((e) => e.textContent).join("\\n"));
     }"""
     assert page.evaluate(render, FACTS) == FACTS
@@ -123,7 +123,7 @@ def test_markdown_changes_no_fact(visit, serve):
     assert [facts for (_, facts), text in zip(cases, shown, strict=True) if facts not in text] == []
 
     markup = """async (texts) => {
-        const { renderMarkdown } = await import("./static/js/markdown.js");
+        const { renderMarkdown } = await import("./static/js/markdown/blocks.js");
         return texts.map((text) => renderMarkdown(text).map((e) => e.outerHTML).join(""));
     }"""
     layout = re.compile(r' (class|title|target|rel)="[^"]*"|</?(p|div|span|thead|tbody)\b.*?>')
@@ -141,8 +141,8 @@ def test_a_citation_follows_its_claim_in_any_markup(visit, serve):
     }
     shown = visit(serve()).evaluate(
         """async (cases) => {
-            const { renderMarkdown } = await import("./static/js/markdown.js");
-            const { markCitations } = await import("./static/js/citations.js");
+            const { renderMarkdown } = await import("./static/js/markdown/blocks.js");
+            const { markCitations } = await import("./static/js/chat/citations.js");
             return cases.map((marked) => {
                 const parts = marked.split("^"), box = document.createElement("div");
                 let end = 0;

@@ -89,7 +89,7 @@ def test_parts_cover_any_text_once_and_are_small(visit, serve):
     chance = random.Random(19)
     mixes = [chance.choices(range(len(bits)), k=chance.randint(0, 12)) for _ in range(100)]
     cut = """async ([bits, mixes]) => {
-        const { partsOf } = await import("./static/js/parts.js");
+        const { partsOf } = await import("./static/js/markdown/parts.js");
         return mixes.map((mix) => mix.map((bit) => bits[bit]).join("")).every((text) => {
             const parts = partsOf(text).map(({ start, end }) => text.slice(start, end));
             const isFine = (part) => part.isWellFormed() && part.length < 61_000;

@@ -53,7 +53,7 @@ def test_every_view_works_under_a_sub_path_and_fits_a_phone(visit, serve, kb):
         frames = page.locator("html, .view, .scroller, .reader-body")
         assert not any(frames.evaluate_all("(all) => all.map((e) => e.scrollWidth > 320)"))
 
-    expect(page.locator(".shelf")).to_be_visible()
+    expect(page.locator(".offered")).to_be_visible()
     assert_fits()
     ask(page, f"Is the {long} hotel large?").locator(".source").first.click()
     expect(page.locator("dialog mark")).to_be_visible()

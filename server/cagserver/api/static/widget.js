@@ -3,19 +3,11 @@
 
 (() => {
   const { src, dataset } = document.currentScript;
-  const options = { ...dataset };
+  const options = { ...dataset, questions: dataset.questions?.split("|") };
   if (!options.key) return console.error("The chat widget needs a public key in data-key.");
   if (!CSS.supports("color", "light-dark(red, red)")) return; // a browser from before 2024
 
   const DEFAULT_COLOUR = "#0d7064";
-  // The backgrounds on which coloured text is hardest to read: --sunken, light and dark.
-  const [PALE, DIM] = [
-    [240, 238, 234],
-    [39, 42, 46],
-  ];
-  const BLACK = [0, 0, 0];
-  const WHITE = [255, 255, 255];
-  const LEAST_CONTRAST = 4.6;
   const BRAND_MS = 3000;
 
   const STYLE = `
@@ -46,22 +38,11 @@
     [data-position="left"] > .trouble:not(:empty) { inset: auto auto 68px 0; }
     @media print { .widget { display: none; } }`;
 
-  /** WCAG's ratio, from 1 to 21. */
-  function contrast(...pair) {
+  /** WCAG's ratio, from 1 to 21. The colour's parts run from 0 to 255. */
+  function contrastWithWhite(colour) {
     const linear = (part) => (part <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4);
-    const [a, b] = pair.map((colour) => {
-      const [red, green, blue] = colour.map((part) => linear(part / 255));
-      return 0.2126 * red + 0.7152 * green + 0.0722 * blue + 0.05;
-    });
-    return Math.max(a / b, b / a);
-  }
-
-  /** The colour, moved towards black or white only as far as reading it needs. */
-  function readable(colour, background, towards) {
-    for (let share = 0; ; share += 0.02) {
-      const mixed = colour.map((part, at) => Math.round(part + (towards[at] - part) * share));
-      if (contrast(mixed, background) >= LEAST_CONTRAST) return mixed;
-    }
+    const [red, green, blue] = colour.map((part) => linear(part / 255));
+    return 1.05 / (0.2126 * red + 0.7152 * green + 0.0722 * blue + 0.05);
   }
 
   function paint(element) {
@@ -74,11 +55,8 @@
     element.style.color = "";
     const byte = (part) => Math.round(255 * Math.min(1, Math.max(0, parseFloat(part) || 0)));
     const brand = [0, 1, 2].map((at) => byte(parts[at]));
-    const rgb = (colour) => `rgb(${colour})`;
-    const accents = [readable(brand, PALE, BLACK), readable(brand, DIM, WHITE)];
-    element.style.setProperty("--brand", rgb(brand));
-    element.style.setProperty("--on-brand", rgb(contrast(brand, WHITE) >= 4.5 ? WHITE : BLACK));
-    element.style.setProperty("--accent", `light-dark(${accents.map(rgb)})`);
+    element.style.setProperty("--brand", `rgb(${brand})`);
+    element.style.setProperty("--on-brand", contrastWithWhite(brand) >= 4.5 ? "white" : "black");
   }
 
   function create(parent, tag, attributes) {
@@ -96,7 +74,7 @@
     const brand = await (await fetch(new URL("brand", src), { headers, signal })).json();
     options.name ??= brand.name;
     options.color ??= brand.color;
-    options.questions ??= brand.questions?.join("|");
+    options.questions ??= brand.questions;
   }
 
   function start() {
@@ -108,7 +86,7 @@
     shadow.adoptedStyleSheets = [sheet];
     // A popover is above the whole page, whatever its z-index, transforms and clipping.
     const frame = create(shadow, "div", {
-      class: "widget",
+      class: "widget branded",
       popover: "manual",
       lang: "en",
       "data-position": options.position ?? "",

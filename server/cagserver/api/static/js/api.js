@@ -1,6 +1,6 @@
 // Calls to the server. A URL is relative to its root, and a key travels only in a header.
 
-const ROOT = new URL("../..", import.meta.url);
+export const ROOT = new URL("../..", import.meta.url);
 
 let tenant = null;
 
@@ -19,10 +19,13 @@ export class ApiError extends Error {
   }
 }
 
-export async function send(url, { key, method, body, file, headers = {}, signal }) {
+/** What has no value in `query` is left out. */
+export async function send(route, { key, method, query = {}, body, file, headers = {}, signal }) {
+  const url = new URL(route, ROOT);
+  for (const name in query) if (query[name]) url.searchParams.set(name, query[name]);
   let response;
   try {
-    response = await fetch(new URL(url, ROOT), {
+    response = await fetch(url, {
       method: method ?? (body ? "POST" : "GET"),
       body: file ?? (body && JSON.stringify(body)),
       headers: {
@@ -43,8 +46,8 @@ export async function send(url, { key, method, body, file, headers = {}, signal 
   throw Object.assign(new ApiError(message, response.status, refusal), { retryAfter });
 }
 
-export async function call(url, options) {
-  const response = await send(url, options);
+export async function call(route, options = {}) {
+  const response = await send(route, options);
   return response.json().catch(() => {
     throw new ApiError("The reply was not the server's. Reload the page.");
   });

@@ -1,15 +1,15 @@
 // Puts the views on the page and shows the one that the address names.
 
-import { brand } from "./brand.js";
-import { ChatView } from "./chat.js";
+import { ChatView } from "./chat/view.js";
 import { DocumentsView } from "./documents/view.js";
-import { fill, h, patch } from "./dom.js";
 import { GapsView } from "./feedback/view.js";
-import { gateView } from "./gate.js";
 import { OperatorView } from "./operator/view.js";
-import { session } from "./session.js";
-import { thisDevice } from "./storage.js";
-import { button, iconButton } from "./widgets.js";
+import { brand } from "./session/brand.js";
+import { gateView } from "./session/gate.js";
+import { session } from "./session/session.js";
+import { thisDevice } from "./session/storage.js";
+import { button, iconButton } from "./ui/controls.js";
+import { fill, h, patch } from "./ui/dom.js";
 
 const views = {
   chat: new ChatView(),

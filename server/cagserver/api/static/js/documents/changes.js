@@ -1,9 +1,9 @@
 // The history of changes to the documents, for an editor or for the operator.
 
-import { fill, h } from "../dom.js";
-import { counted, listed, moment, number } from "../format.js";
-import { pagedTable } from "../table.js";
-import { card, placeholder, tenantTag, trouble } from "../widgets.js";
+import { card, placeholder, tenantTag, trouble } from "../ui/cards.js";
+import { fill, h } from "../ui/dom.js";
+import { counted, listed, moment, number } from "../ui/format.js";
+import { pagedTable } from "../ui/table.js";
 
 const MOST_READ = 100;
 const FAILURES_SHOWN = 5;

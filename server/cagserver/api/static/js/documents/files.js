@@ -1,11 +1,12 @@
 // What became of each file, with filters by status and by name.
 
-import { fill, h } from "../dom.js";
-import { number } from "../format.js";
-import { finderIn } from "../matching.js";
-import { openDocument } from "../reader.js";
-import { pagedTable } from "../table.js";
-import { badge, card, icon, meter, searchBox } from "../widgets.js";
+import { card, meter } from "../ui/cards.js";
+import { badge, icon, searchBox } from "../ui/controls.js";
+import { fill, h } from "../ui/dom.js";
+import { number } from "../ui/format.js";
+import { finderIn } from "../ui/matching.js";
+import { pagedTable } from "../ui/table.js";
+import { openDocument } from "./reader.js";
 
 /** In the order of the list: what needs attention comes first. */
 const FATES = {

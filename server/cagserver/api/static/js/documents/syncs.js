@@ -1,9 +1,10 @@
 // Each web site, repository or drive that documents come from, and its last sync.
 
-import { h } from "../dom.js";
-import { moment } from "../format.js";
-import { pagedTable } from "../table.js";
-import { badge, card, tenantTag } from "../widgets.js";
+import { card, tenantTag } from "../ui/cards.js";
+import { badge } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
+import { moment } from "../ui/format.js";
+import { pagedTable } from "../ui/table.js";
 
 export function syncsCard() {
   const table = pagedTable({

@@ -1,11 +1,11 @@
 // An editor adds, replaces and deletes uploads, and sees what became of each.
 
-import { call } from "../api.js";
-import { confirmed } from "../dialogs.js";
-import { announce, fill, h } from "../dom.js";
-import { counted, listed, megabytes } from "../format.js";
-import { session } from "../session.js";
-import { badge, button, card, iconButton } from "../widgets.js";
+import { session } from "../session/session.js";
+import { card } from "../ui/cards.js";
+import { badge, button, iconButton } from "../ui/controls.js";
+import { confirmed } from "../ui/dialogs.js";
+import { announce, fill, h } from "../ui/dom.js";
+import { counted, listed, megabytes } from "../ui/format.js";
 
 const suffixOf = (name) => name.slice(name.lastIndexOf(".")).toLowerCase();
 const hasFiles = (event) => event.dataTransfer.types.includes("Files");
@@ -148,7 +148,7 @@ export class Uploader {
       if (session.tenant !== tenant) return ["bad", "Not done", "You changed to another tenant."];
       tell("neutral", doing);
       const url = `v1/documents/uploads/${encodeURIComponent(name)}`;
-      return call(url, { key: session.key, ...options }).then(outcomeOf, failureOf);
+      return session.call(url, options).then(outcomeOf, failureOf);
     };
     tell("neutral", "Waiting");
     this.#unfinished++;

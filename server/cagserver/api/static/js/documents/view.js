@@ -1,12 +1,12 @@
 // The documents view. It follows the server, and also works while no document is served.
 
-import { call } from "../api.js";
-import { fill, h, patch } from "../dom.js";
-import { counted } from "../format.js";
-import { admin } from "../operator/admin.js";
-import { Poller } from "../polling.js";
-import { session } from "../session.js";
-import { badge, notice } from "../widgets.js";
+import { admin } from "../session/admin.js";
+import { session } from "../session/session.js";
+import { sheetHead } from "../ui/cards.js";
+import { badge, notice } from "../ui/controls.js";
+import { fill, h, patch } from "../ui/dom.js";
+import { counted } from "../ui/format.js";
+import { Poller } from "../ui/polling.js";
 import { changesCard } from "./changes.js";
 import { FileList } from "./files.js";
 import { syncsCard } from "./syncs.js";
@@ -22,7 +22,7 @@ export class DocumentsView {
   #subject;
 
   #poller = new Poller({
-    read: (signal) => this.#call("library", { known: this.#library?.revision ?? "" }, signal),
+    read: (signal) => this.#call("library", { known: this.#library?.revision }, signal),
     show: (reply) => this.#show(reply),
     fail: (error, explanation) => this.#showLost(error, explanation),
     seconds: () => this.#library?.poll_seconds ?? 2,
@@ -55,12 +55,7 @@ export class DocumentsView {
   element = h(
     "div.view.sheet",
     { tabindex: -1 },
-    h(
-      "div.sheet-head",
-      {},
-      h("div", {}, h("div.title", {}, h("h1", {}, "Documents"), this.#state), this.#subtitle),
-      h("div.tools", {}, this.#tenants, this.#uploader.button),
-    ),
+    sheetHead("Documents", this.#state, this.#subtitle, this.#tenants, this.#uploader.button),
     this.#notices,
     this.#cards,
   );
@@ -92,10 +87,9 @@ export class DocumentsView {
   }
 
   async #call(route, query, signal) {
-    const url = (more) => `${route}?${new URLSearchParams({ ...query, ...more })}`;
-    if (this.#isOwn) return call(`v1/${url()}`, { key: session.key, signal });
+    if (this.#isOwn) return session.call(`v1/${route}`, { query, signal });
     admin.tenant ??= (await admin.call("status", { signal })).tenants[0].name;
-    return admin.call(url({ tenant: admin.tenant }), { signal });
+    return admin.call(route, { query: { ...query, tenant: admin.tenant }, signal });
   }
 
   async #offerTenants() {

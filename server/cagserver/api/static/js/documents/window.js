@@ -1,18 +1,20 @@
 // How the instructions and the documents fill the model's window.
 
-import { h } from "../dom.js";
-import { counted, number, percent } from "../format.js";
-import { MODES } from "../served.js";
-import { badge, card } from "../widgets.js";
+import { MODES } from "../chat/served.js";
+import { card } from "../ui/cards.js";
+import { badge } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
+import { counted, number, percent, sumOf } from "../ui/format.js";
 
 const SEGMENTS = 24;
-const tokensOf = (files) => files.reduce((sum, file) => sum + file.tokens, 0);
+const tokensOf = (files) => sumOf(files, (file) => file.tokens);
 
 export function windowCard(library) {
   const { documents, tokens, window: size, mode } = library;
   const loaded = documents.filter((file) => file.tokens).sort((a, b) => b.tokens - a.tokens);
   const instructions = Math.max(0, tokens - tokensOf(loaded));
-  const key = (look, name, amount) => h(`li.${look}`, {}, `${name} `, h("b", {}, number(amount)));
+  const key = (look, name, amount) =>
+    h(`li.swatch.${look}`, {}, `${name} `, h("b", {}, number(amount)));
   const share = tokens > size ? `${Number((tokens / size).toFixed(1))}×` : percent(tokens / size);
   const missing = documents.filter((file) => !file.tokens && file.fate !== "ignored").length;
   const whole = missing ? badge("warn", "Not all documents") : badge("good", MODES.full);

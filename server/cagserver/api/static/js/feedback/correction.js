@@ -1,9 +1,9 @@
 // An editor writes the right answer, which is saved as an uploaded document.
 
-import { call } from "../api.js";
-import { announce, fill, h } from "../dom.js";
-import { session } from "../session.js";
-import { button, notice, openDialog } from "../widgets.js";
+import { session } from "../session/session.js";
+import { button, notice } from "../ui/controls.js";
+import { openDialog } from "../ui/dialogs.js";
+import { announce, fill, h } from "../ui/dom.js";
 
 /** `closes` has ids of a gap's wordings. Resolves to the upload, or to null if the editor gives up. */
 export function openCorrection({ question, answer, closes }) {
@@ -18,7 +18,7 @@ export function openCorrection({ question, answer, closes }) {
     save.disabled = true;
     fill(outcome, h("p.small", {}, "Saving, and loading it into the model…"));
     const body = { question: asked.value, answer: said.value, closes };
-    saving = call("v1/corrections", { key: session.key, body }).catch((error) => {
+    saving = session.call("v1/corrections", { body }).catch((error) => {
       fill(outcome, notice("bad", error.message));
       return null;
     });
@@ -50,7 +50,7 @@ export function openCorrection({ question, answer, closes }) {
       save,
     ),
   );
-  const dialog = openDialog("correction", "Write the answer", form);
+  const dialog = openDialog("prompt.correction", "Write the answer", form);
   dialog.setAttribute("closedby", "closerequest"); // a stray click must not discard the text
   return new Promise((resolve) => dialog.addEventListener("close", () => resolve(saving)));
 }

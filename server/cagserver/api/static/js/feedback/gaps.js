@@ -1,9 +1,10 @@
 // What the documents lack, for an editor or for the operator.
 
-import { fill, h } from "../dom.js";
-import { counted, moment, number } from "../format.js";
-import { pagedTable } from "../table.js";
-import { button, iconButton, reportCard, tenantTag, trouble } from "../widgets.js";
+import { reportCard, tenantTag, trouble } from "../ui/cards.js";
+import { button, iconButton } from "../ui/controls.js";
+import { fill, h } from "../ui/dom.js";
+import { counted, moment, number } from "../ui/format.js";
+import { pagedTable } from "../ui/table.js";
 
 const REASONS = { declined: "declined", unsupported: "unsupported", rated_down: "rated down" };
 

@@ -1,10 +1,11 @@
 // Recorded questions with their answers and ratings, a page at a time.
 
 import { send } from "../api.js";
-import { fill, h } from "../dom.js";
-import { moment } from "../format.js";
-import { admin } from "../operator/admin.js";
-import { badge, button, card, placeholder, searchBox, tenantTag, trouble } from "../widgets.js";
+import { admin } from "../session/admin.js";
+import { card, placeholder, tenantTag, trouble } from "../ui/cards.js";
+import { badge, button, searchBox } from "../ui/controls.js";
+import { fill, h } from "../ui/dom.js";
+import { moment } from "../ui/format.js";
 
 const PAGE = 20;
 const TONES = { supported: "good", unsupported: "bad", declined: "warn" };
@@ -27,7 +28,7 @@ export function entryList(read, empty, extra) {
     const mine = ++loads;
     if (before) entries.focus({ preventScroll: true }); // its button is about to go
     fill(foot, placeholder());
-    const page = await read({ limit: PAGE, ...(before && { before }) }).catch((error) => error);
+    const page = await read({ limit: PAGE, before }).catch((error) => error);
     if (mine !== loads) return;
     if (!before) fill(entries);
     if (page instanceof Error) return fill(foot, trouble(page));
@@ -54,15 +55,14 @@ export function logCard(scope, purgeButton) {
   const choices = Object.entries(FILTERS).map(([value, label]) => h("option", { value }, label));
   const filter = h("select", { "aria-label": "Show", onchange: () => list.load() }, choices);
   const outcome = h("div");
-  const query = (more) =>
-    new URLSearchParams({
-      search: search.value,
-      ...Object.fromEntries(new URLSearchParams(filter.value)),
-      ...(scope() && { tenant: scope() }),
-      ...more,
-    });
+  const query = (more) => ({
+    search: search.value,
+    tenant: scope(),
+    ...Object.fromEntries(new URLSearchParams(filter.value)),
+    ...more,
+  });
   const list = entryList(
-    (paging) => admin.call(`log?${query(paging)}`),
+    (paging) => admin.call("log", { query: query(paging) }),
     "No recorded question matches.",
     (entry) => [tenantTag(entry.tenant), purgeButton(entry)],
   );
@@ -70,7 +70,7 @@ export function logCard(scope, purgeButton) {
   async function download() {
     fill(outcome);
     try {
-      const response = await admin.call(`log.csv?${query()}`, {}, send);
+      const response = await admin.call("log.csv", { query: query() }, send);
       const href = URL.createObjectURL(await response.blob());
       h("a", { href, download: "log.csv" }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);

@@ -1,41 +1,35 @@
 // The editor's view: the gaps, and what people have said of the answers.
 
-import { call } from "../api.js";
-import { fill, h } from "../dom.js";
-import { counted } from "../format.js";
-import { session } from "../session.js";
-import { button, card, notice } from "../widgets.js";
+import { session } from "../session/session.js";
+import { card, refreshButton, sheetHead } from "../ui/cards.js";
+import { button, notice } from "../ui/controls.js";
+import { fill, h } from "../ui/dom.js";
+import { inDays } from "../ui/format.js";
 import { openCorrection } from "./correction.js";
 import { gapsCard } from "./gaps.js";
 import { entryList } from "./log.js";
-
-const editor = (route, body) => call(`v1/${route}`, { key: session.key, body });
 
 export class GapsView {
   #subtitle = h("p");
   #outcome = h("div.outcome", { role: "status" });
   #gaps = gapsCard({
-    read: () => editor("gaps?limit=1000"),
-    dismiss: ({ ids }) => editor("gaps/dismiss", { ids }),
+    read: () => session.call("v1/gaps?limit=1000"),
+    dismiss: ({ ids }) => session.call("v1/gaps/dismiss", { body: { ids } }),
     // Its other wordings may ask something else. They are asked again, and close if they do not.
     answer: ({ question, ids }) => this.#correct({ question, closes: ids.slice(0, 1) }),
   });
   #ratings = entryList(
-    (paging) => editor(`feedback?${new URLSearchParams(paging)}`),
+    (query) => session.call("v1/feedback", { query }),
     "No answer has been rated yet.",
     ({ question, answer }) => button("Correct", () => this.#correct({ question, answer })),
   );
   element = h(
     "div.view.sheet",
     { tabindex: -1 },
-    h("div.sheet-head", {}, h("div", {}, h("h1", {}, "What the documents lack"), this.#subtitle)),
+    sheetHead("What the documents lack", null, this.#subtitle),
     this.#outcome,
     this.#gaps.element,
-    card(
-      "Ratings",
-      button("Refresh", this.#ratings.load, { look: "quiet", symbol: "redo" }),
-      this.#ratings.element,
-    ),
+    card("Ratings", refreshButton(this.#ratings.load), this.#ratings.element),
   );
   #tenant = null;
 
@@ -55,7 +49,7 @@ export class GapsView {
     fill(
       this.#subtitle,
       days
-        ? `From the last ${counted(Math.ceil(days), "day")}. A gap closes by itself once the documents answer it.`
+        ? `From the last ${inDays(days)}. A gap closes by itself once the documents answer it.`
         : "Questions are not recorded. The operator can set record_days.",
     );
     this.element.focus();

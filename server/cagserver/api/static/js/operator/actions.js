@@ -1,12 +1,12 @@
 // Reload and purge, and what came of them.
 
-import { confirmed } from "../dialogs.js";
 import { linesOf, whenAndHow } from "../documents/changes.js";
-import { fill, h } from "../dom.js";
-import { counted, duration } from "../format.js";
-import { session } from "../session.js";
-import { notice } from "../widgets.js";
-import { admin } from "./admin.js";
+import { admin } from "../session/admin.js";
+import { session } from "../session/session.js";
+import { notice } from "../ui/controls.js";
+import { confirmed } from "../ui/dialogs.js";
+import { fill, h } from "../ui/dom.js";
+import { counted, duration, sumOf } from "../ui/format.js";
 
 const TENANTS_SHOWN = 8;
 const whose = (tenant) => (tenant ? `tenant ${tenant}` : "every tenant");
@@ -71,10 +71,7 @@ function reloadNotice({ tenants, seconds, settings_error: settingsError }) {
     .toSorted((a, b) => hasError(b) - hasError(a))
     .map((tenant) => [tenant.name, newsOf(tenant)])
     .filter(([, lines]) => lines.length);
-  const failed = tenants.reduce(
-    (sum, each) => sum + each.failed.length - each.newly_failed.length,
-    0,
-  );
+  const failed = sumOf(tenants, (each) => each.failed.length - each.newly_failed.length);
   const isBad = settingsError || tenants.some(hasError);
   const lines = [
     settingsError && h("p.failure", {}, settingsError),

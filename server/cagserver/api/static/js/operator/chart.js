@@ -1,9 +1,9 @@
 // Recent answers in order, each as high as it took long. The scale is logarithmic, since a hit
 // takes a thousandth of a miss. Positions are percentages, so the chart fits any width.
 
-import { h, svg } from "../dom.js";
-import { counted, duration, moment, number } from "../format.js";
-import { SERVED } from "../served.js";
+import { SERVED } from "../chat/served.js";
+import { h, svg } from "../ui/dom.js";
+import { counted, duration, moment, number } from "../ui/format.js";
 
 /** Each way of serving has a shape as well as a colour. */
 const SHAPES = {
@@ -46,7 +46,7 @@ export function chart(requests, answers) {
       [requests[0], requests.at(-1)].map(({ at }) => h("span", {}, moment(at))),
     ),
     h(
-      "ul.series",
+      "ul.legend",
       {},
       Object.keys(SERVED).map((cache) => series(cache, requests)),
     ),

@@ -2,11 +2,12 @@
 
 import { changesCard } from "../documents/changes.js";
 import { syncsCard } from "../documents/syncs.js";
-import { fill, h, patch } from "../dom.js";
-import { counted, duration, listed, number, percent } from "../format.js";
-import { badge, button, card, iconButton, meter, notice } from "../widgets.js";
+import { admin } from "../session/admin.js";
+import { card, meter, sheetHead } from "../ui/cards.js";
+import { badge, button, iconButton, notice } from "../ui/controls.js";
+import { fill, h, patch } from "../ui/dom.js";
+import { counted, duration, listed, number, percent, sumOf } from "../ui/format.js";
 import { Actions } from "./actions.js";
-import { admin } from "./admin.js";
 import { chart } from "./chart.js";
 import { problemList, refusalsCard } from "./problems.js";
 import { questionCards } from "./questions.js";
@@ -30,10 +31,7 @@ export class Dashboard {
   #tenants = tenantsCard();
   #syncs = syncsCard();
   #changes = changesCard(
-    (limit) => {
-      const tenant = this.#scope.value;
-      return admin.call(`changes?${new URLSearchParams({ limit, ...(tenant && { tenant }) })}`);
-    },
+    (limit) => admin.call("changes", { query: { limit, tenant: this.#scope.value } }),
     { namesTenants: true },
   );
   #unrecorded = h("div");
@@ -49,20 +47,15 @@ export class Dashboard {
     }));
     this.#poll = poll;
     this.#questions = questionCards(scope, (tenant, question) => actions.purge(tenant, question));
-    const tools = h(
-      "div.tools",
-      {},
+    const head = sheetHead(
+      "Operator",
+      this.#state,
+      this.#subtitle,
       this.#scope,
       button("Reload", () => actions.reload(false), { look: "primary", symbol: "redo" }),
       button("Rebuild memory", () => actions.rebuildMemory()),
       button("Purge", () => actions.purge(scope()), { symbol: "trash" }),
       lock && iconButton("leave", "Forget the admin key", lock),
-    );
-    const title = h(
-      "div",
-      {},
-      h("div.title", {}, h("h1", {}, "Operator"), this.#state),
-      this.#subtitle,
     );
     fill(this.#reports, this.#changes.element, this.#unrecorded, this.#questions.elements);
     fill(
@@ -76,7 +69,6 @@ export class Dashboard {
       this.#refusals.element,
       this.#reports,
     );
-    const head = h("div.sheet-head", {}, title, tools);
     this.element = h("div.sheet", {}, head, this.#progress, actions.outcome, this.#cards);
   }
 
@@ -193,13 +185,13 @@ function unrecordedNotice(tenants) {
 function progress({ label, done, total }) {
   const bar = h("progress", { "aria-label": label, ...(total > 0 && { value: done, max: total }) });
   const amount = total > 0 && h("span", {}, `${number(done)} of ${number(total)}`);
-  return h("div.step", {}, h("p", {}, label, amount), bar);
+  return h("div.card.step", {}, h("p", {}, label, amount), bar);
 }
 
 function figures(tenants, engine) {
-  const sum = (amountOf) => tenants.reduce((total, tenant) => total + amountOf(tenant), 0);
+  const sum = (amountOf) => sumOf(tenants, amountOf);
   const figure = (name, value, ...detail) =>
-    h("div", {}, h("dt", {}, name), h("dd", {}, h("b", {}, value), detail));
+    h("div.card", {}, h("dt", {}, name), h("dd", {}, h("b", {}, value), detail));
   const [answers, hits] = [sum(answersOf), sum(hitsOf)];
   const resident = sum((tenant) => tenant.warm !== null);
   const held = sum((tenant) => (tenant.mode === "full" ? tenant.tokens : 0));

@@ -1,9 +1,10 @@
 // All that is wrong, the worst first, and the requests that were refused.
 
-import { h, patch } from "../dom.js";
-import { counted, moment, number } from "../format.js";
-import { pagedTable } from "../table.js";
-import { card, notice, tenantTag } from "../widgets.js";
+import { card, tenantTag } from "../ui/cards.js";
+import { notice } from "../ui/controls.js";
+import { h, patch } from "../ui/dom.js";
+import { counted, moment, number } from "../ui/format.js";
+import { pagedTable } from "../ui/table.js";
 
 const SHOWN_AT_ONCE = 5;
 const TONES = { error: "bad", warning: "warn", note: "neutral" };

@@ -1,21 +1,21 @@
 // The cards about questions: gaps, the most asked, the shadow report and the log.
 
-import { fill, h } from "../dom.js";
 import { gapsCard } from "../feedback/gaps.js";
 import { logCard } from "../feedback/log.js";
-import { number } from "../format.js";
-import { finderIn } from "../matching.js";
-import { pagedTable } from "../table.js";
-import { button, iconButton, meter, reportCard, searchBox, tenantTag } from "../widgets.js";
-import { admin } from "./admin.js";
+import { admin } from "../session/admin.js";
+import { meter, reportCard, tenantTag } from "../ui/cards.js";
+import { button, iconButton, searchBox } from "../ui/controls.js";
+import { fill, h } from "../ui/dom.js";
+import { number } from "../ui/format.js";
+import { finderIn } from "../ui/matching.js";
+import { pagedTable } from "../ui/table.js";
 import { PAIRS_SHOWN, shadowReport } from "./shadow.js";
 
 const MOST_READ = 1000;
 
 /** `scope()` names a tenant, and `purge(tenant, question)` erases a question. */
 export function questionCards(scope, purge) {
-  const read = (route, limit) =>
-    admin.call(`${route}?${new URLSearchParams({ limit, ...(scope() && { tenant: scope() }) })}`);
+  const read = (route, limit) => admin.call(route, { query: { limit, tenant: scope() } });
   const purgeButton = ({ tenant, question }) =>
     iconButton("trash", "Purge this question", () => purge(tenant, question));
   const cards = {

@@ -1,8 +1,8 @@
 // The shadow report: what the cache for similar questions would have served.
 
-import { h } from "../dom.js";
-import { counted, duration, listed, moment, number } from "../format.js";
-import { tenantTag } from "../widgets.js";
+import { tenantTag } from "../ui/cards.js";
+import { h } from "../ui/dom.js";
+import { counted, duration, listed, moment, number, sumOf } from "../ui/format.js";
 
 export const PAIRS_SHOWN = 50;
 const MODES = {
@@ -28,7 +28,7 @@ function modesOf(summaries) {
 }
 
 function totalOf(summaries, pairs) {
-  const sum = (field) => summaries.reduce((total, summary) => total + summary[field], 0);
+  const sum = (field) => sumOf(summaries, (summary) => summary[field]);
   const period = Math.max(...summaries.map((each) => each.period_seconds));
   if (!period) return h("p", {}, "Caching is off, so nothing is counted.");
   const total = sum("would_be_hits");

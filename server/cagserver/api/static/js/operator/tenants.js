@@ -1,21 +1,18 @@
 // Each tenant: whether it answers, and how much of the model's memory its documents hold.
 
-import { h } from "../dom.js";
-import { counted, number, percent } from "../format.js";
-import { isGenerated } from "../served.js";
-import { pagedTable } from "../table.js";
-import { badge, card, meter } from "../widgets.js";
-import { admin } from "./admin.js";
+import { isGenerated } from "../chat/served.js";
+import { admin } from "../session/admin.js";
+import { card, meter } from "../ui/cards.js";
+import { badge } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
+import { counted, number, percent, sumOf } from "../ui/format.js";
+import { pagedTable } from "../ui/table.js";
 import { HUNG_UP } from "./problems.js";
 
-export const answersOf = (tenant) =>
-  Object.values(tenant.requests).reduce((sum, count) => sum + count, 0);
+export const answersOf = ({ requests }) => sumOf(Object.values(requests), (count) => count);
 
-export const hitsOf = (tenant) =>
-  Object.entries(tenant.requests).reduce(
-    (sum, [cache, count]) => sum + (isGenerated(cache) ? 0 : count),
-    0,
-  );
+export const hitsOf = ({ requests }) =>
+  sumOf(Object.entries(requests), ([cache, count]) => (isGenerated(cache) ? 0 : count));
 
 function stateOf({ corpus, is_down: isDown, warm, warm_share: share }, engine) {
   if (isDown) return badge("bad", "Down");
@@ -36,7 +33,7 @@ function filesOf({ name, files }) {
 
 function answersCell(tenant, refusals) {
   const own = refusals.filter((each) => each.tenant === tenant.name && each.status !== HUNG_UP);
-  const refused = own.reduce((sum, each) => sum + each.count, 0);
+  const refused = sumOf(own, (each) => each.count);
   return [
     number(answersOf(tenant)),
     refused > 0 && h("p.failure", {}, `${number(refused)} refused`),

@@ -1,11 +1,11 @@
 // The operator's view: asks for the admin key unless an admin has signed in, then keeps the
 // dashboard current while it is seen.
 
-import { fill, h } from "../dom.js";
-import { keyForm } from "../gate.js";
-import { Poller } from "../polling.js";
-import { session } from "../session.js";
-import { admin } from "./admin.js";
+import { admin } from "../session/admin.js";
+import { keyForm } from "../session/gate.js";
+import { session } from "../session/session.js";
+import { fill, h } from "../ui/dom.js";
+import { Poller } from "../ui/polling.js";
 import { Dashboard } from "./dashboard.js";
 
 export class OperatorView {

@@ -1,6 +1,6 @@
 // The browser's database of chats, which has room where `localStorage` has 5 MB.
 
-import { PREFIX } from "../storage.js";
+import { PREFIX } from "../session/storage.js";
 
 let opened;
 

@@ -1,9 +1,9 @@
 // The list of saved chats. It stands beside the chat, or on a narrow screen in a drawer.
 
-import { closesOnBack, confirmed } from "../dialogs.js";
-import { announce, fill, h, patch } from "../dom.js";
-import { counted } from "../format.js";
-import { button, iconButton, notice, openDialog, searchBox } from "../widgets.js";
+import { button, iconButton, notice, searchBox } from "../ui/controls.js";
+import { closesOnBack, confirmed, openDialog } from "../ui/dialogs.js";
+import { announce, fill, h, patch } from "../ui/dom.js";
+import { counted } from "../ui/format.js";
 
 const PAGE = 50;
 const PERIODS = [

@@ -7,11 +7,11 @@
 //   delete(id)                  one chat, or with no id all
 
 import { call, send } from "../api.js";
-import { isForgotten } from "../forgetting.js";
-import { counted } from "../format.js";
-import { folded } from "../matching.js";
-import { session } from "../session.js";
-import { thisDevice, thisTab } from "../storage.js";
+import { isForgotten } from "../session/forgetting.js";
+import { session } from "../session/session.js";
+import { thisDevice, thisTab } from "../session/storage.js";
+import { inDays } from "../ui/format.js";
+import { folded } from "../ui/matching.js";
 import { database } from "./database.js";
 
 const FORMAT = 1;
@@ -31,11 +31,9 @@ export function storeFor({ tenant, chat_days: days }) {
 function accountStore(tenant, days) {
   // A save may end after the person has gone to another tenant.
   const headers = { "X-Cag-Tenant": tenant };
-  const kept = counted(Math.ceil(days), "day");
   return {
-    place: `Saved with your account, for you alone, until unused for ${kept}.`,
-    find: async (search) =>
-      (await call(`v1/chats?${new URLSearchParams({ search })}`, { headers })).chats,
+    place: `Saved with your account, for you alone, until unused for ${inDays(days)}.`,
+    find: async (search) => (await call("v1/chats", { query: { search }, headers })).chats,
     read: (id) => call(`v1/chats/${id}`, { headers }),
     write: (id, revision, turns) =>
       send(`v1/chats/${id}`, {

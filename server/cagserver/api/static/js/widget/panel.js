@@ -1,11 +1,12 @@
 // The widget's chat, which `widget.js` loads when the bubble is first pressed.
 
 import { call } from "../api.js";
-import { ChatBox } from "../chatbox.js";
-import { nameOf, sourceName, urlOf } from "../citations.js";
-import { announceIn, fill, h } from "../dom.js";
-import { iconButton, outwardLink } from "../widgets.js";
-import { explain, keptFor, recall, refuse } from "./public.js";
+import { ChatBox } from "../chat/box.js";
+import { nameOf, sourceName, urlOf } from "../chat/citations.js";
+import { keptFor } from "../chat/privacy.js";
+import { iconButton, outwardLink } from "../ui/controls.js";
+import { announceIn, fill, h } from "../ui/dom.js";
+import { explain, recall, refuse } from "./public.js";
 
 const STYLES = ["base", "controls", "chat", "widget"];
 const PHONE = matchMedia("(width < 30rem), (height < 30rem)");
@@ -13,11 +14,15 @@ const PHONE = matchMedia("(width < 30rem), (height < 30rem)");
 /** Returns what opens and closes the panel. `options` are the script tag's data attributes. */
 export async function mountPanel(frame, bubble, options) {
   const shadow = frame.getRootNode();
-  const sheets = await Promise.all(STYLES.map((name) => loadStyle(name, shadow.host)));
+  const [privacy, ...sheets] = await Promise.all([
+    // If this fails, so will the first question, which then says why.
+    call("v1/privacy", { key: options.key }).catch(() => null),
+    ...STYLES.map((name) => loadStyle(name, shadow.host)),
+  ]);
   shadow.adoptedStyleSheets = [...sheets, ...shadow.adoptedStyleSheets];
   const announcer = h("p.unseen", { role: "status" });
   announceIn(announcer);
-  const box = chatBox(options);
+  const box = chatBox(options, privacy);
 
   const head = h(
     "div.panel-head",
@@ -62,13 +67,12 @@ async function loadStyle(name, host) {
   return new CSSStyleSheet().replace(css);
 }
 
-function chatBox({ key, greeting, notice, feedback, questions = "" }) {
-  let isRecorded = true;
+function chatBox({ key, greeting, notice, feedback, questions = [] }, privacy) {
   const box = new ChatBox({
     storedAs: "widget",
     placeholder: "Ask a question",
     key: () => key,
-    mayRate: () => isRecorded && feedback !== "off",
+    mayRate: () => privacy?.record_days !== 0 && feedback !== "off",
     explain: (error) => explain(error, key),
     listSources,
     openSource: showPassage,
@@ -76,21 +80,13 @@ function chatBox({ key, greeting, notice, feedback, questions = "" }) {
     refuse,
   });
   box.resume(key);
-  const suggested = questions.split("|").map((question) => question.trim());
+  const suggested = questions.map((question) => question.trim());
   fill(
     box.welcome,
     h("h1", { dir: "auto" }, greeting || "How can we help?"),
     box.suggest(suggested.filter(Boolean)),
   );
-  const tell = (kept) => fill(box.footnote, "AI answers can be wrong. ", notice ?? kept);
-  tell("Questions may be kept.");
-  call("v1/privacy", { key }).then(
-    (privacy) => {
-      isRecorded = privacy.record_days > 0;
-      tell(keptFor(privacy));
-    },
-    () => {}, // the first question will fail too, and say why
-  );
+  fill(box.footnote, "AI answers can be wrong. ", notice ?? keptFor(privacy));
   return box;
 }
 

@@ -1,6 +1,7 @@
 // What a public key may send, as in `auth/public.py`, and its refusals in words for a visitor.
 
 import { call } from "../api.js";
+import { counted } from "../ui/format.js";
 
 const MOST_QUESTION_CHARACTERS = 2000;
 const MOST_EARLIER_TURNS = 10;
@@ -10,7 +11,7 @@ const PROBE_MS = 5000;
 export function refuse(question) {
   const excess = [...question].length - MOST_QUESTION_CHARACTERS;
   if (excess <= 0) return null;
-  return `That question is too long. Shorten it by ${excess} character${excess > 1 ? "s" : ""}.`;
+  return `That question is too long. Shorten it by ${counted(excess, "character")}.`;
 }
 
 /** The latest turns that fit. A follow-up needs the very last, so that one is cut to fit. */
@@ -25,15 +26,6 @@ export function recall(turns) {
     room -= answer.length;
   }
   return kept;
-}
-
-/** The cache holds questions too, so the longer of the two times counts. */
-export function keptFor({ record_days: days, cache_seconds: seconds }) {
-  const hours = Math.max(24 * days, seconds / 3600);
-  if (!hours) return "Questions and answers are not kept.";
-  const [count, unit] = hours < 24 ? [hours, "hour"] : [hours / 24, "day"];
-  const time = Math.ceil(count).toLocaleString("en", { style: "unit", unit, unitDisplay: "long" });
-  return `Questions and answers are kept for up to ${time}.`;
 }
 
 export async function explain({ status, body, message, retryAfter }, key) {

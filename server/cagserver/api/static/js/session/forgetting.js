@@ -1,7 +1,7 @@
 // Leaving nothing for the next person: storage is emptied and the page is loaded again. So a view
 // needs no code for it, as long as it keeps its state in memory, `thisTab` or `thisDevice`.
 
-import { database } from "./saved/database.js";
+import { database } from "../saved/database.js";
 import { thisDevice, thisTab } from "./storage.js";
 
 /** Changes with each sign-out. A tab that was asleep or closed at the time finds out by it too. */

@@ -1,7 +1,7 @@
 // Rewording a question where it stands.
 
-import { h } from "./dom.js";
-import { button, iconButton, isSendKey } from "./widgets.js";
+import { button, iconButton, isSendKey } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
 
 /** The button beside a question, which is shown in `asked`. `reword(text)` asks it anew. */
 export function editButton(question, asked, reword) {

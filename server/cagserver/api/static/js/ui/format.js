@@ -4,7 +4,11 @@ const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
 export const number = (value) => WHOLE.format(value);
 
+export const sumOf = (items, amountOf) => items.reduce((sum, item) => sum + amountOf(item), 0);
+
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export const inDays = (days) => counted(Math.ceil(days), "day");
 
 /** Never rounds a part up to all, or down to none. */
 export function percent(share) {

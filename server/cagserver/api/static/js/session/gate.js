@@ -1,8 +1,12 @@
 // What stands in for a view until the server is ready and knows who is asking.
 
-import { fill, h } from "./dom.js";
+import { button, icon, notice } from "../ui/controls.js";
+import { fill, h } from "../ui/dom.js";
 import { session } from "./session.js";
-import { button, icon, notice } from "./widgets.js";
+
+function heading(emblem, title, help) {
+  return [h("div.emblem", {}, emblem), h("h1", {}, title), h("p", {}, help)];
+}
 
 /** `submit(key, remember)` throws when the key is refused. */
 export function keyForm({ title, help, label, mayRemember, submit }) {
@@ -32,9 +36,7 @@ export function keyForm({ title, help, label, mayRemember, submit }) {
   const form = h(
     "form.gate",
     { onsubmit },
-    h("div.emblem", {}, icon("key")),
-    h("h1", {}, title),
-    h("p", {}, help),
+    heading(icon("key"), title, help),
     h("label.field", {}, label, input),
     mayRemember && h("label.choice", {}, remember, "Remember on this device"),
     refusal,
@@ -44,13 +46,16 @@ export function keyForm({ title, help, label, mayRemember, submit }) {
 }
 
 function waiting({ status, message }) {
-  const busy = status === 503;
+  const isStarting = status === 503;
+  const title = status ? "The server cannot show this page" : "No answer from the server";
   return h(
     "div.gate",
     { role: "status" },
-    h("div.emblem", {}, busy ? h("span.spinner") : icon("alert")),
-    h("h1", {}, busy ? "Not ready yet" : "No answer from the server"),
-    h("p", {}, message.replace(" Try again shortly.", "")),
+    heading(
+      isStarting ? h("span.spinner") : icon("alert"),
+      isStarting ? "Not ready yet" : title,
+      message.replace(" Try again shortly.", ""),
+    ),
     h("p.small", {}, "This page keeps trying, and goes on by itself."),
   );
 }
@@ -62,9 +67,11 @@ function signInCard(useKey) {
   return h(
     "div.gate",
     {},
-    h("div.emblem", {}, icon("key")),
-    h("h1", {}, "Sign in to ask"),
-    h("p", {}, "Use your work account. It selects the documents that you can ask about."),
+    heading(
+      icon("key"),
+      "Sign in to ask",
+      "Use your work account. It selects the documents that you can ask about.",
+    ),
     refusal,
     button("Sign in", signIn, { look: "primary" }),
     button("Use an API key", useKey, { look: "quiet" }),
@@ -78,15 +85,17 @@ function tenantCard({ name, tenants }) {
   return h(
     "div.gate",
     {},
-    h("div.emblem", {}, icon("file")),
-    h("h1", {}, tenants.length ? "Choose the documents" : "No documents for this account"),
-    h("p", {}, help),
+    heading(
+      icon("file"),
+      tenants.length ? "Choose the documents" : "No documents for this account",
+      help,
+    ),
     tenants.map((tenant) => button(tenant, () => session.choose(tenant))),
   );
 }
 
 export function gateView() {
-  const element = h("div.view.centred");
+  const element = h("div.view.centred", {}, h("span.spinner"));
   const form = keyForm({
     title: "Enter your API key",
     help: "Your key selects the documents that you can ask about. Whoever runs this server has one for you.",
@@ -103,7 +112,7 @@ export function gateView() {
     if (session.needsKey)
       return session.offersSignIn && !prefersKey ? signInCard(() => show(true)) : form;
     if (session.trouble) return waiting(session.trouble);
-    return session.needsTenant && tenantCard(session.person);
+    return session.needsTenant ? tenantCard(session.person) : h("span.spinner");
   }
 
   /** Only when something has changed, or focus and typed text would be lost. */

@@ -1,7 +1,16 @@
-// Dialogs that ask before a loss, and that Back closes.
+// Modal dialogs, also those that ask before a loss, and those that Back closes.
 
+import { button } from "./controls.js";
 import { h } from "./dom.js";
-import { button, openDialog } from "./widgets.js";
+
+/** Opens a modal dialog, which leaves the page again when it closes. */
+export function openDialog(look, label, ...content) {
+  const attributes = { "aria-label": label, closedby: "any", onclose: () => dialog.remove() };
+  const dialog = h(`dialog.${look}`, attributes, content);
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
 
 export function confirmed(title, effect, verb, look = "danger") {
   const choices = [
@@ -9,7 +18,7 @@ export function confirmed(title, effect, verb, look = "danger") {
     button(verb, () => dialog.close("yes"), { look }),
   ];
   const content = [h("h2", {}, title), h("p", {}, effect), h("div.tools", {}, choices)];
-  const dialog = openDialog("confirm", title, content);
+  const dialog = openDialog("prompt.confirm", title, content);
   return new Promise((resolve) =>
     dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes")),
   );

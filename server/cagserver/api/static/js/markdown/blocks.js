@@ -1,9 +1,9 @@
 // Model output as Markdown. A document can steer the model, so none of it is ever parsed as HTML.
 // What could belong to a fact stays as it was typed, where a library would take it for markup.
 
-import { h } from "./dom.js";
+import { copyButton } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
 import { renderInline } from "./inline.js";
-import { copyButton } from "./widgets.js";
 
 const MOST_NESTING = 8;
 export const FENCE = /^( *)(`{3,}|~{3,})([^`]*)$/;

@@ -1,8 +1,8 @@
 // A table that lays out only the first rows of a long list.
 
+import { button } from "./controls.js";
 import { fill, h, patch } from "./dom.js";
 import { number } from "./format.js";
-import { button } from "./widgets.js";
 
 /**
  * A column is `{title, cell(row), look}`. On a phone, a row's cells stack under their titles.

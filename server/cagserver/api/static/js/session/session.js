@@ -1,15 +1,12 @@
 // Who is using the page, and what the server has loaded for them.
 
-import { call, callAs } from "./api.js";
+import { call, callAs, ROOT } from "../api.js";
 import { forgetEveryTab, forgetThisTab } from "./forgetting.js";
 import { thisDevice, thisTab } from "./storage.js";
 
-const RETRY_MS = 3000;
+const RETRY_SECONDS = 3;
 
-const post = (route, query) => {
-  const page = new URL(".", location.href).href;
-  return call(`auth/${route}?${new URLSearchParams({ page, ...query })}`, { body: {} });
-};
+const post = (route, query) => call(`auth/${route}`, { query: { page: ROOT, ...query }, body: {} });
 
 class Session extends EventTarget {
   key = thisTab.get("key") ?? thisDevice.get("key");
@@ -36,6 +33,11 @@ class Session extends EventTarget {
     return Boolean(this.person && !this.tenant);
   }
 
+  /** As whoever is using the page. */
+  call(route, options) {
+    return call(route, { key: this.key, ...options });
+  }
+
   async refresh() {
     clearTimeout(this.#retry);
     const mine = ++this.#calls;
@@ -44,7 +46,7 @@ class Session extends EventTarget {
     this.trouble = reply instanceof Error ? reply : null;
     if (!this.trouble) this.library = reply;
     else if (this.needsKey) this.library = null;
-    else this.#retry = setTimeout(() => this.refresh(), RETRY_MS);
+    else this.#retry = setTimeout(() => this.refresh(), 1000 * (reply.retryAfter || RETRY_SECONDS));
     this.dispatchEvent(new Event("change"));
   }
 
@@ -82,16 +84,16 @@ class Session extends EventTarget {
   async #load(mine) {
     if (this.key) {
       this.#become(null);
-      const library = await call("v1/documents", { key: this.key }).catch((error) => error);
+      const library = await this.call("v1/documents").catch((error) => error);
       if (library.status !== 401) return library;
     }
-    const { offered, person, failure } = await call("auth/session", {});
+    const { offered, person, failure } = await call("auth/session");
     if (mine !== this.#calls) return null;
     this.offersSignIn = offered;
     this.failure = person ? null : (failure ?? this.failure);
     if (person) this.#keep(null, false);
     this.#become(person);
-    return this.needsTenant ? null : call("v1/documents", { key: this.key });
+    return this.needsTenant ? null : this.call("v1/documents");
   }
 
   #become(person) {

@@ -1,7 +1,6 @@
 // The company's name, colour and suggested questions. Tells of each "change".
 
-import { call } from "./api.js";
-import { h } from "./dom.js";
+import { h } from "../ui/dom.js";
 import { session } from "./session.js";
 import { thisTab } from "./storage.js";
 
@@ -36,7 +35,7 @@ class Brand extends EventTarget {
     const tenant = session.library?.tenant;
     if (tenant === this.#askedFor) return;
     this.#askedFor = tenant;
-    const known = await call("brand", { key: session.key }).catch(() => null);
+    const known = await session.call("brand").catch(() => null);
     if (tenant !== this.#askedFor) return;
     if (!known) return void (this.#askedFor = null);
     thisTab.set("brand", (this.#known = { ...known, tenant }));

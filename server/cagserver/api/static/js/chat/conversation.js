@@ -1,7 +1,7 @@
 // The turns of a chat and the asking of them. It touches no element.
 
-import { call, streamChat } from "./api.js";
-import { thisTab } from "./storage.js";
+import { call, streamChat } from "../api.js";
+import { thisTab } from "../session/storage.js";
 
 /** At the usual 0, the model would write the same words again. */
 const REGENERATING = { afresh: true, temperature: 0.7 };

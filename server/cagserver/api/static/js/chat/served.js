@@ -1,11 +1,11 @@
 // The ways in which an answer is served, in words for people who have never heard of a cache.
 
-import { h } from "./dom.js";
-import { counted, duration, number } from "./format.js";
-import { badge } from "./widgets.js";
+import { badge } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
+import { counted, duration, number } from "../ui/format.js";
 
 export const SERVED = {
-  miss: { label: "Fresh answer", meaning: "The model wrote this answer just now." },
+  miss: { label: "Fresh answer", meaning: "The model wrote this answer when it was asked." },
   exact: {
     label: "From cache",
     meaning: "The same question was answered before, from the same documents.",
@@ -17,7 +17,7 @@ export const SERVED = {
   coalesced: { label: "Shared answer", meaning: "The same question was already being answered." },
   bypass: {
     label: "Not cached",
-    meaning: "The model wrote this answer just now, and it is not kept.",
+    meaning: "The model wrote this answer when it was asked, and the cache does not keep it.",
   },
 };
 
@@ -37,7 +37,7 @@ export function provenance({ cag, usage, seconds, firstSeconds }) {
     ...(work || []),
     ["Answer", counted(usage.completion_tokens, "token")],
     ["Drawn from", MODES[cag.mode]],
-    ["Corpus version", cag.corpus],
+    ["Documents' version", cag.corpus],
   ];
   return h(
     "details.provenance",

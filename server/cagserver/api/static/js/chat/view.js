@@ -1,21 +1,22 @@
 // The page's chat view: the chat box, with a welcome, the saved chats, and sources that open their
 // documents.
 
-import { brand } from "./brand.js";
-import { ChatBox } from "./chatbox.js";
-import { confirmed } from "./dialogs.js";
-import { fill, h, patch } from "./dom.js";
+import { openDocument } from "../documents/reader.js";
+import { correctButton } from "../feedback/correction.js";
+import { SavedChats } from "../saved/chats.js";
+import { ChatList } from "../saved/list.js";
+import { brand } from "../session/brand.js";
+import { session } from "../session/session.js";
+import { button } from "../ui/controls.js";
+import { confirmed } from "../ui/dialogs.js";
+import { fill, h, patch } from "../ui/dom.js";
+import { counted, inDays } from "../ui/format.js";
+import { ChatBox } from "./box.js";
 import { editButton } from "./editing.js";
-import { correctButton } from "./feedback/correction.js";
-import { counted } from "./format.js";
-import { openDocument } from "./reader.js";
-import { SavedChats } from "./saved/chats.js";
-import { ChatList } from "./saved/list.js";
+import { hoursKept, keptFor } from "./privacy.js";
 import { provenance } from "./served.js";
-import { session } from "./session.js";
 import { sourceCards } from "./sources.js";
 import { sampleQuestions } from "./suggestions.js";
-import { button } from "./widgets.js";
 
 const DOCUMENTS_OFFERED = 6;
 
@@ -87,21 +88,24 @@ export class ChatView {
     this.#box.discard((chat) => chat.tenant === tenant && (!id || chat.id === id));
   }
 
-  #show(library) {
-    const { tenant, model, record_days: days, chat_days: chatDays } = library;
+  async #show(library) {
     this.#saved.follow(library);
-    this.#box.resume(tenant);
+    this.#box.resume(library.tenant);
     this.#box.markChanges();
     patch(this.#box.welcome, welcome(library, this.#box));
-    const kept = session.person && chatDays > days ? "Saved chats aside, questions" : "Questions";
-    fill(
-      this.#box.footnote,
-      "Answers ",
-      h("span", {}, `by ${model.split("/").at(-1)} `),
-      "can be wrong. Check the sources.",
-      days > 0 && ` ${kept} and answers are kept for up to ${counted(Math.ceil(days), "day")}.`,
-    );
+    const privacy = await session.call("v1/privacy").catch(() => null);
+    if (library === session.library) fill(this.#box.footnote, footnote(library, privacy));
   }
+}
+
+function footnote({ model, chat_days: days }, privacy) {
+  const areChatsKeptLonger = session.person && privacy && 24 * days > hoursKept(privacy);
+  return [
+    "Answers ",
+    h("span", {}, `by ${model.split("/").at(-1)} `),
+    `can be wrong. Check the sources. ${keptFor(privacy)}`,
+    areChatsKeptLonger && ` Saved chats stay for ${inDays(days)}.`,
+  ];
 }
 
 function welcome({ documents, mode }, box) {
@@ -116,13 +120,13 @@ function welcome({ documents, mode }, box) {
     h(
       "p",
       {},
-      mode === "full" ? "The model has already read " : "Answers come from the best passages of ",
+      `Answers come from the ${mode === "full" ? "whole text" : "best passages"} of `,
       link(counted(paths.length, "document")),
       ".",
-      failed > 0 && [" ", link(counted(failed, "file")), " could not be read."],
+      failed > 0 && [" ", link(counted(failed, "file")), " could not be loaded."],
     ),
     questions.length
       ? box.suggest(questions)
-      : h("div.shelf", {}, paths.slice(0, DOCUMENTS_OFFERED).map(offer)),
+      : h("div.offered", {}, paths.slice(0, DOCUMENTS_OFFERED).map(offer)),
   ];
 }

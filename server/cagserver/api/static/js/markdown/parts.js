@@ -1,6 +1,6 @@
 // Cuts a document into parts that can each be rendered alone. It may have millions of characters.
 
-import { FENCE } from "./markdown.js";
+import { FENCE } from "./blocks.js";
 
 const PART = 15_000;
 const TABLE_RULE = /^[ |:-]*-[ |:-]*\n$/;

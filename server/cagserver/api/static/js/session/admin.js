@@ -1,8 +1,8 @@
 // The operator's access: the admin key, or a sign-in as an admin. Two views share it.
 
 import { call } from "../api.js";
-import { session } from "../session.js";
-import { thisTab } from "../storage.js";
+import { session } from "./session.js";
+import { thisTab } from "./storage.js";
 
 export const admin = {
   key: thisTab.get("admin-key"),
@@ -20,7 +20,7 @@ export const admin = {
   },
 
   /** `how` is `call`, or `send` for a reply that is no JSON. */
-  call(route, options = {}, how = call) {
+  call(route, options, how = call) {
     return how(`admin/${route}`, { key: this.key, ...options });
   },
 };

@@ -1,8 +1,8 @@
 // Emphasis, code and links within a line. Markdown's own rules turn 20*30*40 into 203040, so these
 // are narrower: marks count only around whole words, and `_`, `\` and `&` mean nothing.
 
-import { h } from "./dom.js";
-import { outwardLink } from "./widgets.js";
+import { outwardLink } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
 
 const { raw } = String;
 // In these scripts a word may end without a space.

@@ -1,7 +1,7 @@
 // Thumbs for an answer. A thumb counts at once, and a comment may follow it.
 
-import { announce, fill, h } from "./dom.js";
-import { iconButton, notice } from "./widgets.js";
+import { iconButton, notice } from "../ui/controls.js";
+import { announce, fill, h } from "../ui/dom.js";
 
 const LABELS = { up: "Good answer", down: "Bad answer" };
 

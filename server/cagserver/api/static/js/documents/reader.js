@@ -1,13 +1,12 @@
 // A document, formatted or as the exact text that the model reads, opened at a source's passage.
 
-import { call } from "./api.js";
-import { charactersOf, offsetOf, placeOf } from "./citations.js";
-import { closesOnBack } from "./dialogs.js";
-import { fill, h } from "./dom.js";
-import { renderMarkdown } from "./markdown.js";
-import { partsOf } from "./parts.js";
-import { session } from "./session.js";
-import { button, icon, iconButton, notice, openDialog } from "./widgets.js";
+import { charactersOf, offsetOf, placeOf } from "../chat/citations.js";
+import { renderMarkdown } from "../markdown/blocks.js";
+import { partsOf } from "../markdown/parts.js";
+import { session } from "../session/session.js";
+import { button, icon, iconButton, notice } from "../ui/controls.js";
+import { closesOnBack, openDialog } from "../ui/dialogs.js";
+import { fill, h } from "../ui/dom.js";
 
 /** These are not Markdown: in them, `# Note` is no heading. */
 const PLAIN = /\.(te?xt|ya?ml|toml|xml|adoc|asciidoc|org|tex|wiki|srt|vtt|ics|(nd)?jsonl?)$/i;
@@ -24,7 +23,7 @@ export async function openDocument(path, source, range) {
 
   const quote = source && h("blockquote.verbatim", { dir: "auto" }, source.text);
   const url = `v1/documents/${path.split("/").map(encodeURIComponent).join("/")}`;
-  const reply = await call(url, { key: session.key }).catch((error) => error);
+  const reply = await session.call(url).catch((error) => error);
   if (reply instanceof Error) {
     const cause = reply.status === 404 ? "This document is no longer loaded." : reply.message;
     return fill(body, notice("bad", cause, quote));

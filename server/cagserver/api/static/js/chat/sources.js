@@ -1,9 +1,9 @@
 // The page's cards for the sources of an answer.
 
+import { renderInline } from "../markdown/inline.js";
+import { icon, outwardLink } from "../ui/controls.js";
+import { h } from "../ui/dom.js";
 import { nameOf, sourceName, urlOf } from "./citations.js";
-import { h } from "./dom.js";
-import { renderInline } from "./inline.js";
-import { icon, outwardLink } from "./widgets.js";
 
 /** Each opens its passage, and has a link beside it if it is on the web. */
 export function sourceCards(sources, open) {

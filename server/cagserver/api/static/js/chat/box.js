@@ -1,9 +1,9 @@
 // The transcript and the box to type in, which the page and the widget share.
 
+import { button, icon, isSendKey, notice } from "../ui/controls.js";
+import { announce, fill, h, patch } from "../ui/dom.js";
 import { Conversation } from "./conversation.js";
-import { announce, fill, h, patch } from "./dom.js";
 import { turnView } from "./turn.js";
-import { button, icon, isSendKey, notice } from "./widgets.js";
 
 const FOLLOWS_WITHIN_PX = 48;
 const DOUBLE_CLICK_MS = 500;

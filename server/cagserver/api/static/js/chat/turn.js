@@ -1,11 +1,11 @@
 // One question with its answer, its verdict and its sources.
 
+import { renderMarkdown } from "../markdown/blocks.js";
+import { badge, button, copyButton, icon, iconButton, notice } from "../ui/controls.js";
+import { fill, h, patch } from "../ui/dom.js";
 import { markCitations } from "./citations.js";
 import { isTooLong } from "./conversation.js";
-import { fill, h, patch } from "./dom.js";
-import { renderMarkdown } from "./markdown.js";
 import { ratingView } from "./rating.js";
-import { badge, button, copyButton, icon, iconButton, notice } from "./widgets.js";
 
 const VERDICTS = {
   declined: "Not in the documents",

@@ -1,8 +1,10 @@
 // What the browser remembers. Names hold the server's path, as one host may proxy several servers.
 
-export const PREFIX = `cag:1:${new URL("../..", import.meta.url).pathname}:`;
+import { ROOT } from "../api.js";
 
-function shelf(storage) {
+export const PREFIX = `cag:1:${ROOT.pathname}:`;
+
+function storageIn(storage) {
   let isSealed = false;
   /** Storage may be blocked or full. The page works on, and forgets at the next load. */
   const attempt = (use) => {
@@ -38,5 +40,5 @@ function shelf(storage) {
   };
 }
 
-export const thisTab = shelf("sessionStorage");
-export const thisDevice = shelf("localStorage");
+export const thisTab = storageIn("sessionStorage");
+export const thisDevice = storageIn("localStorage");

@@ -1,4 +1,4 @@
-// The small parts that every view uses.
+// Icons, buttons, notices and badges.
 
 import { announce, fill, h, svg } from "./dom.js";
 
@@ -93,52 +93,6 @@ export function badge(tone, label) {
   return h(`span.badge.${tone}`, {}, label);
 }
 
-export function meter(share) {
-  return h("span.meter", { "--share": Math.min(1, share || 0), "aria-hidden": "true" });
-}
-
-export function card(title, aside, ...content) {
-  const head = h("div.card-head", {}, h("h2", {}, title), aside);
-  return h("section.card", { "aria-label": title }, head, content);
-}
-
-export const placeholder = () => h("p.empty", {}, "Loading…");
-
-export const trouble = (error) => h("div.card-body", {}, notice("bad", error.message));
-
-export const tenantTag = (tenant) => tenant !== "default" && h("span.tag", {}, tenant);
-
-/** A card that `render()` fills, on `load()` and on Refresh. A failure never looks like nothing. */
-export function reportCard(title, render) {
-  const body = h("div", { tabindex: -1 }, placeholder());
-  let loads = 0;
-
-  async function load() {
-    const mine = ++loads;
-    const content = await render().catch(trouble);
-    if (mine !== loads) return;
-    if (body.contains(document.activeElement)) body.focus({ preventScroll: true });
-    fill(body, content);
-  }
-
-  function clear() {
-    loads++;
-    fill(body, placeholder());
-  }
-
-  const refresh = button("Refresh", load, { look: "quiet", symbol: "redo" });
-  return { element: card(title, refresh, body), load, clear };
-}
-
 export function searchBox(label, oninput) {
   return h("input.search", { type: "search", placeholder: label, "aria-label": label, oninput });
-}
-
-/** Opens a modal dialog, which leaves the page again when it closes. */
-export function openDialog(look, label, ...content) {
-  const attributes = { "aria-label": label, closedby: "any", onclose: () => dialog.remove() };
-  const dialog = h(`dialog.${look}`, attributes, content);
-  document.body.append(dialog);
-  dialog.showModal();
-  return dialog;
 }

@@ -1,6 +1,6 @@
 // An answer's sources, and the marks in its text that lead to them.
 
-import { h } from "./dom.js";
+import { h } from "../ui/dom.js";
 
 export const nameOf = (source) => source.title || source.path;
 

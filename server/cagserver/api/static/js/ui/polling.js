@@ -1,8 +1,8 @@
 // Asks the server again and again while a view is seen, and notices when it stops answering.
 
-import { ApiError } from "./api.js";
+import { ApiError } from "../api.js";
+import { notice } from "./controls.js";
 import { moment } from "./format.js";
-import { notice } from "./widgets.js";
 
 const PATIENCE_SECONDS = 8;
 
