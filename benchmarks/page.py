@@ -4,18 +4,44 @@ python benchmarks/page.py [CASE...] [--rounds N] [--scale SHARE]   (needs playwr
 """
 
 import argparse
+import json
+import os
 import shutil
-import statistics
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
+from unittest.mock import patch
 
+import psutil
 from launching import ADMIN_KEY, cag, timed
 from playwright.sync_api import Page, sync_playwright
 
-QUIET = {"semantic": "off", "embedder": "off", "warm_top": 0, "grounding": "off"}
-Steps = dict[str, Callable[[], object]]
+from cagserver.keys import key_hash
 
+QUIET = {"semantic": "off", "embedder": "off", "warm_top": 0, "grounding": "off"}
+QUIET |= {"mode": "retrieval", "retrieval_tokens": 200, "max_tokens": 2}
+KEY = "the benchmark's key"
+Step = Callable[[], object]
+
+_WHOLE_DASHBOARD = ".cards:has(.asked):has([aria-label=Changes] tbody tr) .figures b"
+_SHOWS = """async ([selector, least, most]) => {
+    const frame = () => new Promise(requestAnimationFrame), deadline = Date.now() + 120_000;
+    for (;; await frame()) {
+        const count = document.querySelectorAll(selector).length;
+        if (count >= least && count <= most) return frame();
+        if (Date.now() > deadline) throw new Error(`There are ${count} of ${selector}.`);
+    }
+}"""
+_RATE_DOWN = """async (count) => {
+    const { session } = await import("./static/js/session/session.js");
+    for (let n = 1; n <= count; n++) {
+        const messages = [{ role: "user", content: `What does policy ${n} say?` }];
+        const { id } = await session.call("v1/chat/completions", { body: { messages } });
+        await session.call("v1/feedback", { body: { id, rating: "down" } });
+    }
+}"""
 _COPY_THE_CHAT = """async (count) => {
     const { database } = await import("./static/js/saved/database.js");
     const [{ turns: [turn], ...chat }] = await database.all();
@@ -31,93 +57,122 @@ _COPY_THE_CHAT = """async (count) => {
 }"""
 
 
-def chats(page: Page, scratch: Path, rounds: int, scale: float) -> None:
-    """Each has five answers with three sources, and is saved in the browser."""
-    count, kb = max(2, round(500 * scale)), scratch / "kb"
-    kb.mkdir()
-    (kb / "travel.md").write_text("The hotel limit is $180 per night.")
-    rows = page.locator(".chat-row > :first-child")
+def shows(page: Page, selector: str, least: int = 1, most: int = 1_000_000) -> None:
+    """Until that many are painted. Playwright's own waits look up to 0.5 s apart."""
+    page.evaluate(_SHOWS, [selector, least, most])
+
+
+def loading(page: Page, view: str, selector: str) -> Step:
+    """The whole page is loaded anew, at that view."""
 
     def load() -> None:
-        page.reload()
-        rows.nth(1).wait_for()
+        page.evaluate("(view) => history.replaceState(null, '', view)", view)
+        page.reload(wait_until="commit")
+        shows(page, selector)
+
+    return load
+
+
+def enter(page: Page, url: str, key: str) -> None:
+    for view, label, given in (("chat", "API key", key), ("operator", "Admin key", ADMIN_KEY)):
+        page.goto(f"{url}/#{view}")
+        page.get_by_label(label, exact=True).fill(given)
+        page.keyboard.press("Enter")
+        shows(page, ".gate", 0, 0)
+
+
+def chats(page: Page, kb: Path, rounds: int, scale: float) -> None:
+    """Each has five answers with three sources, and is saved in the browser."""
+    count = max(2, round(500 * scale))
 
     def search() -> None:
         page.get_by_label("Search chats").fill(f"desk number {count - 1}?")
-        rows.nth(1).wait_for(state="detached")
+        shows(page, ".chat-row", 1, 1)
 
     def open_one() -> None:
-        rows.first.click()
-        page.locator(".turn").nth(4).wait_for()
+        page.locator(".chat-row > :first-child").click()
+        shows(page, ".turn", 5)
 
     def leave_it() -> None:
         page.locator(".new-chat").click()
-        page.locator(".welcome").wait_for()
+        shows(page, ".turn", 0, 0)
 
-    with cag(scratch, kb=kb, max_tokens=4, **QUIET) as server:
+    with cag(kb.parent, kb=kb, **QUIET) as server:
         page.goto(server.client.url)
         page.get_by_label("Question", exact=True).fill("Hotel?")
         page.keyboard.press("Enter")
-        page.locator(".turn[data-state=done]").wait_for()
+        shows(page, ".turn[data-state=done]")
         leave_it()
         page.evaluate(_COPY_THE_CHAT, count)
-        steps = {"load": load, "search": search, "open": open_one, "new chat": leave_it}
-        report(f"{count} chats", steps, rounds)
+        steps = {"Chat": loading(page, "#chat", ".chat-row"), "search": search}
+        report(f"{count} chats", steps | {"open one": open_one, "new chat": leave_it}, rounds)
 
 
-def documents(page: Page, scratch: Path, rounds: int, scale: float) -> None:
-    count, kb = max(2, round(5000 * scale)), scratch / "kb"
-    kb.mkdir()
-    for number in range(count):
+def documents(page: Page, kb: Path, rounds: int, scale: float) -> None:
+    """As an editor, with a gap for every 250 documents."""
+    count = max(2, round(5000 * scale))
+    for number in range(1, count):
         (kb / f"policy-{number}.md").write_text(f"Policy {number} says little.")
-    rows = page.locator("tbody .file")
-
-    def load() -> None:
-        page.reload()
-        rows.nth(1).wait_for()
 
     def find() -> None:
         page.get_by_label("Filter by name").fill(f"policy {count - 1}")
-        rows.nth(1).wait_for(state="detached")
+        shows(page, "button.file", 1, 1)
 
-    with cag(scratch, kb=kb, mode="retrieval", **QUIET) as server:
-        page.goto(f"{server.client.url}/#documents")
-        report(f"{count} documents", {"load": load, "filter": find}, rounds)
+    def read() -> None:
+        page.locator("button.file").click()
+        shows(page, ".document")
+
+    editor = json.dumps([{"hash": key_hash(KEY), "role": "editor"}])
+    with patch.dict(os.environ, CAG_KEYS=editor), cag(kb.parent, kb=kb, **QUIET) as server:
+        enter(page, server.client.url, KEY)
+        page.evaluate(_RATE_DOWN, max(1, count // 250))
+        steps = {
+            "Chat": loading(page, "#chat", ".welcome h1"),
+            "Gaps": loading(page, "#gaps", ".sheet:has(.wording) .entries li"),
+            "Operator": loading(page, "#operator", _WHOLE_DASHBOARD),
+            "Documents": loading(page, "#documents", "button.file"),
+        }
+        report(f"{count} documents", steps | {"filter": find, "open one": read}, rounds)
         with page.expect_response("**/v1/library?*") as poll:
             pass
         print(f"{count} documents, a poll without a change: {len(poll.value.body())} bytes")
 
 
-def tenants(page: Page, scratch: Path, rounds: int, scale: float) -> None:
-    count, kb = max(2, round(100 * scale)), scratch / "kb"
-    kb.mkdir()
-    (kb / "travel.md").write_text("The hotel limit is $180 per night.")
-    rows = page.locator("tbody b")
-
-    def load() -> None:
-        page.reload()
-        rows.nth(1).wait_for()
+def tenants(page: Page, kb: Path, rounds: int, scale: float) -> None:
+    count = max(2, round(100 * scale))
 
     def choose() -> None:
         page.get_by_role("combobox", name="Tenant").select_option("t1")
-        rows.nth(1).wait_for(state="detached")
+        shows(page, "[aria-label=Tenants] tbody tr", 1, 1)
 
-    tables = {f"t{number}": {"kb": kb} for number in range(count)}
-    with cag(scratch, tenants=tables, mode="retrieval", **QUIET) as server:
-        page.goto(f"{server.client.url}/#operator")
-        page.get_by_label("Admin key", exact=True).fill(ADMIN_KEY)
-        page.keyboard.press("Enter")
-        rows.first.wait_for()
-        report(f"{count} tenants", {"load": load, "choose one": choose}, rounds)
+    tables: dict[str, dict[str, object]] = {f"t{number}": {"kb": kb} for number in range(count)}
+    tables["t0"]["keys"] = [key_hash(KEY)]
+    with cag(kb.parent, tenants=tables, **QUIET) as server:
+        enter(page, server.client.url, KEY)
+        steps = {
+            "Chat": loading(page, "#chat", ".welcome h1"),
+            "Documents": loading(page, "#documents", ".sheet:has(option) .file"),
+            "Operator": loading(page, "#operator", _WHOLE_DASHBOARD),
+        }
+        report(f"{count} tenants", steps | {"choose one": choose}, rounds)
 
 
-def report(case: str, steps: Steps, rounds: int) -> None:
+def cpu_seconds() -> float:
+    """Of the server and the browser. Unlike the clock, it means something on a busy machine."""
+    return float(sum(sum(each.cpu_times()[:4]) for each in psutil.Process().children(True)))
+
+
+def report(case: str, steps: dict[str, Step], rounds: int) -> None:
     """The steps run in order, in each round."""
-    measured = [{name: timed(step) for name, step in steps.items()} for _ in range(rounds)]
-    for name in steps:
-        seconds = [each[name] for each in measured]
+    clock, cpu = defaultdict(list), defaultdict(list)
+    for name, step in [*steps.items()] * rounds:
+        before = cpu_seconds()
+        clock[name].append(timed(step))
+        cpu[name].append(cpu_seconds() - before)
+    for name, seconds in clock.items():
         print(
-            f"{case}, {name}: median {statistics.median(seconds):.2f} s, most {max(seconds):.2f} s"
+            f"{case}, {name}: median {median(seconds):.2f} s, most {max(seconds):.2f} s, "
+            f"median CPU {median(cpu[name]):.2f} s"
         )
 
 
@@ -135,7 +190,9 @@ def main() -> None:
         for name in given.cases or CASES:
             with tempfile.TemporaryDirectory() as scratch, browser.new_page() as page:
                 page.set_default_timeout(120_000)
-                CASES[name](page, Path(scratch), given.rounds, given.scale)
+                (kb := Path(scratch, "kb")).mkdir()
+                (kb / "travel.md").write_text("The hotel limit is $180 per night.")
+                CASES[name](page, kb, given.rounds, given.scale)
 
 
 if __name__ == "__main__":

@@ -13,9 +13,16 @@ from cagserver.auth import public
 from cagserver.errors import Unavailable
 from support.judging import agreeing_engine
 from support.keys import entry, write_keys
+from support.page import (
+    LEAST_CONTRAST,
+    MARKUP,
+    answering,
+    ask,
+    assert_accessible,
+    button,
+    expect,
+)
 from support.servers import InProcess, write_files
-
-expect = pytest.importorskip("playwright.sync_api", reason="playwright is not installed").expect
 
 RETURNS = "Returns are free within 30 days."
 SHIPPING = "Shipping costs $5 per order."
@@ -83,7 +90,8 @@ def visit(browser, site, server):
         attributes = {"key": "site", "name": "Acme"} | data
         given = " ".join(f'data-{name}="{html.escape(text)}"' for name, text in attributes.items())
         site.page = (
-            '<!doctype html><meta name="viewport" content="width=device-width"><title>Shop</title>'
+            '<!doctype html><html lang="en"><title>Shop</title>'
+            '<meta name="viewport" content="width=device-width">'
             f'<script nonce="n" src="{server.url}/widget.js" {given}></script>'
             f'<style nonce="s">{style}</style><h1>Shop</h1><p class="notice">Sale</p>',
             f"default-src 'none'; script-src {scripts}; connect-src {server.url}; "
@@ -103,26 +111,10 @@ def visit(browser, site, server):
     assert faults == []
 
 
-def answering(server, *steps):
-    server.engine.script = lambda call: steps
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
 def opened(page):
     button(page, "Chat with Acme").click()
     expect(page.get_by_role("dialog", name="Chat with Acme")).to_be_visible()
     return page
-
-
-def ask(page, question, ending="done"):
-    page.get_by_label("Question", exact=True).fill(question)
-    page.keyboard.press("Enter")
-    turn = page.locator(".turn").last
-    expect(turn).to_have_attribute("data-state", ending)
-    return turn
 
 
 def test_a_visitor_gets_an_answer_with_its_sources(visit, server):
@@ -138,6 +130,8 @@ def test_a_visitor_gets_an_answer_with_its_sources(visit, server):
     expect(turn.locator(".passage mark")).to_have_text(RETURNS)
     turn.locator("button.source").click()
     expect(turn.locator(".passage blockquote")).to_contain_text(SHIPPING)
+    expect(turn.locator(".passage")).not_to_contain_text("#")
+    assert_accessible(page)
 
     answering(server, "Pigs cost $7.")
     expect(ask(page, "What do pigs cost?").locator(".verdict")).to_have_text("Not in the documents")
@@ -149,7 +143,7 @@ def test_the_notice_gives_the_longer_of_the_two_times(visit, server):
     times = [(0, 0), (0, 60), (0, 86_400), (0.5, 0), (1, 200_000), (7, 86_400)]
     said = visit(nonce=False).evaluate(
         """async ([url, times]) => {
-            const { keptFor } = await import(`${url}/static/js/widget/public.js`);
+            const { keptFor } = await import(`${url}/static/js/chat/privacy.js`);
             return times.map(([d, s]) => keptFor({ record_days: d, cache_seconds: s }));
         }""",
         [server.url, times],
@@ -229,61 +223,52 @@ def test_the_keyboard_is_enough_and_keys_do_not_reach_the_site(visit):
     expect(button(page, "Chat with Acme")).to_have_attribute("aria-expanded", "true")
     page.evaluate("document.addEventListener('keydown', (event) => event.preventDefault())")
     page.keyboard.type("Free returns?\n")
-    expect(page.get_by_role("status")).to_have_text(RETURNS)
+    expect(page.get_by_role("status").last).to_have_text(RETURNS)
     page.keyboard.press("Escape")
     expect(page.get_by_role("dialog")).to_have_count(0)
     expect(button(page, "Chat with Acme")).to_be_focused()
     expect(button(page, "Chat with Acme")).to_have_attribute("aria-expanded", "false")
 
 
-def contrast(*colours):
-    def luminance(colour):
-        parts = [int(part) / 255 for part in re.findall(r"\d+", colour)]
-        linear = [p / 12.92 if p <= 0.04045 else ((p + 0.055) / 1.055) ** 2.4 for p in parts]
-        return sum(p * w for p, w in zip(linear, (0.2126, 0.7152, 0.0722), strict=True)) + 0.05
-
-    return max(map(luminance, colours)) / min(map(luminance, colours))
-
-
 def test_any_colour_is_readable_and_attributes_stay_text(visit, server):
-    markup = "<img src=x onerror=alert(1)>"
-    words = {"greeting": markup, "notice": markup, "questions": f"{markup}|B?"}
+    words = {"greeting": MARKUP, "notice": MARKUP, "questions": f"{MARKUP}|B?"}
     page = opened(visit(color="gold", theme="dark", position="left", **words))
     expect(page.get_by_role("dialog")).to_have_css("color-scheme", "dark")
     assert page.get_by_role("dialog").bounding_box()["x"] == 16
     expect(page.locator(".panel-head")).to_have_css("background-color", "rgb(255, 215, 0)")
-    expect(page.locator(".welcome h1, .suggestion")).to_have_text([markup, markup, "B?"])
-    expect(page.locator(".footnote")).to_contain_text(markup)
+    expect(page.locator(".welcome h1, .suggestion")).to_have_text([MARKUP, MARKUP, "B?"])
+    expect(page.locator(".footnote")).to_contain_text(MARKUP)
 
     chance = random.Random(17)
     colours = ["white", "#000", "#777", "oklch(90% 0.4 140)", "#f008", "nonsense", "red; top: 0"]
     colours += ["var(--unset)", "color(srgb none 1 none)"]
     colours += [f"#{chance.randbytes(3).hex()}" for _ in range(15)]
-    pairs = page.evaluate(
+    looks = page.evaluate(
         """async ([src, colours]) => {
-            const pairs = [];
+            const root = () => document.querySelector("cag-widget").shadowRoot;
+            const [looks, sheets] = [[], [...root().adoptedStyleSheets]];
             for (const color of colours) {
-                document.querySelector("cag-widget").remove();
+                root().host.remove();
                 const script = document.createElement("script");
-                Object.assign(script.dataset, { key: "site", color });
+                Object.assign(script.dataset, { key: "site", name: "A", questions: "A?", color });
                 window.policy ??= trustedTypes.createPolicy("test", { createScriptURL: String });
                 Object.assign(script, { nonce: "n", src: policy.createScriptURL(src) });
                 await new Promise((done) => (document.head.appendChild(script).onload = done));
-                const { shadowRoot } = document.querySelector("cag-widget");
-                const bubble = shadowRoot.querySelector("button");
-                const style = getComputedStyle(bubble);
-                pairs.push([style.color, style.backgroundColor]);
-                for (const [colorScheme, on] of [["light", "240 238 234"], ["dark", "39 42 46"]]) {
-                    Object.assign(bubble.style, { colorScheme, color: "var(--accent)" });
-                    pairs.push([style.color, on]);
+                root().adoptedStyleSheets = sheets;
+                const bubble = root().querySelector("button"), style = getComputedStyle(bubble);
+                looks.push([style.backgroundColor, style.color]);
+                for (const colorScheme of ["light", "dark"]) {
+                    const [color, background] = ["var(--accent)", "var(--sunken)"];
+                    Object.assign(bubble.style, { colorScheme, color, background });
+                    looks.push([style.backgroundColor, style.color]);
                 }
             }
-            return pairs;
+            return looks;
         }""",
         [f"{server.url}/widget.js", colours],
     )
-    assert len({background for _, background in pairs}) > 20
-    assert [pair for pair in pairs if contrast(*pair) < 4.5] == []
+    assert all(len({pair[side] for pair in looks}) > 20 for side in (0, 1))
+    assert page.evaluate(LEAST_CONTRAST, looks) >= 4.5
 
 
 def test_a_long_chat_keeps_within_the_public_bounds(visit, server):
@@ -313,7 +298,9 @@ def test_a_long_chat_keeps_within_the_public_bounds(visit, server):
     for _ in range(4):
         ask(page, longest)
     ask(page, longest + "x")
-    expect(page.locator(".refusal")).to_contain_text("Shorten it by 1 character.")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text(
+        "Shorten it by 1 character."
+    )
     expect(page.get_by_label("Question", exact=True)).to_have_value(longest + "x")
     expect(page.locator(".turn")).to_have_count(4)
 

@@ -3,11 +3,9 @@
 import pytest
 
 from cagserver.keys import key_hash
-from support.page import chat_titles
+from support.page import ask, button, chat_titles, expect
 from support.provider import TENANTS, write_sign_in
 from support.scripted import quoting
-
-expect = pytest.importorskip("playwright.sync_api", reason="playwright is not installed").expect
 
 
 @pytest.fixture
@@ -20,22 +18,10 @@ def page(browser):
     assert faults == []
 
 
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
 def sign_in(page, user):
     button(page, "Sign in").click()
     page.get_by_label("User").fill(user)
     button(page, "Allow").click()
-
-
-def ask(page, question):
-    page.get_by_label("Question", exact=True).fill(question)
-    page.keyboard.press("Enter")
-    turn = page.locator(".turn").last
-    expect(turn).not_to_have_attribute("data-state", "running")
-    return turn
 
 
 def test_signing_in_choosing_a_tenant_and_signing_out(page, office, provider):
@@ -125,7 +111,7 @@ def test_an_admin_needs_no_key_and_a_key_still_works(page, office):
     button(page, "Use an API key").click()
     page.get_by_label("API key").fill("key-a")
     page.keyboard.press("Enter")
-    expect(ask(page, "Hello?")).to_have_attribute("data-state", "done")
+    ask(page, "Hello?")
 
 
 def test_what_goes_wrong_at_the_provider_is_told_and_signs_nobody_in(page, office, provider):
@@ -164,7 +150,7 @@ def test_what_goes_wrong_at_the_provider_is_told_and_signs_nobody_in(page, offic
         button(page, "Allow").click()
     ask(page, "Signed in?")
     provider.is_down = True
-    expect(ask(page, "Still?")).to_have_attribute("data-state", "done")
+    ask(page, "Still?")
 
     provider.is_down = False
     page.context.clear_cookies()

@@ -8,6 +8,7 @@ import pytest
 
 from cagserver.errors import Unavailable
 from support.page import (
+    PHONE,
     answering,
     ask,
     button,
@@ -27,7 +28,7 @@ def test_the_real_model_answers_a_suggested_question(visit, live):
     expect(turn).to_have_attribute("data-state", "done", timeout=240_000)
     expect(turn.locator(".prose")).to_contain_text("180")
     turn.locator(".source").first.click()
-    expect(page.locator("dialog mark")).to_contain_text("$180 per night")
+    expect(page.locator("dialog mark")).to_contain_text(["$180 per night"])
 
 
 def test_other_documents_get_no_sample_questions(visit, serve):
@@ -224,7 +225,7 @@ def test_the_transcript_shows_where_the_documents_changed(visit, serve, kb):
     expect(page.locator(".turn").nth(1).locator(".change")).to_be_visible()
 
 
-def test_thumbs_and_the_notice_appear_only_while_questions_are_kept(visit, serve, tmp_path):
+def test_the_thumbs_and_the_notice_follow_what_is_kept(visit, serve, tmp_path):
     (tmp_path / "cag.toml").write_text("record_days = 7")
     server = serve()
     page = visit(server)
@@ -236,9 +237,17 @@ def test_thumbs_and_the_notice_appear_only_while_questions_are_kept(visit, serve
     page.reload()
     expect(button(page, "Good answer")).to_have_attribute("aria-pressed", "true")
 
-    (tmp_path / "cag.toml").write_text("record_days = 0")
+    (tmp_path / "cag.toml").write_text("record_days = 0\ncache_ttl = 7200")
     server.reload()
     page.reload()
     expect(button(page, "Regenerate")).to_be_visible()
     expect(button(page, "Good answer")).to_have_count(0)
-    expect(page.locator(".footnote")).not_to_contain_text("kept")
+    # The cache holds questions too.
+    expect(page.locator(".footnote")).to_contain_text("kept for up to 2 hours")
+
+
+def test_the_last_answer_stays_in_view_when_a_keyboard_takes_room(visit, serve):
+    page = visit(answering(serve(), "A line.\n\n" * 30), **PHONE)
+    ask(page, "Hotel?")
+    page.set_viewport_size({"width": 320, "height": 400})
+    expect(button(page, "Regenerate")).to_be_in_viewport()

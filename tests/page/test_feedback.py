@@ -3,7 +3,17 @@
 import re
 
 from support.keys import entry, write_keys
-from support.page import MARKUP, PHONE, ask, button, enter_key, expect, go, operate
+from support.page import (
+    MARKUP,
+    PHONE,
+    ask,
+    assert_accessible,
+    button,
+    enter_key,
+    expect,
+    go,
+    operate,
+)
 from support.questions import answer, gaps, rate
 
 
@@ -23,7 +33,9 @@ def test_an_editor_answers_a_gap_and_corrects_an_answer(visit, serve, tmp_path):
     expect(page.locator(".wording")).to_have_text(["Dogs?", MARKUP], timeout=120_000)
     expect(page.locator(".entries blockquote")).to_have_text([MARKUP] * 3)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    assert_accessible(page)
     button(page, "Answer").first.click()
+    assert_accessible(page)
     page.get_by_role("textbox", name="Answer").fill("On Mondays.")
     button(page, "Save").click()
     expect(page.locator(".outcome")).to_contain_text("Saved as uploads/answer-dogs-")

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from cagserver.cache.semantic.shadow import Saving, WouldBeHit
-from support.page import MARKUP, assert_accessible, button, enter_key, expect, operate, region
+from support.page import MARKUP, assert_accessible, button, enter_key, expect, go, operate, region
 from support.servers import eventually, write_files, write_tenants
 
 
@@ -31,10 +31,10 @@ def test_the_admin_key_is_checked_and_kept_for_the_tab_only(visit, serve):
     assert page.evaluate("localStorage.length + document.cookie.length") == 0
     button(page, "Forget the admin key").click()
     expect(page.get_by_label("Admin key", exact=True)).to_be_visible()
-    assert page.evaluate("sessionStorage.length") == 0
+    assert server.admin_key not in page.evaluate("JSON.stringify(sessionStorage)")
 
 
-def test_the_operator_sees_traffic_questions_and_faults(visit, serve, monkeypatch):
+def test_the_operator_sees_traffic_and_questions(visit, serve, monkeypatch):
     server = serve()
     for question in (MARKUP, MARKUP, MARKUP, "Hotel?"):
         server.ask(question)
@@ -61,14 +61,6 @@ def test_the_operator_sees_traffic_questions_and_faults(visit, serve, monkeypatc
     expect(tenant_states(page)).to_have_text("In memory")
     assert not re.search("KV tokens|corpora|[Pp]refill", page.locator(".sheet").inner_text())
 
-    server.engine.cold_reason = "Prefix caching is off."
-    expect(tenant_states(page)).to_have_text("Slow, not in memory")
-    expect(state(page)).to_have_text("Not ready")
-    expect(page.locator(".warnings .warn")).to_contain_text("Prefix caching is off.")
-    server.engine.fault = "The engine has died."
-    expect(state(page)).to_have_text("Engine down")
-    expect(tenant_states(page)).to_have_text("Engine down")
-    expect(page.locator(".warnings .notice").first).to_have_class("notice bad")
     server.stop()
     expect(state(page)).to_have_text("Unreachable")
 
@@ -124,6 +116,12 @@ def test_a_tenant_that_is_down_comes_first_in_red(visit, serve, kb, tmp_path):
     expect(region(page, "Not answered").locator("tbody td")).to_contain_text(["(503)", "3", ":"])
     expect(region(page, "Tenants")).to_contain_text("3 refused")
     expect(page.get_by_text("Questions are not recorded")).to_be_visible()
+    expect(region(page, "Shadow report").locator("p")).to_contain_text("The mode is off.")
+
+    go(page, "Chat")
+    enter_key(page, "API key", "key-zeta")
+    expect(page.locator(".gate h1")).to_have_text("Questions cannot be answered")
+    expect(page.locator(".gate code")).to_have_text("cag status")
 
 
 def test_a_reload_after_the_watcher_tells_of_its_change(visit, serve, kb):

@@ -75,6 +75,19 @@ def test_the_reader_formats_markdown_and_keeps_every_row_of_a_long_table(visit, 
     expect(document).to_have_text("# Note")
 
 
+def test_wrapped_sentences_flow_and_other_lines_stay(visit, serve, kb):
+    long = "Fly economy class, or else premium economy when the whole of a"
+    write_files(kb, {"a.md": f"{long}\nflight is long.\n\n{long}\nMonday: 9\ntuesday: 8"})
+    page = visit(serve())
+    button(page, "a.md").click()
+    paragraphs = page.locator(".document p")
+    expect(paragraphs).to_have_count(2)
+    assert paragraphs.all_inner_texts() == [
+        f"{long} flight is long.",
+        f"{long}\nMonday: 9\ntuesday: 8",
+    ]
+
+
 def test_parts_cover_any_text_once_and_are_small(visit, serve):
     bits = [
         "\n",

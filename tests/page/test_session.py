@@ -14,7 +14,7 @@ def test_the_page_waits_for_a_starting_server_and_outlives_a_stopped_one(visit, 
     server = serve()
     with starting(server, "Fetching the model"):
         page = visit(server)
-        expect(page.locator(".gate")).to_contain_text("Fetching the model")
+        expect(page.locator(".gate")).to_contain_text(re.compile("Not ready.*Fetching the model"))
     ask(page, "Ready?")
     server.stop()
     expect(ask(page, "Still there?", "failed")).to_contain_text("cannot be reached")

@@ -4,26 +4,28 @@ import itertools
 import re
 
 from support.keys import bearer
-from support.page import MARKUP, PHONE, answering, ask, button, enter_key, expect, go, question_box
+from support.page import (
+    LEAST_CONTRAST,
+    MARKUP,
+    PHONE,
+    answering,
+    ask,
+    button,
+    enter_key,
+    expect,
+    go,
+    question_box,
+)
 from support.servers import write_files, write_tenants
 
-LEAST_CONTRAST = """(colours) => {
-    const pen = new OffscreenCanvas(1, 1).getContext("2d"), { style } = document.body;
-    const luminance = (name) => {
-        style.color = `var(${name})`;
-        pen.fillStyle = getComputedStyle(document.body).color;
-        pen.fillRect(0, 0, 1, 1);
-        const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((byte) =>
-            byte <= 10 ? byte / 255 / 12.92 : ((byte / 255 + 0.055) / 1.055) ** 2.4);
-        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-    };
-    const behind = ["--page", "--sunken", "--on-accent"].map(luminance);
-    return Math.min(...colours.flatMap((colour) => {
-        document.documentElement.style.setProperty("--brand", colour);
-        const accent = luminance("--accent");
-        return behind.map((other) => Math.max(accent / other, other / accent));
-    }));
-}"""
+ACCENTS_AND_BACKGROUNDS = """(colours) => colours.flatMap((colour) => {
+    document.documentElement.style.setProperty("--brand", colour);
+    const [accent, ...behind] = ["--accent", "--page", "--sunken", "--on-accent"].map((name) => {
+        document.body.style.color = `var(${name})`;
+        return getComputedStyle(document.body).color;
+    });
+    return behind.map((background) => [accent, background]);
+})"""
 
 
 def test_the_files_need_no_key_and_carry_a_strict_policy(serve):
@@ -40,6 +42,20 @@ def test_the_files_need_no_key_and_carry_a_strict_policy(serve):
 
     for path in ("nothing.js", "js", "..%2Fpage.py", "%2Fetc%2Fpasswd", "a%00b", "a" * 5000):
         assert server.http.get(f"/static/{path}").json()["error"]["code"] == "not_found"
+
+
+def test_a_later_visit_asks_for_no_file_unless_it_has_changed(visit, serve):
+    server = serve()
+    page = visit(server)
+    question_box(page).wait_for()
+    page.reload()
+    question_box(page).wait_for()
+    loaded = page.evaluate("performance.getEntriesByType('resource').map((each) => each.toJSON())")
+    files = [each for each in loaded if "/static/" in each["name"]]
+    assert len(files) > 50
+    assert [each["name"] for each in files if each["transferSize"]] == []
+    outdated = server.http.get("/static/js/main.js?v=of-another-release")
+    assert outdated.headers["cache-control"] == "no-cache"
 
 
 def test_every_view_works_under_a_sub_path_and_fits_a_phone(visit, serve, kb):
@@ -86,7 +102,8 @@ def test_the_company_gives_its_name_colour_and_questions(visit, serve, tmp_path)
     colours = ["#" + "".join(digits) for digits in itertools.product("048cf", repeat=3)]
     for theme in ("light", "dark"):
         page.emulate_media(color_scheme=theme)
-        assert page.evaluate(LEAST_CONTRAST, colours) >= 4.5
+        pairs = page.evaluate(ACCENTS_AND_BACKGROUNDS, colours)
+        assert page.evaluate(LEAST_CONTRAST, pairs) >= 4.5
 
 
 def test_the_keyboard_is_enough_and_the_theme_is_remembered(visit, serve):

@@ -8,6 +8,19 @@ expect = pytest.importorskip("playwright.sync_api", reason="playwright is not in
 
 MARKUP = "<img src=x onerror=alert(1)>"
 PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
+LEAST_CONTRAST = """(pairs) => {
+    const pen = new OffscreenCanvas(1, 1).getContext("2d");
+    const luminance = (colour) => {
+        pen.fillStyle = colour;
+        pen.fillRect(0, 0, 1, 1);
+        const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((byte) =>
+            byte <= 10 ? byte / 255 / 12.92 : ((byte / 255 + 0.055) / 1.055) ** 2.4);
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+    };
+    const ratio = ([a, b]) => Math.max(a / b, b / a);
+    return Math.min(...pairs.map((pair) => ratio(pair.map(luminance))));
+}"""
+"""WCAG's ratio, for pairs of CSS colours."""
 
 
 def button(page, name):

@@ -87,6 +87,7 @@ export class ChatBox {
       save: () => this.#showSaving(),
     };
     this.#conversation = new Conversation(on, options);
+    this.#keepEndInView();
   }
 
   get chat() {
@@ -260,6 +261,16 @@ export class ChatBox {
     change();
     const wasAtEnd = scrollHeight - scrollTop - clientHeight < FOLLOWS_WITHIN_PX;
     if (wasAtEnd && this.#conversation.turns.length) this.#scrollToEnd();
+  }
+
+  /** A phone's keyboard, or a long question, takes its room from the transcript. */
+  #keepEndInView() {
+    let height = 0;
+    new ResizeObserver(() => {
+      const lost = height - this.#scroller.clientHeight;
+      height -= lost;
+      if (lost > 0 && this.#conversation.turns.length) this.#scroller.scrollTop += lost;
+    }).observe(this.#scroller);
   }
 
   #scrollToEnd() {

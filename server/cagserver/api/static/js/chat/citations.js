@@ -1,5 +1,6 @@
 // An answer's sources, and the marks in its text that lead to them.
 
+import { charactersOf } from "../markdown/passage.js";
 import { h } from "../ui/dom.js";
 
 export const nameOf = (source) => source.title || source.path;
@@ -49,36 +50,18 @@ export function markCitations(prose, text, { sources, citations = [] }, open) {
     const cited = sources[source];
     const label = `Source ${source + 1}: ${nameOf(cited)}`;
     // The number is drawn by CSS, so that "$180" is never copied as "$1801".
-    const mark = h("button.number", {
+    const opener = h("button.number", {
       type: "button",
       title: label,
       "aria-label": label,
       "data-number": source + 1,
       onclick: () => open(cited, rangeOf(cited.text, quotes)),
     });
+    const mark = h("span.citation", {}, opener);
     const whole = last.node.parentElement.closest("a, .code");
     if (whole) whole.after(mark);
     else last.node.splitText(last.offset).before(mark);
   }
-}
-
-/** Each shown character's `index` in its node, and its end there and `at` in `text`. Rendering
- * only leaves some out. */
-export function charactersOf(prose, text) {
-  const characters = [];
-  const walker = document.createTreeWalker(prose, NodeFilter.SHOW_TEXT);
-  let at = 0;
-  let link;
-  for (let node; (node = walker.nextNode());) {
-    const href = link && !link.contains(node) && link.getAttribute("href");
-    if (href) at = text.indexOf(href, at) + href.length;
-    link = node.parentElement.closest("a.labelled");
-    for (const { 0: character, index } of node.data.matchAll(/\S/gu)) {
-      at = text.indexOf(character, at) + character.length;
-      characters.push({ node, index, offset: index + character.length, at });
-    }
-  }
-  return characters;
 }
 
 function rangeOf(text, quotes) {

@@ -35,6 +35,7 @@ export function provenance({ cag, usage, seconds, firstSeconds }) {
   ];
   const facts = [
     ...(work || []),
+    ["Whole answer after", duration(seconds)],
     ["Answer", counted(usage.completion_tokens, "token")],
     ["Drawn from", MODES[cag.mode]],
     ["Documents' version", cag.corpus],

@@ -1,6 +1,7 @@
 // The history of changes to the documents, for an editor or for the operator.
 
 import { card, placeholder, tenantTag, trouble } from "../ui/cards.js";
+import { withCommands } from "../ui/controls.js";
 import { fill, h } from "../ui/dom.js";
 import { counted, listed, moment, number } from "../ui/format.js";
 import { pagedTable } from "../ui/table.js";
@@ -67,7 +68,7 @@ export function linesOf(change) {
   const failures = change.newly_failed.slice(0, FAILURES_SHOWN);
   const more = countOf("newly_failed") - failures.length;
   const lines = [
-    change.error && h("p.failure", {}, change.error),
+    change.error && h("p.failure", {}, withCommands(change.error)),
     ...failures.map(({ path, reason }) => h("p.failure", {}, `Not loaded: ${path} (${reason}).`)),
     more > 0 && h("p.failure", {}, `And ${number(more)} more not loaded.`),
     change.cause === "start"

@@ -1,8 +1,8 @@
 // A document, formatted or as the exact text that the model reads, opened at a source's passage.
 
-import { charactersOf, offsetOf, placeOf } from "../chat/citations.js";
-import { renderMarkdown } from "../markdown/blocks.js";
+import { offsetOf, placeOf } from "../chat/citations.js";
 import { partsOf } from "../markdown/parts.js";
+import { renderPassage } from "../markdown/passage.js";
 import { session } from "../session/session.js";
 import { button, icon, iconButton, notice } from "../ui/controls.js";
 import { closesOnBack, openDialog } from "../ui/dialogs.js";
@@ -114,19 +114,6 @@ class DocumentView {
       const mark = to > from && h("mark", {}, own.slice(from, to));
       return h("div.exact-text", {}, own.slice(0, from), mark, own.slice(to));
     }
-    const prose = h("div.prose", { dir: "auto" }, renderMarkdown(lead + own));
-    if (to > from) markRange(prose, lead + own, lead.length + from, lead.length + to);
-    return prose;
+    return renderPassage(lead + own, lead.length + from, lead.length + to);
   };
-}
-
-/** Marks what `prose` shows of a range of `text`, with one mark in each of its text nodes. */
-function markRange(prose, text, from, to) {
-  const within = charactersOf(prose, text).filter(({ at }) => at > from && at <= to);
-  for (const [node, characters] of Map.groupBy(within, (each) => each.node)) {
-    const range = new Range();
-    range.setStart(node, characters[0].index);
-    range.setEnd(node, characters.at(-1).offset);
-    range.surroundContents(h("mark"));
-  }
 }

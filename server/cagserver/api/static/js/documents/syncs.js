@@ -1,7 +1,7 @@
 // Each web site, repository or drive that documents come from, and its last sync.
 
 import { card, tenantTag } from "../ui/cards.js";
-import { badge } from "../ui/controls.js";
+import { badge, withCommands } from "../ui/controls.js";
 import { h } from "../ui/dom.js";
 import { moment } from "../ui/format.js";
 import { pagedTable } from "../ui/table.js";
@@ -33,7 +33,7 @@ function nameOf(sync) {
   const { source, tenant, error, delay } = sync;
   const failure = error && `Since ${moment(sync.failing_since)}: ${error} ${effectOf(sync)}`;
   const name = [h("bdi", {}, source), " ", tenant && tenantTag(tenant)];
-  return [name, (failure || delay) && h("p.reason", {}, failure || delay)];
+  return [name, (failure || delay) && h("p.reason", {}, withCommands(failure || delay))];
 }
 
 function effectOf({ synced_at: at, is_partly_synced: isPartly }) {

@@ -124,7 +124,7 @@ export class Uploader {
     return this.#send(name, "Uploading", { method: "PUT", file }, (reply) => [
       reply.reason ? "warn" : "good",
       reply.replaced ? "Replaced" : "Added",
-      reply.tokens ? `It answers now, as ${reply.path}.` : "It does not answer yet.",
+      reply.tokens ? `It was loaded as ${reply.path}.` : "It was stored, but not yet loaded.",
       reply.reason && `Note: ${reply.reason}.`,
       twin && "A file of this name is also in the folder, and both answer.",
     ]);

@@ -6,6 +6,7 @@ import { h } from "../ui/dom.js";
 import { renderInline } from "./inline.js";
 
 const MOST_NESTING = 8;
+const NARROWEST_WRAP = 60;
 export const FENCE = /^( *)(`{3,}|~{3,})([^`]*)$/;
 // Not "# of seats" or "# 4".
 const HEADING = /^(#{2,6}(?= +\S)|#(?= +[^\s\p{Ll}\p{N}])) +/u;
@@ -32,12 +33,19 @@ function blocks(lines, depth) {
     const [element, end] =
       kinds.reduce((found, kind) => found || kind(lines, start, depth + 1), null) || [];
     if (element || isBlank(lines[start])) paragraph = null;
-    else if (paragraph) paragraph.append("\n", ...renderInline(lines[start].trimEnd()));
+    else if (paragraph)
+      paragraph.append(breakBefore(lines, start), ...renderInline(lines[start].trimEnd()));
     else elements.push((paragraph = h("p", {}, renderInline(lines[start].trim()))));
     if (element) elements.push(element);
     start = end ?? start + 1;
   }
   return elements;
+}
+
+/** In a document, CSS undoes a break that only wraps a sentence at its author's margin. */
+function breakBefore(lines, start) {
+  const isWrap = lines[start - 1].length >= NARROWEST_WRAP && /^\p{Ll}/u.test(lines[start]);
+  return isWrap ? h("span.wrap", {}, "\n") : "\n";
 }
 
 const isBlank = (line) => !line.trim();

@@ -6,7 +6,7 @@ import { session } from "../session/session.js";
 import { notice } from "../ui/controls.js";
 import { confirmed } from "../ui/dialogs.js";
 import { fill, h } from "../ui/dom.js";
-import { counted, duration, sumOf } from "../ui/format.js";
+import { counted, duration, moment, sumOf } from "../ui/format.js";
 
 const TENANTS_SHOWN = 8;
 const whose = (tenant) => (tenant ? `tenant ${tenant}` : "every tenant");
@@ -79,7 +79,9 @@ function reloadNotice({ tenants, seconds, settings_error: settingsError }) {
     news.length > TENANTS_SHOWN &&
       h("p", {}, `And ${counted(news.length - TENANTS_SHOWN, "more tenant")}.`),
     !isBad && !news.length && nothingNew(tenants, named),
-    failed > 0 && h("p.small", {}, `${counted(failed, "file")} could not be loaded before either.`),
+    failed > 0 &&
+      h("p.small", {}, `${counted(failed, "file")} that failed earlier still cannot be loaded.`),
+    h("p.small", {}, `At ${moment(Date.now() / 1000)}`),
   ];
   if (isBad) return notice("bad", h("b", {}, "The reload met errors."), lines);
   const tone = tenants.some((tenant) => tenant.failed.length) ? "warn" : "good";

@@ -32,9 +32,11 @@ function totalOf(summaries, pairs) {
   const period = Math.max(...summaries.map((each) => each.period_seconds));
   if (!period) return h("p", {}, "Caching is off, so nothing is counted.");
   const total = sum("would_be_hits");
+  const isLooking = summaries.some((each) => each.mode === "shadow");
+  if (!total && !isLooking) return null;
   const answers = `${sum("is_capped") ? "at least " : ""}${counted(total, "answer")}`;
   const saving = `, and saved ${counted(sum("tokens"), "token")} and ${duration(sum("seconds"))}`;
-  const mayTurnOn = pairs.length > 0 && summaries.some((each) => each.mode === "shadow");
+  const mayTurnOn = pairs.length > 0 && isLooking;
   return h(
     "p",
     {},

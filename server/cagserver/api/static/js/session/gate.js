@@ -1,6 +1,6 @@
 // What stands in for a view until the server is ready and knows who is asking.
 
-import { button, icon, notice } from "../ui/controls.js";
+import { button, icon, notice, withCommands } from "../ui/controls.js";
 import { fill, h } from "../ui/dom.js";
 import { session } from "./session.js";
 
@@ -46,16 +46,13 @@ export function keyForm({ title, help, label, mayRemember, submit }) {
 }
 
 function waiting({ status, message }) {
-  const isStarting = status === 503;
-  const title = status ? "The server cannot show this page" : "No answer from the server";
+  const cause = message.replace(" Try again shortly.", "");
+  const title = status ? "Questions cannot be answered" : "No answer from the server";
+  const look = cause === message ? [icon("alert"), title] : [h("span.spinner"), "Not ready yet"];
   return h(
     "div.gate",
     { role: "status" },
-    heading(
-      isStarting ? h("span.spinner") : icon("alert"),
-      isStarting ? "Not ready yet" : title,
-      message.replace(" Try again shortly.", ""),
-    ),
+    heading(...look, withCommands(cause)),
     h("p.small", {}, "This page keeps trying, and goes on by itself."),
   );
 }

@@ -85,8 +85,14 @@ export function notice(tone, ...content) {
     `div.notice.${tone}`,
     {},
     icon(tone === "good" ? "check" : "alert"),
-    h("div", {}, content),
+    h("div", {}, content.map(withCommands)),
   );
+}
+
+/** The server's messages put a command in backticks. Any others may be part of a file's name. */
+export function withCommands(content) {
+  if (typeof content !== "string") return content;
+  return content.split(/`(cag [^`]+)`/).map((part, at) => (at % 2 ? h("code", {}, part) : part));
 }
 
 export function badge(tone, label) {

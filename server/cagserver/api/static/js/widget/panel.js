@@ -4,6 +4,7 @@ import { call } from "../api.js";
 import { ChatBox } from "../chat/box.js";
 import { nameOf, sourceName, urlOf } from "../chat/citations.js";
 import { keptFor } from "../chat/privacy.js";
+import { renderPassage } from "../markdown/passage.js";
 import { iconButton, outwardLink } from "../ui/controls.js";
 import { announceIn, fill, h } from "../ui/dom.js";
 import { explain, recall, refuse } from "./public.js";
@@ -101,16 +102,14 @@ function listSources(sources, open) {
 }
 
 function showPassage(source, [start, end] = [0, 0], below) {
-  const { text } = source;
   const opener = below.getRootNode().activeElement;
   const close = iconButton("close", "Close the passage", () => {
     passage.remove();
     opener?.focus();
   });
   const name = urlOf(source) ? outwardLink("a", source.url, nameOf(source)) : nameOf(source);
-  const mark = end > start && h("mark", {}, text.slice(start, end));
-  const parts = [text.slice(0, start), mark, text.slice(end)];
-  const quote = h("blockquote.verbatim", { dir: "auto", tabindex: 0 }, parts);
+  const quote = h("blockquote", { tabindex: 0 }, renderPassage(source.text, start, end));
+  const mark = quote.querySelector("mark");
   const passage = h("figure.passage", {}, h("figcaption", {}, h("bdi", {}, name), close), quote);
   below.querySelector(".passage")?.remove();
   below.append(passage);
