@@ -25,7 +25,7 @@ QUIET |= {"mode": "retrieval", "retrieval_tokens": 200, "max_tokens": 2}
 KEY = "the benchmark's key"
 Step = Callable[[], object]
 
-_WHOLE_DASHBOARD = ".cards:has(.asked):has([aria-label=Changes] tbody tr) .figures b"
+_WHOLE_DASHBOARD = ".cards:not(:has([aria-busy])) .figures b"
 _SHOWS = """async ([selector, least, most]) => {
     const frame = () => new Promise(requestAnimationFrame), deadline = Date.now() + 120_000;
     for (;; await frame()) {
@@ -152,7 +152,8 @@ def tenants(page: Page, kb: Path, rounds: int, scale: float) -> None:
         steps = {
             "Chat": loading(page, "#chat", ".welcome h1"),
             "Documents": loading(page, "#documents", ".sheet:has(option) .file"),
-            "Operator": loading(page, "#operator", _WHOLE_DASHBOARD),
+            "Operator": loading(page, "#operator", ".figures b"),
+            "then its reports": lambda: shows(page, _WHOLE_DASHBOARD),
         }
         report(f"{count} tenants", steps | {"choose one": choose}, rounds)
 

@@ -72,7 +72,7 @@ def test_signing_out_leaves_nothing_in_any_tab(visit, serve, tmp_path):
     # Like a tab that is closed and restored, it keeps its storage and hears of nothing.
     away.goto("about:blank")
     go(second, "Documents")
-    second.get_by_role("searchbox").fill("trav")
+    second.get_by_label("Filter by name").fill("trav")
     with second.expect_response("**/v1/documents/travel.md") as opened:
         button(second, "travel.md").click()
     assert opened.value.headers["cache-control"] == "no-store"
@@ -86,4 +86,4 @@ def test_signing_out_leaves_nothing_in_any_tab(visit, serve, tmp_path):
     for tab in (first, second, away):
         assert not re.search(f"key-|Unsent|{server.admin_key}", stored(tab))
     enter_key(second, "API key", "key-acme")
-    expect(second.get_by_role("searchbox")).to_have_value("")
+    expect(second.get_by_label("Filter by name")).to_have_value("")

@@ -26,7 +26,8 @@ class Brand extends EventTarget {
 
   logo() {
     const { name, color } = this.#known;
-    if (!name && !color) return h("img.logo", { src: "static/icon.svg", alt: "" });
+    const src = document.querySelector("link[rel=icon]").href;
+    if (!name && !color) return h("img.logo", { src, alt: "" });
     const [{ segment: initial }] = new Intl.Segmenter().segment(this.name);
     return h("span.logo", { "data-initial": initial, "aria-hidden": "true" });
   }

@@ -17,7 +17,7 @@ export function card(title, aside, ...content) {
   return h("section.card", { "aria-label": title }, head, content);
 }
 
-export const placeholder = () => h("p.empty", {}, "Loading…");
+export const placeholder = () => h("p.empty", { "aria-busy": "true" }, "Loading…");
 
 export const trouble = (error) => h("div.card-body", {}, notice("bad", error.message));
 
