@@ -20,14 +20,9 @@ from launching import Cag, cag
 from cagserver.cli.grading import is_right
 
 COUNTS = {"answerable": 100, "near miss": 30, "other subject": 20}
-WAYS = {
-    "default": {},
-    "bare": {"focus_tokens": 0},
-    "more focus": {"focus_tokens": 300},
-    "retrieval": {"mode": "retrieval"},
-}
-"""All but the first run without grounding, on the answerable questions."""
-MAX_TOKENS = 40
+WAYS = {"default": {}, "bare": {"focus_tokens": 0}, "retrieval": {"mode": "retrieval"}}
+"""The last two run without grounding, on the answerable questions."""
+MAX_TOKENS = 64
 
 
 def read_lines(path: Path) -> list[dict]:

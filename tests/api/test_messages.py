@@ -45,7 +45,8 @@ def test_the_question_is_the_last_thing_that_the_user_wrote(serve, mode, trailin
     server.text([*user(QUESTION), *trailing])
     prompt = server.engine.calls[-1].own_text
     # The best passage stands nearest the question.
-    asked = prompt.index(f"$180 per night.\n\nUsing the context, answer briefly. {QUESTION}")
+    order = "Using the context, answer briefly, with no preamble or explanation."
+    asked = prompt.index(f"$180 per night.\n\n{order} {QUESTION}")
     called = prompt.index(f"Tool call: lookup({ARGUMENTS})")
     assert asked < called < prompt.index(f"Tool result: {RESULT}")
 

@@ -8,7 +8,7 @@ def agreeing_engine():
     whose figures stand in the documents."""
 
     def judge(prompt):
-        asked = re.split(r"answer briefly\.|Answer:|Statement:", prompt)[-1]
+        asked = re.split(r"or explanation\.|Answer:|Statement:", prompt)[-1]
         return -3 if re.search("late|café|runs|Peru|Yes, dogs|small talk", asked) else 3
 
     engine = ScriptedEngine()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-FRAMING_VERSION = 4
+FRAMING_VERSION = 5
 """Raised with any change to what a prompt says, so that older answers are not served."""
 DEFAULT_INSTRUCTIONS = (
     "Answer questions using only the documents provided. Be brief and exact. "
@@ -19,6 +19,8 @@ TOOLS_GUIDANCE = (
 CLOSING = "\n</documents>"
 """Every system message ends so, which makes the tokens at its end the same for any corpus."""
 
+_ORDER = "Using the context, answer briefly, with no preamble or explanation. "
+"""What a model adds to an answer is what the documents most often do not back."""
 _OUR_TAG = re.compile(r"<(?=/?documents?[\s>])", re.IGNORECASE)
 
 
@@ -44,5 +46,4 @@ def with_passages(question: str, passages: Sequence[str], may_call: bool = False
     if not passages:
         return question
     context = "\n\n".join(reversed(passages))
-    order = "" if may_call else "Using the context, answer briefly. "
-    return f"Context:\n{context}\n\n{order}{question}"
+    return f"Context:\n{context}\n\n{'' if may_call else _ORDER}{question}"

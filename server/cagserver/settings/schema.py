@@ -68,7 +68,7 @@ class TenantOptions(BaseModel):
         "", "The reply when the documents lack the answer. Unset: ours, in the asker's language."
     )
     focus_tokens: int = _setting(
-        100, "In full mode, the most tokens of passages to repeat before the question.", ge=0
+        150, "In full mode, the most tokens of passages to repeat before the question.", ge=0
     )
     retrieval_tokens: int = _setting(2000, "Tokens of passages in a retrieval prompt.", ge=200)
     max_tokens: int = _setting(1024, "An answer's length limit, unless its request has one.", ge=1)

@@ -31,10 +31,10 @@ def able_judge(prompt):
     """Leans towards no, as real models do."""
     if "small talk" in prompt:
         return 3 if "lifesaver" in prompt else -3
-    asked = prompt.rpartition("answer briefly.")[2].rpartition("Answer:")[2]
+    asked = prompt.rpartition("or explanation.")[2].rpartition("Answer:")[2]
     asked = asked.rpartition("Statement:")[2]
     is_no = re.search("late|café|runs|Peru|Yes, dogs|moon|Mond|lifesaver", asked)
-    return -9 if is_no else -2
+    return -9 if is_no else -8 if "Hmm" in asked and "Passage:" not in prompt else -2
 
 
 def start(folder, judge=None, **flags):
@@ -125,6 +125,14 @@ def test_an_unbacked_answer_says_so_and_is_not_cached(weak, question, answer):
     weak.admin("purge", {})
     assert reply(weak, question, answer) == ("unsupported", answer + WARNING, [])
     assert weak.cache(question) == "miss"
+
+
+def test_a_doubtful_question_gets_only_what_is_backed(able):
+    server, question, backed = able(), f"Hmm. {HOTEL}", "Hotels may cost up to $180 a night."
+    answered = ("supported", backed, [(backed, "travel.md")])
+    assert reply(server, question, f"{backed} Breakfast costs $77.") == answered
+    assert reply(server, question, "The hotel limit is $190.") == ("declined", DECLINE, [])
+    assert reply(server, HOTEL, "The hotel limit is $190.")[0] == "unsupported"
 
 
 def test_only_the_backed_sentences_get_a_source(weak):

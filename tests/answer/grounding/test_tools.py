@@ -15,7 +15,7 @@ ARRIVED = [*user("Can I return order 17?"), *lookup('{"status": "arrived", "on":
 
 
 def judge(prompt):
-    asked = re.split(r"answer briefly\.|Answer:|Statement:|user\n", prompt)[-1]
+    asked = re.split(r"or explanation\.|Answer:|Statement:|user\n", prompt)[-1]
     return -3 if re.search("late|café|runs|Peru|Yes, dogs|small talk|moon|arrive", asked) else 3
 
 

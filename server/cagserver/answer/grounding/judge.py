@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import astuple, dataclass
+from typing import Literal
 
 from cagserver.cache.key import digest
 from cagserver.corpus.runtime import Runtime
@@ -66,6 +67,8 @@ class Thresholds:
 
     answered: float | None = None
     backed: float | None = None
+    unanswered: float | None = None
+    """Up to this, its no to a question is as firm as in the trial."""
 
 
 class Judge:
@@ -93,9 +96,13 @@ class Judge:
         """Added to a prompt, it asks whether the documents hold the answer. It may be empty."""
         return self._probe if self.can_decline else []
 
-    def declines(self, scores: Logprobs) -> bool:
+    def finds_answer(self, scores: Logprobs) -> Literal["yes", "doubtful", "no"]:
+        """A long corpus draws a model towards no, so only a firm one counts as that."""
         assert self.thresholds and self.thresholds.answered is not None
-        return self._log_odds(scores) < self.thresholds.answered
+        assert self.thresholds.unanswered is not None
+        if (odds := self._log_odds(scores)) >= self.thresholds.answered:
+            return "yes"
+        return "doubtful" if odds > self.thresholds.unanswered else "no"
 
     async def backs(
         self, owner: str, passage: str, claim: str, earlier: str = "", question: str = ""
@@ -144,10 +151,13 @@ class Judge:
         async def backed(cases: Sequence[tuple[str, str]]) -> list[float]:
             return [await self._backing(owner, passage, claim, "", asked) for asked, claim in cases]
 
-        # It takes a clear no to decline a question, and a clear yes to back a claim.
+        # It takes a clear no to doubt a question, and a clear yes to back a claim.
+        yes, no = await answered(_ANSWERED), await answered(_UNANSWERED)
+        doubt = threshold(yes, no, towards=-1)
         return Thresholds(
-            threshold(await answered(_ANSWERED), await answered(_UNANSWERED), towards=-1),
-            threshold(await backed(_BACKED), await backed(_UNBACKED), towards=1),
+            answered=doubt,
+            backed=threshold(await backed(_BACKED), await backed(_UNBACKED), towards=1),
+            unanswered=None if doubt is None else max(statistics.fmean(no), doubt - _MOST_SHIFT),
         )
 
     async def _backing(

@@ -69,12 +69,18 @@ class Grounding:
     ) -> AsyncGenerator[Delta | Outcome, None]:
         """`decline_text` is the operator's, and may be empty."""
         phrases, written = phrases_for(exchange.question.text), _Written()
-        is_strict = plan.level == "strict" and plan.intent != "task"
-        strict = StrictFilter(self.checker, exchange) if is_strict else None
-        async with aclosing(output), aclosing(self._relay(output, written, strict)) as deltas:
-            if not (strict and plan.intent == "small_talk"):
-                async for delta in deltas:
-                    yield delta
+        async with aclosing(output):
+            scores = await anext(output, None) if prompt.probe else None
+            found = self.judge.finds_answer(scores) if isinstance(scores, dict) else "yes"
+            if found == "doubtful" and exchange.question.tools:
+                found = "no"
+            # A doubtful question is answered only as far as the documents back the answer.
+            is_strict = found == "doubtful" or (plan.level == "strict" and plan.intent != "task")
+            strict = StrictFilter(self.checker, exchange) if is_strict else None
+            if found != "no" and not (strict and plan.intent == "small_talk"):
+                async with aclosing(_relay(output, written, strict)) as deltas:
+                    async for delta in deltas:
+                        yield delta
             if exchange.question.tools and written.finish is None:
                 rest = await _read_to_the_end(output)
                 # What the documents lack is just what a tool is for.
@@ -109,26 +115,6 @@ class Grounding:
         own = written.reasoning + written.text + "".join(map(str, written.calls))
         yield Outcome(finish, assessment, own if own or written.finish else text)
 
-    async def _relay(
-        self, output: Output, written: _Written, strict: StrictFilter | None
-    ) -> AsyncGenerator[Delta, None]:
-        """Ends early if the question is to be declined."""
-        async for event in output:
-            if isinstance(event, dict):
-                if self.judge.declines(event):
-                    return
-                continue
-            written.add(event)
-            if strict:
-                if text := await strict.release(written.text, is_whole=bool(written.finish)):
-                    yield Delta(text)
-                if strict.is_refused:
-                    return
-            elif isinstance(event, Delta) and not event.call:
-                yield event
-        if written.finish is None:
-            raise Unavailable("The engine broke off in the middle of the answer. Ask again.")
-
     async def _is_small_talk(self, exchange: Exchange) -> bool:
         """Of a kind that the word lists miss."""
         if re.search("[?？]", exchange.question.text) or exchange.asked != exchange.question.text:
@@ -136,6 +122,24 @@ class Grounding:
         with suppress(CagError):
             return await self.judge.is_small_talk(exchange.edition.prefix.owner, exchange.asked)
         return False
+
+
+async def _relay(
+    output: Output, written: _Written, strict: StrictFilter | None
+) -> AsyncGenerator[Delta, None]:
+    """Ends early if the question is to be declined."""
+    async for event in output:
+        assert not isinstance(event, dict)
+        written.add(event)
+        if strict:
+            if text := await strict.release(written.text, is_whole=bool(written.finish)):
+                yield Delta(text)
+            if strict.is_refused:
+                return
+        elif isinstance(event, Delta) and not event.call:
+            yield event
+    if written.finish is None:
+        raise Unavailable("The engine broke off in the middle of the answer. Ask again.")
 
 
 async def _read_to_the_end(output: Output) -> _Written:
