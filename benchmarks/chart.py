@@ -18,7 +18,7 @@ shapes, y = [f'<text x="16" y="26" font-weight="600">{title}</text>'], 44
 for row, servers in rates.items():
     shapes.append(f'<text x="16" y="{y + 14}" font-weight="600">{row.split(", ")[1]}</text>')
     for name, value in servers.items():
-        colour, length = "#0f766e" if name == "cagserver" else "#b8bcc2", value * scale
+        colour, length = "#0f766e" if name.startswith("cagserver") else "#b8bcc2", value * scale
         shapes += [
             f'<text x="{LEFT - 8}" y="{y + 14}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="{LEFT}" y="{y + 2}" width="{length:.0f}" height="16" fill="{colour}"/>',

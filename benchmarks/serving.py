@@ -4,9 +4,9 @@
 
 cagserver serves KB with the default instructions and --grounding off. The peers get the same
 prompt, which their token counts must confirm, and every timed request must find its server's prefix
-cache warm. With --defaults, cagserver runs as it comes, with focus passages and grounding, against
-the peers' bare prompt. Answer caches are bypassed. Start cagserver anew for each run, so that it
-has seen no question.
+cache warm. --defaults names a second cagserver, which runs as it comes, with focus passages and
+grounding. Answer caches are bypassed. Start them anew for each run, so that they have seen no
+question.
 QUESTIONS has a JSON object a line, with "question" and perhaps "document".
 CAG_API_KEY is sent to cagserver if set. Timing a cold prefill needs CAG_ADMIN_KEY.
 """
@@ -33,7 +33,7 @@ from cagserver.documents import Limits, Selection, read
 from cagserver.prompt import DEFAULT_INSTRUCTIONS, system_text, with_passages
 from cagserver.retrieval import Passage
 
-OURS = "cagserver"
+OURS, DEFAULTS = "cagserver", "cagserver, defaults"
 SPEED, FIRST_TOKEN, COLD = "output tokens/s", "first token, ms", "cold prefill, s"
 ANSWERS = "answers a minute"
 DATE_TOKENS = 8
@@ -50,6 +50,10 @@ class Server:
     name: str
     url: str
     model: str
+
+    @property
+    def is_ours(self) -> bool:
+        return self.name in (OURS, DEFAULTS)
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class Bench:
 
     async def find(self, name: str, url: str) -> Server:
         url = url.rstrip("/").removesuffix("/v1")
-        key = os.environ.get("CAG_API_KEY") if name == OURS else None
+        key = os.environ.get("CAG_API_KEY") if name in (OURS, DEFAULTS) else None
         async with self._session.get(f"{url}/v1/models", headers=bearer(key)) as response:
             return Server(name, url, (await checked(response).json())["data"][0]["id"])
 
@@ -116,13 +120,13 @@ class Bench:
         self.prompt_tokens += counts[OURS]
         for name, theirs in counts.items():
             more = {a - b for a, b in zip(theirs, counts[OURS], strict=True)}
-            if (len(more) > 1 or abs(min(more)) > DATE_TOKENS) and not self._options.defaults:
+            if (len(more) > 1 or abs(min(more)) > DATE_TOKENS) and name != DEFAULTS:
                 sys.exit(f"{name} saw other prompts: {theirs} tokens, against {counts[OURS]}.")
 
     async def time_cold(self, server: Server) -> float:
         question = throwaway()
         wait_until_idle()
-        if server.name != OURS:
+        if not server.is_ours:
             reply = await self.ask(server, question, 1, opening=f"{random.getrandbits(32):x} ")
             if reply.cached_tokens > 16:
                 sys.exit(f"{server.name} reused {reply.cached_tokens} tokens of a new prompt.")
@@ -138,9 +142,9 @@ class Bench:
         body: dict[str, Any] = {"model": server.model, "temperature": 0, "max_tokens": max_tokens}
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         headers = {"Cache-Control": "no-store"}
-        if server.name == OURS:
+        if server.is_ours:
             mode = "retrieval" if self._options.retrieval else "full"
-            body["cag"] = {"mode": mode} | ({} if self._options.defaults else {"focus_tokens": 0})
+            body["cag"] = {"mode": mode} | ({} if server.name == DEFAULTS else {"focus_tokens": 0})
             body["messages"] = [{"role": "user", "content": question.text}]
             headers |= bearer(os.environ.get("CAG_API_KEY"))
         else:
@@ -237,16 +241,18 @@ async def read_stream(response: aiohttp.ClientResponse, began: float) -> Reply:
 
 
 def summarise(figures: Figures) -> dict[str, Any]:
-    """Medians, and how many times better cagserver is than the best peer in each row."""
+    """Medians, and how many times better each of ours is than the best peer in each row."""
     rows = {}
     for row in sorted(figures, key=lambda row: (not row.startswith(SPEED), row == COLD)):
         medians = {name: statistics.median(values) for name, values in figures[row].items()}
-        leads = [
-            medians[OURS] / value if row.startswith((SPEED, ANSWERS)) else value / medians[OURS]
-            for name, value in medians.items()
-            if name != OURS
-        ]
-        rows[row] = {"median": medians, "lead": min(leads, default=None), "rounds": figures[row]}
+        peers = [value for name, value in medians.items() if name not in (OURS, DEFAULTS)]
+        power = 1 if row.startswith((SPEED, ANSWERS)) else -1
+        leads = {
+            name: min((medians[name] / peer) ** power for peer in peers)
+            for name in (OURS, DEFAULTS)
+            if peers and name in medians
+        }
+        rows[row] = {"median": medians, "leads": leads, "rounds": figures[row]}
     return rows
 
 
@@ -255,8 +261,8 @@ def print_table(rows: dict[str, Any], names: Sequence[str]) -> None:
     print("|---" * (len(names) + 2) + "|")
     for row, result in rows.items():
         cells = [f"{result['median'][name]:,.1f}" for name in names]
-        lead = f"{result['lead']:.2f}x" if result["lead"] else ""
-        print(f"| {row} | {' | '.join(cells)} | {lead} |")
+        leads = ", ".join(f"{lead:.2f}x" for lead in result["leads"].values())
+        print(f"| {row} | {' | '.join(cells)} | {leads} |")
 
 
 async def run(options: argparse.Namespace) -> None:
@@ -266,8 +272,9 @@ async def run(options: argparse.Namespace) -> None:
     patience = aiohttp.ClientTimeout(total=1800)
     async with aiohttp.ClientSession(connector=connector, timeout=patience) as session:
         bench = Bench(session, options)
-        addresses = [(OURS, options.url), *(peer.split("=", 1) for peer in options.peers)]
-        servers = [await bench.find(name, url) for name, url in addresses]
+        addresses = [(OURS, options.url), (DEFAULTS, options.defaults)]
+        addresses += [peer.split("=", 1) for peer in options.peers]
+        servers = [await bench.find(name, url) for name, url in addresses if url]
         for server in servers:
             await bench.warm_up(server)
         # The servers take turns, so that a machine which drifts treats them alike.
@@ -296,7 +303,7 @@ def main() -> None:
     parser.add_argument("--clients", type=int, nargs="+", default=[1, 4, 16])
     parser.add_argument("--rounds", type=int, default=1, help="medians are taken over these")
     parser.add_argument("--max-tokens", type=int, default=48)
-    parser.add_argument("--defaults", action="store_true", help="cagserver has its own prompt")
+    parser.add_argument("--defaults", metavar="URL", help="a cagserver with default settings")
     parser.add_argument("--retrieval", action="store_true", help="all answer from our passages")
     parser.add_argument("--cold", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
