@@ -13,7 +13,7 @@ from cagserver.answer.grounding.tools import asks_for_details, clauses_in, excus
 from cagserver.answer.grounding.verdict import Assessment, assess, cite
 from cagserver.engines.protocol import Finish
 from cagserver.retrieval.languages import language_of
-from cagserver.retrieval.words import Stems, sentences
+from cagserver.retrieval.words import Stems, sentences, words
 
 _LONGEST_READ = 20_000
 _SENTENCE_END = re.compile(r"""[.!?。！？|]['"”)*]*\s*\Z""")
@@ -35,6 +35,8 @@ async def assess_answer(
         facts = _facts(claims) if plan.intent == "question" else []
         return cite("unchecked", await exchange.run(find_repeats, exchange, facts))
     if plan.intent == "question":
+        if not claims and words(text) == words(exchange.asked):  # it only says the question again
+            return Assessment("unsupported")
         findings = await _findings(checker, exchange, plan, claims, text, finish)
         findings = await exchange.run(_excused, exchange, findings)
         # "I cannot find that order" is the tool's answer, and no gap in the documents.

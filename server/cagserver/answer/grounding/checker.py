@@ -180,8 +180,7 @@ class Checker:
             return "unbacked"
         if _has_other_names(f"{claim}\n{asked}" if is_first else claim, evidence):
             return "unbacked"
-        has_parts = " and " in asked  # then no one passage need hold most of the question
-        if is_first and evidence.relevance < _LEAST_RELEVANCE and not has_parts:
+        if is_first and _is_off_topic(asked, evidence):
             return "unbacked"
         premise = _as_prose(evidence)
         if (word := _YES_OR_NO.match(claim)) and (statement := _as_statement(asked)):
@@ -259,6 +258,17 @@ def _find(exchange: Exchange, claim: str) -> Evidence:
 def _is_copy(claim: str, evidence: Evidence) -> bool:
     """Of a whole sentence: a part may leave out its condition."""
     return words(claim) == words(evidence.quotes[0].text)
+
+
+def _is_off_topic(asked: str, evidence: Evidence) -> bool:
+    """The entailment model sees whether a claim is true, but not whether it was asked for."""
+    if " and " in asked:  # then no one passage need hold most of the question
+        return False
+    stems = Stems()
+    is_english = {language_of(asked), language_of(evidence.text)} == {"en"}
+    wanted = terms(asked, stems) if is_english else set()
+    lacking = wanted - terms(evidence.text, stems)
+    return evidence.relevance < _LEAST_RELEVANCE or 0 < len(lacking) >= _ON_TOPIC * len(wanted)
 
 
 def _has_other_figures(exchange: Exchange, claim: str, evidence: Evidence) -> bool:
