@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
 from ipaddress import ip_network
+from types import SimpleNamespace
 
 import pytest
 
@@ -262,7 +263,8 @@ def test_a_public_prompt_and_its_check_each_take_a_turn(site, monkeypatch):
 @pytest.mark.parametrize("staff_has_asked", [False, True])
 async def test_public_prompts_take_turns_and_leave_gaps_for_staff(staff_has_asked, monkeypatch):
     pacer, prefills, pauses, sleep = PublicPacer(), [], [], asyncio.sleep
-    monkeypatch.setattr(asyncio, "sleep", lambda seconds: pauses.append(seconds) or sleep(seconds))
+    noting = SimpleNamespace(sleep=lambda seconds: pauses.append(seconds) or sleep(seconds))
+    monkeypatch.setattr("cagserver.auth.pacing.asyncio", noting)
 
     async def engine():
         began = time.monotonic()

@@ -25,7 +25,9 @@ async def embedded_engine():
     from cagserver.engines.embedded import EmbeddedEngine
 
     folder = vllm_support.model_folder()
-    engine = await asyncio.to_thread(EmbeddedEngine.load, folder, kv_bytes=vllm_support.KV_BYTES)
+    engine = await asyncio.to_thread(
+        EmbeddedEngine.load, folder, dtype=vllm_support.DTYPE, kv_bytes=vllm_support.KV_BYTES
+    )
     yield engine
     await engine.close()
 

@@ -147,8 +147,9 @@ def test_every_field_header_and_metric_is_still_there(upgraded, released):
 
 
 def test_every_setting_keeps_its_default(released):
+    changed = {"focus_tokens": 150}  # as the changelog says
     now = {name: Settings.model_fields[name].default for name in released["defaults"]}
-    assert json.loads(json.dumps(now, default=str)) == released["defaults"]
+    assert json.loads(json.dumps(now, default=str)) == released["defaults"] | changed
 
 
 def test_every_command_keeps_its_options(released):

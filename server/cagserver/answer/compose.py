@@ -7,7 +7,6 @@ from cagserver.answer.grounding.history import with_current_facts
 from cagserver.answer.grounding.plan import Plan
 from cagserver.answer.schemas.calls import schema_of_calls
 from cagserver.corpus.edition import Edition
-from cagserver.corpus.planning import WARMING
 from cagserver.corpus.residency import Residency
 from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.errors import BadRequest, ContextTooLong, Unavailable
@@ -63,7 +62,7 @@ def compose(
 ) -> Prompt:
     limit = question.sampling.max_tokens or edition.options.max_tokens
     if question.mode == "full" and edition.placement.mode != "full":
-        error = Unavailable if edition.placement == WARMING else BadRequest
+        error = Unavailable if edition.placement.temporary else BadRequest
         raise error(f"Full mode is not available: {edition.placement.public_reason}.", param="cag")
     beside = 0 if question.mode == "retrieval" else room.beside_corpus
     by_retrieval = 0 if question.mode == "full" else room.by_retrieval

@@ -87,7 +87,8 @@ class Expiry:
 
     async def upkeep(self) -> None:
         self.follow_settings()
-        if time.monotonic() - self._swept_at > _SWEEP_SECONDS:
+        kept = [term.days * _DAY for terms in self._terms.values() for term in terms if term.days]
+        if time.monotonic() - self._swept_at > min([_SWEEP_SECONDS, *kept]):
             self._swept_at = time.monotonic()
             with contextlib.suppress(Unavailable):  # which the recorder and the eraser report
                 for name in list(self._terms):

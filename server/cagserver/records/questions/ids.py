@@ -10,7 +10,9 @@ _WITH_A_PREFIX = re.compile(r"(?:[a-z]+[-_])?([0-9a-f]{32})")
 
 
 def new_reply_id() -> str:
-    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+    """Cache hits come faster than one a millisecond, so two digits tell how far that had gone."""
+    milliseconds, part = divmod(time.time_ns() * 256 // 1_000_000, 256)
+    return f"{milliseconds:012x}{part:02x}{os.urandom(9).hex()}"
 
 
 def bare_id(given: str) -> str | None:
