@@ -47,7 +47,7 @@ FEATURES: dict[str, dict[str, Any]] = {
 }
 SEND = """async (box) => {
     const began = performance.now();
-    box.form.requestSubmit();
+    box.dispatchEvent(new KeyboardEvent("keydown", { key: "Enter" }));
     do await new Promise(requestAnimationFrame);
     while (!box.getRootNode().querySelector(".turn[data-state=done]"));
     return (performance.now() - began) / 1000;
