@@ -198,7 +198,8 @@ SITES = {
     f"<footer><h4>More</h4><ul>{LINKS}</ul>{CREDIT}</footer>",
     "classes": f"<div class=has-sidebar><div class=sideBar_x1><h3>Topics</h3><ul>{LINKS}</ul></div>"
     f"<div>{PAGE}</div><div class=pager><a href=/b>Next</a></div></div><div id=footer>{CREDIT}",
-    "long sidebar": f"<aside><h3>Staff</h3><ul>{LINKS * 4}</ul></aside><main>{PAGE}</main>",
+    "long sidebar": f"<aside><h3>Staff</h3><ul>{LINKS * 4}<li class=current><a href=/leave>Leave"
+    f"</a></ul></aside><main>{PAGE}</main>",
     "no names": f"<div><a href=/>Home</a> | <a href=/b>Badges</a></div><ul>{LINKS}</ul>{PAGE}",
     "numbered menu": f"<nav><ul><li><span>1. Start</span><ul>{LINKS}<li><a href=/k>KB5012345</a>"
     f"<li><a href=/n>2026-03-04 news</a></ul><li><label>Version 2</label></ul></nav>{PAGE}",
@@ -219,6 +220,18 @@ SITES = {
 def test_a_page_is_read_without_its_site(kind):
     page = read(f"<title>Leave | Acme</title>{SITES[kind]}")
     assert (page.text, page.title, page.reason) == ("# Leave\n\nIt is 25 days.", "Leave", None)
+
+
+@pytest.mark.parametrize("inner", [f"<ul>{LINKS}</ul>", f"<h3>Staff</h3><ul>{LINKS * 4}</ul>"])
+def test_links_that_may_be_no_menu_go_with_a_note_whose_advice_works(inner):
+    def beside(sidebar):
+        return read(f"<main>{PAGE}</main><aside>{sidebar}</aside>")
+
+    assert beside(inner).text == "# Leave\n\nIt is 25 days."
+    assert "links in its sidebar" in beside(inner).reason
+    labelled = beside(inner.replace("<ul>", "<p>Ask:<ul>"))
+    assert "Parking" in labelled.text
+    assert labelled.reason is beside(f"<nav>{inner}</nav>").reason is None
 
 
 FACTS = {

@@ -27,6 +27,10 @@ _NEVER_SHOWN = ", ".join(
     ]
 )
 _LINE_NUMBERS = ".linenos, pre .lineno, .line-numbers-wrapper, .rouge-gutter, .lnt, .chroma .ln"
+_SIDEBAR_LINKS = (
+    "a list of links in its sidebar is left out as a menu; to keep it, put a label and a colon "
+    "above it, and to end this note, put it in a <nav>"
+)
 _LONGEST_REDIRECT = 400
 _MOST_ELEMENTS = 1_000_000
 
@@ -56,14 +60,14 @@ def convert_html(
     drawings = page.css_first("canvas, svg :is(text, image, foreignObject)")
     remove(page.css("svg *, canvas"))
     has_text = bool(body.text().strip())
-    if of_site:
-        remove_boilerplate(page, body, head.title_parts)
+    lost_links = of_site and remove_boilerplate(page, body, head.title_parts)
     text, anchors = write(body, styles)
     lost = PICTURES if drawings or body.css_first("img") else None
     is_menu = has_text and not (text or lost)
     if of_site and (is_menu or (head.redirects and len(text) < _LONGEST_REDIRECT)):
         return Conversion(reason=ONLY_LINKS)
-    result = replace(Conversion.of([text], [source.reason, lost]), url=head.url, anchors=anchors)
+    losses = [source.reason, lost, _SIDEBAR_LINKS if lost_links else None]
+    result = replace(Conversion.of([text], losses), url=head.url, anchors=anchors)
     return _under_title(result, head)
 
 

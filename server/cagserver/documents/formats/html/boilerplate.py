@@ -35,11 +35,16 @@ _MENU_CAPTION = re.compile(
     r"|posts|related|recent|popular|also|links|more|share|follow|inhalt|themen|sommaire|índice)\b",
     re.I,
 )
+_OWN_ENTRY = "[aria-current], .current, .active, .selected, a[href^='#']"
+"""A menu marks the page that it stands on, or leads to its parts."""
 _MOST_LINKS_IN_FACT_BOX = 10
 
 
-def remove_boilerplate(page: LexborHTMLParser, body: LexborNode, own_names: list[str]) -> None:
-    """`own_names` are the parts of the page's <title>, which need not be read twice."""
+def remove_boilerplate(page: LexborHTMLParser, body: LexborNode, own_names: list[str]) -> bool:
+    """`own_names` are the parts of the page's <title>, which need not be read twice.
+
+    Returns whether links went from a sidebar that nothing showed to be a menu.
+    """
     content = _content(body)
     heading = (content or body).css_first(f"{_OWN_HEADING}:not(nav *)")
     if not (content or heading):  # a <nav> that is never closed holds the whole page
@@ -58,6 +63,7 @@ def remove_boilerplate(page: LexborHTMLParser, body: LexborNode, own_names: list
         margins.thin(_beside(heading, body, before=True))
     elif content and article and len(content.css("article")) == 1 and _is_most_of(article, content):
         margins.thin(_beside(article, body, before=True))
+    return margins.is_in_doubt
 
 
 def _content(body: LexborNode) -> LexborNode | None:
@@ -96,6 +102,7 @@ class _Margins:
         }
         self._own_names = own_names
         self._empty_menu = page.create_node("nav")
+        self.is_in_doubt = False
 
     def says_nothing(self, nodes: list[LexborNode]) -> bool:
         """Then its links are what the page is for, however they are marked up."""
@@ -149,24 +156,29 @@ class _Margins:
         above = None
         for kind, group in groupby(lines, lambda line: line.kind):
             run = list(group)
-            if kind == Kind.LINKS and above and self._are_values(run, above):
-                run = [line._replace(kind=Kind.STATEMENT) for line in run]
+            if kind == Kind.LINKS:
+                run = self._judged(run, above)
             yield from run
             above = run[-1]
 
-    def _are_values(self, run: list[Line], above: Line) -> bool:
+    def _judged(self, run: list[Line], above: Line | None) -> list[Line]:
         """Links after a colon, or under a label such as "Owner", complete a statement."""
         links = [link for line in run for node in line.nodes for link in select(node, "a[href]")]
-        label = text_in(above.nodes)
-        if links and label.endswith((":", "：")):
-            return True
-        if not links or above.kind not in (Kind.PHRASE, Kind.CAPTION):
-            return False
-        is_menu = _MENU_CAPTION.search(label) or attribute(links[-1], "href").startswith("#")
-        return len(links) == 1 or (not is_menu and self._is_in_fact_box(links[0]))
+        if not links:
+            return run
+        label = text_in(above.nodes) if above else ""
+        is_label = above is not None and above.kind in (Kind.PHRASE, Kind.CAPTION)
+        is_menu = attribute(links[-1], "href").startswith("#") or (
+            is_label and _MENU_CAPTION.search(label)
+        )
+        sidebar = None if is_menu else self._sidebar_of(links[0])
+        is_fact_box = sidebar and len(sidebar.css("a[href]")) <= _MOST_LINKS_IN_FACT_BOX
+        if label.endswith((":", "：")) or (is_label and (len(links) == 1 or is_fact_box)):
+            return [line._replace(kind=Kind.STATEMENT) for line in run]
+        if sidebar and len(links) > 1 and not sidebar.css_first(_OWN_ENTRY):
+            self.is_in_doubt = True
+        return run
 
-    def _is_in_fact_box(self, link: LexborNode) -> bool:
-        """A sidebar with too few links to be the site's menu."""
+    def _sidebar_of(self, link: LexborNode) -> LexborNode | None:
         around = (n for n in islice(ancestors(link), DEEPEST) if n.mem_id not in self._wrappers)
-        sidebars = list(filter(is_sidebar, around))
-        return bool(sidebars) and len(sidebars[-1].css("a[href]")) <= _MOST_LINKS_IN_FACT_BOX
+        return [None, *filter(is_sidebar, around)][-1]
