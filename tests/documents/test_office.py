@@ -6,6 +6,8 @@ import docx
 import pptx
 import pytest
 import xlwt
+from docx.oxml import parse_xml
+from docx.oxml.ns import nsdecls
 
 from cagserver.documents.formats.dispatch import convert
 from documents import samples
@@ -154,3 +156,107 @@ def test_a_group_in_rtf_splits_no_number():
 )
 def test_what_is_no_web_export_is_refused(name, data, reason):
     assert read(name, data).reason.startswith(reason)
+
+
+def run(text, look=""):
+    return f"<w:r><w:rPr>{look}</w:rPr><w:t>{text}</w:t></w:r>"
+
+
+def word_of(paragraph):
+    """It stands in the header and in the body, which are read in different ways."""
+    document = docx.Document()
+    for name, kind, switch in (("Old", 2, "strike"), ("Void", 1, "strike"), ("Hint", 2, "hidden")):
+        setattr(document.styles.add_style(name, kind).font, switch, True)
+    document.styles.add_style("Aside", 2).base_style = document.styles["Hint"]
+    for part in (document.element.body, document.sections[0].header._element):
+        part.insert(0, parse_xml(f"<w:p {nsdecls('w')}>{paragraph}</w:p>"))
+    return samples.saved(document)
+
+
+BOX = '<w:fldChar w:fldCharType="begin"><w:ffData><w:checkBox>%s</w:checkBox></w:ffData>'
+BOX = f'<w:r>{BOX}</w:fldChar></w:r><w:r><w:fldChar w:fldCharType="end"/></w:r>'
+SHOWN = {
+    **{
+        f"{run(10)}<w:r><w:{mark}/></w:r>{run(12)}": "10 12"
+        for mark in ("ptab", "cr", "br", 'br w:type="page"')
+    },
+    f'<w:r><w:br w:type="page"/></w:r>{run("Fees")}': "Fees",
+    f"{run(10)}<w:r><w:noBreakHyphen/></w:r>{run(12)}": "10‑12",
+    run(5) + run("m", '<w:rFonts w:ascii="Symbol"/>') + run("g"): "5µg",
+    f'<w:r><w:sym w:font="Symbol" w:char="F0A3"/></w:r>{run(5)}': "≤5",
+    '<w:r><w:sym w:font="Wingdings" w:char="F0FB"/></w:r>': "✗",
+    BOX % '<w:default w:val="0"/><w:checked/>' + run("Yes"): "☒Yes",
+    BOX % '<w:default w:val="1"/><w:checked w:val="0"/>' + run("Yes"): "☐Yes",
+    **{
+        run(60, look) + run(40): "~~60~~40"
+        for look in ("<w:strike/>", "<w:dstrike/>", '<w:rStyle w:val="Old"/>')
+    },
+    '<w:pPr><w:pStyle w:val="Void"/></w:pPr><w:r><w:t>60</w:t></w:r>'
+    + run(40, '<w:strike w:val="0"/>'): "~~60~~40",
+    run("SECRET", '<w:rStyle w:val="Aside"/>') + run("Fees"): "Fees",
+}
+
+
+@pytest.mark.parametrize(("paragraph", "shown"), SHOWN.items())
+def test_word_text_reads_as_it_is_shown(paragraph, shown):
+    assert read("a.docx", word_of(paragraph)).text == f"{shown}\n\n{shown}"
+
+
+def test_a_list_style_gives_its_numbers():
+    document, space = docx.Document(), nsdecls("w")
+    level = '<w:lvl w:ilvl="0"><w:numFmt w:val="decimal"/><w:lvlText w:val="Art. %1"/></w:lvl>'
+    outline = f'<w:abstractNum {space} w:abstractNumId="%d">%s</w:abstractNum>'
+    definitions = [
+        outline % (90, f'<w:styleLink w:val="Clauses"/>{level}'),
+        outline % (91, '<w:numStyleLink w:val="Clauses"/>'),
+        f'<w:num {space} w:numId="91"><w:abstractNumId w:val="91"/></w:num>',
+    ]
+    document.part.numbering_part.element.extend(map(parse_xml, definitions))
+    paragraph = document.add_paragraph("Fees")
+    paragraph._p.get_or_add_pPr().get_or_add_numPr().get_or_add_numId().val = 91
+    assert read("a.docx", samples.saved(document)).text == "Art. 1 Fees"
+
+
+def struck_cell(book, sheet):
+    sheet.write("A1", 60, book.add_format({"font_strikeout": True}))
+    sheet.write("B1", 40)
+
+
+def old_struck_cell():
+    sheet = (book := xlwt.Workbook()).add_sheet("Rates")
+    sheet.write(0, 0, 60, xlwt.easyxf("font: struck_out on"))
+    sheet.write(0, 1, 40)
+    return samples.saved(book)
+
+
+STRIKES = "".join(
+    f'<style:style style:name="{name}"><style:text-properties'
+    f' style:text-line-through-style="{name}"/></style:style>'
+    for name in ("solid", "none")
+)
+OPEN_CELL = '<table:table-cell table:style-name="%s"><text:p>%d</text:p></table:table-cell>'
+OPEN_ROW = f"<table:table-row>{OPEN_CELL * 2}</table:table-row>" % ("solid", 60, "", 40)
+STRUCK = {
+    "a.xlsx": lambda: samples.workbook(struck_cell),
+    "a.xls": old_struck_cell,
+    "a.ods": lambda: samples.open_document(
+        "spreadsheet", f"<table:table>{OPEN_ROW}</table:table>", STRIKES
+    ),
+    "a.odt": lambda: samples.open_document(
+        "text",
+        '<text:p text:style-name="solid">60<text:span text:style-name="none">40</text:span>'
+        "</text:p>",
+        STRIKES,
+    ),
+    "a.rtf": lambda: RTF % r"{\striked1 60}40",
+}
+
+
+@pytest.mark.parametrize("name", STRUCK)
+def test_a_price_that_is_struck_out_is_marked(name):
+    text = read(name, STRUCK[name]()).text
+    assert "~~60~~" in text and "40" in text and text.count("~~") == 2
+
+
+def test_rtf_spaces_and_hyphens_at_which_no_line_breaks():
+    assert read("a.rtf", RTF % r"10\_12\~days in C:\\_old").text == r"10-12 days in C:\_old"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cagserver.documents.formats.markdown import sparse_table, table
+from cagserver.documents.formats.markdown import sparse_table, struck, table
 from cagserver.documents.formats.number_format import displayed
 from cagserver.documents.formats.package import Element, Package, tag_of
 from cagserver.documents.formats.raised import levelled, shift_by, shifted
@@ -26,8 +26,8 @@ def _run_text(element: Element) -> str:
     look = element.getparent().find("{*}rPr")
     if look is None or not text.strip():
         return text
-    if look.get("strike", "noStrike") != "noStrike":
-        return f"~~{text}~~"
+    if look.get("strike", "noStrike") != "noStrike" or look.find("{*}strike") is not None:
+        return struck(text)
     return shifted(text, shift_by(look.get("baseline", "0")))
 
 

@@ -1,4 +1,4 @@
-"""Writes Markdown tables."""
+"""Writes Markdown's tables and struck-out text."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -6,6 +6,10 @@ from cagserver.documents.conversion import Unreadable
 
 _MOST_TITLE_ROWS = 5
 _MOST_CELLS = 20_000_000
+
+
+def struck(text: str, is_struck: bool = True) -> str:
+    return f"~~{text}~~" if is_struck and text.strip() else text
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:

@@ -11,7 +11,7 @@ from cagserver.documents.conversion import (
     Unreadable,
     pictures_on,
 )
-from cagserver.documents.formats.markdown import check_size, sparse_table
+from cagserver.documents.formats.markdown import check_size, sparse_table, struck
 from cagserver.documents.formats.outline import Outline
 from cagserver.documents.formats.package import Element, Package, attribute, remove, tag_of
 from cagserver.documents.formats.raised import levelled, shift_by, shifted
@@ -61,6 +61,18 @@ def _own(table: Element, tag: str) -> Iterator[Element]:
     return (e for e in table.iter(f"{{*}}{tag}") if next(e.iterancestors("{*}table")) is table)
 
 
+def _text_property(styles: list[Element], name: str) -> dict[str, str]:
+    """By the name of each style that sets it, or whose parent does."""
+    own = {
+        attribute(style, "name"): value
+        for style in styles
+        for look in style.iterfind("{*}text-properties")
+        if (value := attribute(look, name))
+    }
+    parents = {attribute(style, "name"): attribute(style, "parent-style-name") for style in styles}
+    return {style: own[parent] for style, parent in parents.items() if parent in own} | own
+
+
 class _Writer:
     """The files hold each value as it is displayed, so writing them out takes only a tree walk.
 
@@ -76,24 +88,8 @@ class _Writer:
             if attribute(properties, "display") in ("none", "false")
             or attribute(properties, "visibility") == "hidden"
         }
-        looks = [
-            (attribute(style, "name"), look)
-            for style in styles
-            for look in style.iterfind("{*}text-properties")
-        ]
-        self._struck = {
-            name
-            for name, look in looks
-            if attribute(look, "text-line-through-style", "none") != "none"
-        }
-        self._shifts = {
-            name: shift_by(position)
-            for name, look in looks
-            if (position := attribute(look, "text-position"))
-        }
-        for style in styles:
-            if shift := self._shifts.get(attribute(style, "parent-style-name")):
-                self._shifts.setdefault(attribute(style, "name"), shift)
+        self._strikes = _text_property(styles, "text-line-through-style")
+        self._positions = _text_property(styles, "text-position")
         self._outline = Outline(parts)
 
     def unseen(self, body: Element) -> Iterator[Element]:
@@ -135,7 +131,8 @@ class _Writer:
         return self.text(element)
 
     def _inline(self, element: Element) -> str:
-        pieces = [element.text or ""]
+        is_struck = self._is_struck(element)
+        pieces = [struck(element.text or "", is_struck)]
         for child in element:
             match tag_of(child):
                 case "s" | "tab":
@@ -149,11 +146,16 @@ class _Writer:
                 case "frame" | "custom-shape" | "g":
                     pieces.append(f"\n{self.text(child)}\n")
                 case _:
-                    style = attribute(child, "style-name")
-                    text = shifted(self._inline(child), self._shifts.get(style, ""))
-                    pieces.append(f"~~{text}~~" if style in self._struck else text)
-            pieces.append(child.tail or "")
+                    position = self._positions.get(attribute(child, "style-name"), "")
+                    pieces.append(shifted(self._inline(child), shift_by(position)))
+            pieces.append(struck(child.tail or "", is_struck))
         return "".join(pieces)
+
+    def _is_struck(self, element: Element) -> bool:
+        """By the nearest of its span, its paragraph and its cell that says."""
+        styles = (attribute(each, "style-name") for each in (element, *element.iterancestors()))
+        said = (self._strikes[style] for style in styles if style in self._strikes)
+        return bool(self._strikes) and next(said, "none") != "none"
 
     def _list(self, element: Element) -> str:
         if next(element.iterancestors("{*}list"), None) is None:

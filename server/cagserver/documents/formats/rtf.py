@@ -16,12 +16,18 @@ _SHIFT = re.compile(
 )
 _RAW_BYTES = re.compile(rb"(?<!\\)\\bin(\d{1,9}) ?")
 _SHIFTS = {b"super": RAISE, b"up": RAISE, b"sub": LOWER, b"dn": LOWER}
+_MISREAD = re.compile(rb"\\[\\~_]|\\(?:deleted|striked)(?![a-z])")
+_IN_ITS_PLACE = {
+    rb"\deleted": rb"\v",  # xberg keeps deleted text, but drops hidden text
+    rb"\striked": rb"\strike",
+    rb"\~": rb"\'20",  # a space and a hyphen at which no line breaks
+    rb"\_": rb"\'2d",
+}
 
 
 def convert_rtf(data: bytes) -> Conversion:
     data = _without_raw_bytes(data)
-    # xberg keeps deleted text but drops hidden text, so one is passed off as the other.
-    data = re.sub(rb"\\\\|\\deleted(?![a-z])", lambda word: word[0].replace(b"deleted", b"v"), data)
+    data = _MISREAD.sub(lambda word: _IN_ITS_PLACE.get(word[0], word[0]), data)
     # The file spells each list item's label, which xberg would count wrongly. It becomes text.
     data, labelled = _LABEL.subn(rb"\g<look>{\g<label>}", data)
     if labelled:

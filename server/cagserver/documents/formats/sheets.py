@@ -4,6 +4,7 @@ import datetime
 import io
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import openpyxl
@@ -13,7 +14,7 @@ from openpyxl.utils.datetime import to_excel
 
 from cagserver.documents.conversion import PICTURES, Conversion, listed
 from cagserver.documents.formats.drawings import body_text, unseen
-from cagserver.documents.formats.markdown import sparse_table
+from cagserver.documents.formats.markdown import sparse_table, struck
 from cagserver.documents.formats.number_format import displayed
 from cagserver.documents.formats.package import Element, Package, attribute, remove, tag_of
 from cagserver.documents.formats.raised import LOWER, RAISE, levelled, shift_by, shifted
@@ -96,17 +97,16 @@ def _visible_cells(sheet: Any) -> Iterator[Any]:
 
 def _cell_text(cell: Any) -> str:
     if isinstance(cell.value, CellRichText):
-        return levelled("".join(map(_run_text, cell.value)))
+        return levelled("".join(_run_text(run, cell.font) for run in cell.value))
     value = to_excel(cell.value) if isinstance(cell.value, _TIMES) else cell.value
     built_in = cell._style.numFmtId if cell.has_style else 0
-    return displayed(value, _REGIONAL.get(built_in, cell.number_format))
+    return struck(displayed(value, _REGIONAL.get(built_in, cell.number_format)), cell.font.strike)
 
 
-def _run_text(run: Any) -> str:
+def _run_text(run: Any, cell_font: Any) -> str:
     if isinstance(run, str):
-        return run
-    text = shifted(run.text, shift_by(run.font.vertAlign or ""))
-    return f"~~{text}~~" if run.font.strike else text
+        return struck(run, cell_font.strike)
+    return struck(shifted(run.text, shift_by(run.font.vertAlign or "")), run.font.strike)
 
 
 def convert_old_workbook(data: bytes) -> Conversion:
@@ -127,7 +127,8 @@ def _old_cells(book: Any, sheet: Any) -> Iterator[tuple[tuple[int, int], str]]:
         for x, cell in enumerate(sheet.row(y)):
             if x in columns or cell.value == "":
                 continue
-            value = cell.value
+            value, style = cell.value, book.xf_list[cell.xf_index]
+            is_struck = book.font_list[style.font_index].struck_out
             if cell.ctype == xlrd.XL_CELL_BOOLEAN:
                 value = bool(value)
             elif cell.ctype == xlrd.XL_CELL_ERROR:
@@ -135,17 +136,17 @@ def _old_cells(book: Any, sheet: Any) -> Iterator[tuple[tuple[int, int], str]]:
             elif cell.ctype == xlrd.XL_CELL_DATE and book.datemode and value >= 1:
                 value += _DAYS_FROM_1900_TO_1904
             elif runs := sheet.rich_text_runlist_map.get((y, x)):
-                value = _old_rich_text(book, value, runs)
-            key = book.xf_list[cell.xf_index].format_key
+                value, is_struck = _old_rich_text(book, value, runs, is_struck), False
+            key = style.format_key
             code = _REGIONAL.get(key) or book.format_map[key].format_str or "General"
-            yield (y, x), displayed(value, code)
+            yield (y, x), struck(displayed(value, code), is_struck)
 
 
-def _old_rich_text(book: Any, text: str, runs: list[tuple[int, int]]) -> str:
-    """Each run is where it starts, and its font."""
-    ends = [start for start, _ in runs[1:]] + [len(text)]
-    pieces = (
-        shifted(text[start:end], {1: RAISE, 2: LOWER}.get(book.font_list[font].escapement, ""))
-        for (start, font), end in zip(runs, ends, strict=True)
-    )
-    return levelled(text[: runs[0][0]] + "".join(pieces))
+def _old_rich_text(book: Any, text: str, runs: list[tuple[int, int]], is_struck: bool) -> str:
+    """Each run is where it starts, and its font. `is_struck` is for what precedes the first."""
+    pieces = [struck(text[: runs[0][0]], is_struck)]
+    for (start, number), (end, _) in pairwise([*runs, (len(text), 0)]):
+        font = book.font_list[number]
+        shift = {1: RAISE, 2: LOWER}.get(font.escapement, "")
+        pieces.append(struck(shifted(text[start:end], shift), font.struck_out))
+    return levelled("".join(pieces))
