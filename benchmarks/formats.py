@@ -12,8 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from cagserver.documents import Limits, Selection, read
+from cagserver.documents import Limits, Selection
 from cagserver.documents.corpus import FileReport
+from cagserver.documents.reader import read
 
 
 def fault(expected: dict, report: FileReport | None, text: str) -> str | None:

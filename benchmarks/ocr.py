@@ -24,7 +24,8 @@ from reportlab.lib.pagesizes import A4
 from reportlab.lib.utils import ImageReader, simpleSplit
 from reportlab.pdfgen.canvas import Canvas
 
-from cagserver.documents import Limits, Selection, read
+from cagserver.documents import Limits, Selection
+from cagserver.documents.reader import read
 
 FONTS = ["Times-Roman", "Helvetica", "Courier"]
 

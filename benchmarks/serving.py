@@ -29,7 +29,8 @@ from typing import Any
 import aiohttp
 import psutil
 
-from cagserver.documents import Limits, Selection, read
+from cagserver.documents import Limits, Selection
+from cagserver.documents.reader import read
 from cagserver.prompt import DEFAULT_INSTRUCTIONS, system_text, with_passages
 from cagserver.retrieval import Passage
 

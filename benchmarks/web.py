@@ -19,10 +19,11 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from cagserver.documents import Limits, Selection, read
+from cagserver.documents import Limits, Selection
 from cagserver.documents.conversion import Conversion
 from cagserver.documents.formats.encodings import decode
 from cagserver.documents.formats.web import convert_html
+from cagserver.documents.reader import read
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXTRACTORS = {

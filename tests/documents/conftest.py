@@ -1,6 +1,7 @@
 import pytest
 
-from cagserver.documents import Limits, Selection, read
+from cagserver.documents import Limits, Selection
+from cagserver.documents.reader import read
 
 
 class Folder:

@@ -116,6 +116,7 @@ def test_the_child_does_not_outlive_a_killed_parent(kb, calls, fault, seconds):
     kb.write({"a.html": fault})
     script = (
         "from pathlib import Path; from cagserver.documents import *\n"
+        "from cagserver.documents.reader import read\n"
         f"from cagserver.documents import child; child.COMMAND = {child.COMMAND!r}\n"
         f"read(Selection((Path({str(kb.path)!r}),)), Limits(convert_seconds={seconds}), None)"
     )

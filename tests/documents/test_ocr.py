@@ -10,8 +10,9 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
 
-from cagserver.documents import Limits, Selection, child, read
+from cagserver.documents import Limits, Selection, child
 from cagserver.documents.ocr.jobs import OcrQueue
+from cagserver.documents.reader import read
 from support.scripted import ScriptedEngine, quoting
 from support.servers import eventually
 

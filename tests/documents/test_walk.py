@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from cagserver.documents import FolderGone, Limits, Selection, read
+from cagserver.documents import FolderGone, Limits, Selection
+from cagserver.documents.reader import read
 from cagserver.documents.walk import snapshot, walk
 from cagserver.errors import CagError
 

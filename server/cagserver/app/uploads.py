@@ -11,9 +11,10 @@ from weakref import WeakKeyDictionary
 from cagserver.app.service import Service
 from cagserver.auth.principals import Principal
 from cagserver.auth.tenants import Tenant
-from cagserver.documents import Selection, read
+from cagserver.documents import Selection
 from cagserver.documents.filetypes import suffix_of
 from cagserver.documents.ocr.jobs import OcrQueue
+from cagserver.documents.reader import read
 from cagserver.documents.walk import name_judge
 from cagserver.errors import BadRequest, CagError, NotFound, TooLarge, Unavailable
 from cagserver.records.database import without_the_cause

@@ -84,7 +84,7 @@ class Draft:
         self.held = {
             path: file
             for path, file in self._last.files.items()
-            if _size_of(mirror.files / path) == file.size
+            if size_of(mirror.files / path) == file.size
         }
         with contextlib.suppress(OSError, ValueError):
             self.notes = json.loads((mirror.current / _NOTES).read_bytes())
@@ -206,7 +206,7 @@ def _seen_by_reader(manifest: Manifest) -> object:
     return {path: file.url for path, file in manifest.files.items()}, manifest.omitted
 
 
-def _size_of(file: Path) -> int | None:
+def size_of(file: Path) -> int | None:
     with contextlib.suppress(OSError):
         return file.stat().st_size
     return None

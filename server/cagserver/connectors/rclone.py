@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from cagserver.connectors import programs
-from cagserver.connectors.draft import Draft, SyncFailed
+from cagserver.connectors.draft import Draft, SyncFailed, size_of
 from cagserver.remotes import Remote
 
 _ALIAS = "cagserver_source"
@@ -85,9 +85,7 @@ async def _copy(remote: Remote, draft: Draft, files: dict[str, _Listed]) -> None
     if done.code and not await _list(remote, draft):  # is it the remote, or only these files?
         raise SyncFailed(_cause(done))
     for path, file in files.items():
-        size = None
-        with contextlib.suppress(OSError):
-            size = (folder / path).stat().st_size
+        size = size_of(folder / path)
         # After a crash, a file that no error names may yet be cut short.
         if size is None or path in causes or (done.code and file.size not in (0, size)):
             draft.fail(path, causes.get(path, "rclone lists it, but did not copy it"))

@@ -180,11 +180,9 @@ class Connectors:
         await asyncio.gather(*(syncer.close() for syncer in syncers))
 
     def _new_syncer(self, tenant: str, job: SyncJob) -> Syncer:
-        def on_change() -> None:
-            self.on_change(tenant)
-
         connector = from_remote if job.mirror.remote else UploadsConnector(self.uploads, tenant)
-        return Syncer(job, connector, self._locks[job.mirror.home], self._state, on_change)
+        lock = self._locks[job.mirror.home]
+        return Syncer(job, connector, lock, self._state, lambda: self.on_change(tenant))
 
     async def _sync_what_is_due(self) -> None:
         for name, tenant in self._tenants.items():

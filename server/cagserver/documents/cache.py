@@ -28,16 +28,15 @@ def _converter_version() -> bytes:
     return digest.digest()
 
 
-def name_for(*parts: object) -> str:
-    """For an entry that is not a file's conversion."""
-    return hashlib.sha256(_converter_version() + json.dumps(parts).encode()).hexdigest()
+def name_for(*parts: object, data: bytes = b"") -> str:
+    digest = hashlib.sha256(_converter_version() + json.dumps(parts).encode())
+    digest.update(data)
+    return digest.hexdigest()
 
 
 def key_of(data: bytes, suffix: str, limits: Limits) -> str:
-    digest = hashlib.sha256(_converter_version())
-    digest.update(json.dumps([suffix, limits.max_unpacked_bytes]).encode())
-    digest.update(data)
-    return digest.hexdigest()
+    """Of a file's conversion."""
+    return name_for(suffix, limits.max_unpacked_bytes, data=data)
 
 
 def _checksum(key: str, body: bytes) -> bytes:

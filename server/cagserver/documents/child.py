@@ -10,9 +10,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from cagserver.documents.conversion import Conversion
 from cagserver.documents.selection import Limits
@@ -27,6 +27,9 @@ _START_SECONDS = 120
 _STEPS_PER_PAGE = 5
 """Each step of OCR has `convert_seconds`, and a whole page so many times that."""
 
+_Answer = Callable[[dict[str, Any]], object]
+"""To a message about OCR. The child waits for it, and that time is not counted."""
+
 
 class Interrupted(Exception):
     """The child died before it answered. Another try may go better."""
@@ -34,13 +37,6 @@ class Interrupted(Exception):
 
 class TimedOut(Interrupted):
     pass
-
-
-class OcrDialogue(NamedTuple):
-    scans: list[str]
-    """The file's first scans, which are read already."""
-    answer: Callable[[dict[str, Any]], object]
-    """The child waits for it, and that time is not counted."""
 
 
 def _line(value: object) -> bytes:
@@ -54,11 +50,13 @@ class Converter:
         self._limits = limits
         self._child: subprocess.Popen[bytes] | None = None
 
-    def convert(self, data: bytes, suffix: str, ocr: OcrDialogue | None = None) -> Conversion:
-        """Without `ocr`, scans are only counted."""
+    def convert(
+        self, data: bytes, suffix: str, scans: Sequence[str] = (), answer: _Answer | None = None
+    ) -> Conversion:
+        """`scans` are the file's first, read already. With no `answer`, scans are only counted."""
         if self._child is None:
             self._start()
-        header = {"suffix": suffix, "size": len(data), "scans": ocr.scans if ocr else None}
+        header = {"suffix": suffix, "size": len(data), "scans": scans if answer else None}
         request, step_seconds = [_line(header), data], self._limits.convert_seconds
         left = page_seconds = _STEPS_PER_PAGE * step_seconds
         while True:
@@ -66,11 +64,11 @@ class Converter:
             message = json.loads(self._exchange(min(step_seconds, left), *request))
             if "broken" in message:
                 raise CagError(f"The document converter lacks a library: {message['broken']}.")
-            if not ocr or "conversion" in message:
+            if not answer or "conversion" in message:
                 return Conversion(**message["conversion"])
             left = page_seconds if "scan" in message else left - (time.monotonic() - began)
             try:
-                request = [_line(ocr.answer(message))]
+                request = [_line(answer(message))]
             except BaseException:
                 self.close()  # it is in the middle of a file
                 raise

@@ -9,35 +9,35 @@ ONLY_LINKS = "only a menu or a redirect, and scripts are not run"
 """Why a page is no document, though only its content can show that."""
 
 
-def _suffixes(names: str) -> frozenset[str]:
+def suffixes(names: str) -> frozenset[str]:
     return frozenset(f".{name}" for name in names.split())
 
 
-MARKDOWN = _suffixes("md markdown mdx mdown mkd qmd rmd")
-TABLES = _suffixes("csv tsv")
-JSON = _suffixes("json jsonl ndjson")
-HTML = _suffixes("html htm xhtml")
-MAIL = _suffixes("eml mht mhtml")
-EXPORTS = _suffixes("doc xls")
+MARKDOWN = suffixes("md markdown mdx mdown mkd qmd rmd")
+TABLES = suffixes("csv tsv")
+JSON = suffixes("json jsonl ndjson")
+HTML = suffixes("html htm xhtml")
+MAIL = suffixes("eml mht mhtml")
+EXPORTS = suffixes("doc xls")
 """Web applications give these names to pages and web archives."""
-BINARY = EXPORTS | _suffixes(
+BINARY = EXPORTS | suffixes(
     "pdf rtf epub docx docm dotx pptx pptm ppsx potx xlsx xlsm xltx odt ott ods ots odp otp"
 )
-_TEXT = _suffixes("txt text rst adoc asciidoc org tex wiki yaml yml toml xml srt vtt ics")
-SCANNABLE = _suffixes("png jpg jpeg tif tiff webp")
+_TEXT = suffixes("txt text rst adoc asciidoc org tex wiki yaml yml toml xml srt vtt ics")
+SCANNABLE = suffixes("png jpg jpeg tif tiff webp")
 _READABLE = MARKDOWN | TABLES | JSON | HTML | MAIL | BINARY | SCANNABLE | _TEXT | {""}
-_PICTURES = _suffixes("gif svg bmp heic avif ico")
+_PICTURES = suffixes("gif svg bmp heic avif ico")
 
 # People expect these to be read, so they fail loudly where other types are only ignored.
 _FIXES = {
-    _suffixes("dot pages wpd wps hwp hwpx fodt"): "save it as .docx",
-    _suffixes("ppt pps key fodp"): "save it as .pptx",
-    _suffixes("xlsb numbers fods"): "save it as .xlsx",
-    _suffixes("msg mbox pst emlx"): "save each message as .eml",
-    _suffixes("zip 7z rar tar gz tgz bz2 xz"): "unpack it",
-    _suffixes("one vsd vsdx odg pub xps oxps djvu mobi azw3 chm ps"): "export it as PDF",
-    _suffixes("gdoc gsheet gslides"): "it is only a link, so download the document",
-    _suffixes("ipynb"): "export it as Markdown",
+    suffixes("dot pages wpd wps hwp hwpx fodt"): "save it as .docx",
+    suffixes("ppt pps key fodp"): "save it as .pptx",
+    suffixes("xlsb numbers fods"): "save it as .xlsx",
+    suffixes("msg mbox pst emlx"): "save each message as .eml",
+    suffixes("zip 7z rar tar gz tgz bz2 xz"): "unpack it",
+    suffixes("one vsd vsdx odg pub xps oxps djvu mobi azw3 chm ps"): "export it as PDF",
+    suffixes("gdoc gsheet gslides"): "it is only a link, so download the document",
+    suffixes("ipynb"): "export it as Markdown",
 }
 
 _LITTER_NAMES = {"thumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir", "$recycle.bin"}
@@ -66,8 +66,8 @@ def refusal(suffix: str) -> Verdict | None:
         return None
     if suffix in _PICTURES:
         return "ignored", "pictures of this type are not read"
-    for suffixes, fix in _FIXES.items():
-        if suffix in suffixes:
+    for kinds, fix in _FIXES.items():
+        if suffix in kinds:
             return "failed", f"{suffix} files are not supported; {fix}"
     return "ignored", f"not a document type; if it is text, add *{suffix} to include"
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -11,7 +11,6 @@ from typing import Any
 
 from cagserver.documents.cache import ConversionCache, key_of
 from cagserver.documents.child import Converter, Interrupted, TimedOut
-from cagserver.documents.contents import contents_of
 from cagserver.documents.conversion import NO_TEXT_IN_PICTURE, Conversion, Unreadable
 from cagserver.documents.corpus import Corpus, Document, FileReport
 from cagserver.documents.filetypes import (
@@ -57,13 +56,10 @@ def read(
             for entry in walk(selection, limits)
         ]
         corpus = replace(_corpus(outcomes), is_pruned=reader.finish(prunes))
-    if ocr is None and queue:
-        queue.work(math.inf, _logging_progress(queue))
-        corpus = replacing(corpus, converted(queue.take_finished()))
-    return corpus
+    return replacing(corpus, _read_scans(queue)) if ocr is None and queue else corpus
 
 
-def _logging_progress(queue: OcrQueue) -> Callable[[], bool]:
+def _read_scans(queue: OcrQueue) -> Corpus:
     due = time.monotonic() + _PROGRESS_SECONDS
 
     def go_on() -> bool:
@@ -73,7 +69,8 @@ def _logging_progress(queue: OcrQueue) -> Callable[[], bool]:
             due = time.monotonic() + _PROGRESS_SECONDS
         return True
 
-    return go_on
+    queue.work(math.inf, go_on)
+    return converted(queue.take_finished())
 
 
 def converted(conversions: Mapping[str, Conversion]) -> Corpus:
@@ -129,7 +126,8 @@ class _Reader:
         self._limits, self._ocr = limits, ocr
         self._cache = ConversionCache(cache_folder)
         self._converter = Converter(limits)
-        self._timeouts = _timeouts.setdefault((selection, limits), {})
+        self._source = selection, limits
+        self._timeouts: dict[str, Conversion] = {}
         self._used: set[str] = set()
         self._jobs: list[Job] = []
 
@@ -138,7 +136,7 @@ class _Reader:
         try:
             if suffix in SCANNABLE and (unread := self._unread_picture(file)):
                 return unread
-            data = contents_of(file, self._limits)
+            data = file.contents(self._limits)
         except Unreadable as error:
             return Conversion(reason=str(error))
         if not (needs_converter(data, suffix) or len(data) > _LONGEST_TEXT_IN_PROCESS):
@@ -155,7 +153,7 @@ class _Reader:
             return Conversion(**photo)
         if self._recall(size_name(file)):
             return None
-        if not is_picture(contents_of(file, self._limits, first=12)):
+        if not is_picture(file.contents(self._limits, first=12)):
             raise Unreadable("not a picture that can be read; save it anew")
         self._postpone(file, 1)
         return Conversion(reason=_UNSEEN_PICTURE)
@@ -172,7 +170,8 @@ class _Reader:
         key = key_of(data, suffix, self._limits)
         if known := self._recall(key):
             return Conversion(**known)
-        if timed_out := self._timeouts.get(key):
+        if timed_out := _timeouts.get(self._source, {}).get(key) or self._timeouts.get(key):
+            self._timeouts[key] = timed_out
             return timed_out
         try:
             result = self._converter.convert(data, suffix)
@@ -186,8 +185,9 @@ class _Reader:
 
     def finish(self, prunes: bool) -> bool:
         """Hands the scans over, and forgets files that are gone. False if the cache cannot."""
-        for key in self._timeouts.keys() - self._used:
-            self._timeouts.pop(key, None)
+        _timeouts.pop(self._source, None)
+        if self._timeouts:  # or each upload's trial folder would leave an entry
+            _timeouts[self._source] = self._timeouts
         self._ocr.refill(self._jobs, self._used, self._cache, self._limits)
         return not prunes or self._cache.keep_only(self._used)
 

@@ -1,4 +1,4 @@
-"""Finds a selection's files without opening any."""
+"""Finds a selection's files. The walk itself opens none."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from cagserver.documents.conversion import Unreadable
 from cagserver.documents.corpus import FileReport
 from cagserver.documents.filetypes import SCANNABLE, Verdict, is_litter, refusal, suffix_of
 from cagserver.documents.selection import FolderGone, Limits, Mirror, Selection, printable
@@ -34,6 +35,23 @@ class Found:
     """Absolute, and free of links."""
     stamp: tuple[int, ...]
     """Its inode, its size, and when its contents and its inode last changed."""
+
+    def contents(self, limits: Limits, first: int = -1) -> bytes:
+        """All its bytes, or the `first` so many."""
+        try:
+            # The flags guard against a link or a pipe that took the file's place since the walk.
+            with os.fdopen(os.open(self.location, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as opened:
+                info = os.fstat(opened.fileno())
+                if not stat.S_ISREG(info.st_mode):
+                    raise Unreadable("not a regular file")
+                if info.st_size > limits.max_file_bytes:
+                    raise Unreadable(
+                        f"{info.st_size:,} bytes, over the limit of {limits.max_file_bytes:,}; "
+                        "split it or raise max_file_bytes"
+                    )
+                return opened.read(first)
+        except OSError as error:
+            raise Unreadable(f"cannot be read: {error.strerror}") from error
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,14 @@ from collections.abc import Iterable, Mapping
 
 from cagserver.connectors.web.pages import WebPage
 from cagserver.connectors.web.scope import suffix_in
+from cagserver.documents.filetypes import suffixes
 
 FARTHEST = 48
 """The most that a run of links between generated pages may cost. Such pages have no end."""
 _DATE = re.compile(r"(?<!\d)(19|20)\d\d[-/_]\d\d?(?!\d)|\b(year|month|week|day|date)=", re.I)
-_ASSETS = frozenset(
-    f".{name}"
-    for names in (
-        "png jpg jpeg gif webp svg ico bmp avif css woff woff2 ttf otf eot",
-        "mp3 mp4 m4a mov avi webm wav ogg zip gz tgz bz2 xz 7z rar tar exe msi dmg pkg deb apk iso",
-    )
-    for name in names.split()
+_ASSETS = suffixes(
+    "png jpg jpeg gif webp svg ico bmp avif css woff woff2 ttf otf eot "
+    "mp3 mp4 m4a mov avi webm wav ogg zip gz tgz bz2 xz 7z rar tar exe msi dmg pkg deb apk iso"
 )
 # Generators publish these beside the pages, with the same words again.
 _REPEATS = re.compile(r"/(llms(-full)?|robots)\.txt$|/_sources/.+\.txt$")

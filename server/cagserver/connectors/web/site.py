@@ -91,10 +91,8 @@ def _refuse_notices(crawl: Crawl, guides: Guides, draft: Draft) -> None:
         page, body = crawl.pages[target], crawl.bodies.get(target)
         if body is None or page.suffix != ".html" or page.fingerprint in known:
             return False
-        markup, is_everywhere = (
-            Markup(body.read_bytes()),
-            page.fingerprint == guides.robots_fingerprint,
-        )
+        markup = Markup(body.read_bytes())
+        is_everywhere = page.fingerprint == guides.robots_fingerprint
         return markup.tells_of_outage or (markup.is_short and is_everywhere)
 
     documents = [target for target, page in crawl.pages.items() if page.kind == "document"]

@@ -13,6 +13,10 @@ from cagserver.documents.formats.encodings import decode
 from cagserver.documents.ocr.scans import Recognize, postpone
 from cagserver.errors import first_line
 
+_HEADERS = re.compile(r"\s*(?:[\w-]+:.*\n(?:[ \t].*\n)*)*?(?:MIME-Version|Content-Type):", re.I)
+_OFFICE_XML = re.compile(r"<(?:\w+:)?(?:Workbook|wordDocument|package)\s+xmlns")
+_PAGE = re.compile(r"<(?:html|body|table|p|div|h1)[\s>]", re.I)
+
 
 def convert(
     data: bytes, suffix: str, max_unpacked_bytes: int, recognize: Recognize = postpone
@@ -64,20 +68,33 @@ def _by_content(
         return convert_rtf(data)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         return _from_compound_file(data)
-    nested = partial(convert, max_unpacked_bytes=max_unpacked_bytes, recognize=recognize)
+    if suffix in EXPORTS:
+        suffix = _exported_as(data, suffix)
     if suffix in MAIL:
         from cagserver.documents.formats.mail import convert_mail
 
+        nested = partial(convert, max_unpacked_bytes=max_unpacked_bytes, recognize=recognize)
         return convert_mail(data, nested)
-    if suffix in EXPORTS:
-        from cagserver.documents.formats.exports import convert_export
-
-        return convert_export(data, suffix, nested)
     if suffix in HTML:
         from cagserver.documents.formats.web import convert_html
 
         return convert_html(decode(data), is_xml=suffix == ".xhtml")
     raise Unreadable(f"its content is not {suffix}; copy it again or correct its extension")
+
+
+def _exported_as(data: bytes, suffix: str) -> str:
+    """What wikis and web applications offer as a .doc or .xls file is often a web page."""
+    opening = data[:20_000].replace(b"\0", b"").decode("ascii", "ignore")
+    if _HEADERS.match(opening):
+        return ".mhtml"
+    if _OFFICE_XML.search(opening):
+        raise Unreadable("an old Office format; save it as .docx or .xlsx")
+    # A sign-in page that came in a workbook's place has no table.
+    if _PAGE.search(opening) and (
+        suffix != ".xls" or b"<table" in data.replace(b"\0", b"").lower()
+    ):
+        return ".html"
+    raise Unreadable(f"its content is not {suffix}; save it as {suffix}x, or correct its extension")
 
 
 def _from_package(data: bytes, max_unpacked_bytes: int) -> Conversion:

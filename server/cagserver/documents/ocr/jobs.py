@@ -9,8 +9,7 @@ from functools import partial
 from typing import Any
 
 from cagserver.documents.cache import ConversionCache, key_of, name_for
-from cagserver.documents.child import Converter, Interrupted, OcrDialogue, TimedOut
-from cagserver.documents.contents import contents_of
+from cagserver.documents.child import Converter, Interrupted, TimedOut
 from cagserver.documents.conversion import Conversion, Unreadable
 from cagserver.documents.filetypes import SCANNABLE, suffix_of
 from cagserver.documents.ocr.scans import MOST_PAGES, Scan
@@ -106,8 +105,7 @@ class OcrQueue:
         deadline = time.monotonic() + seconds
         with closing(Converter(self._limits)) as converter, suppress(_Suspended):
             while time.monotonic() < deadline and pause() and (job := self._next()):
-                answer = partial(self._answer, job, deadline, pause)
-                self._read(job, converter, OcrDialogue(job.scans, answer))
+                self._read(job, converter, partial(self._answer, job, deadline, pause))
 
     @contextmanager
     def _between_readings(self) -> Iterator[None]:
@@ -123,10 +121,10 @@ class OcrQueue:
         with self._between_readings():
             return next(iter(self._jobs.values()), None)
 
-    def _read(self, job: Job, converter: Converter, dialogue: OcrDialogue) -> None:
+    def _read(self, job: Job, converter: Converter, answer: Callable[[Any], object]) -> None:
         suffix = suffix_of(job.file.path)
         try:
-            data = contents_of(job.file, self._limits)
+            data = job.file.contents(self._limits)
         except Unreadable as error:
             job.key = ""
             return self._finish(job, Conversion(reason=str(error)))
@@ -136,7 +134,7 @@ class OcrQueue:
         if known and not known["unread_scans"]:
             return self._finish(job, Conversion(**known))
         try:
-            self._finish(job, converter.convert(data, suffix, dialogue))
+            self._finish(job, converter.convert(data, suffix, job.scans, answer))
         except Interrupted as error:
             job.faults += 1
             if job.faults > _MOST_FAULTS:

@@ -43,8 +43,13 @@ class Line:
         return bool(self.words) and is_sure and not _HALF_KNOWN.search(self.text)
 
 
+def sides(corners: Corners) -> list[float]:
+    """Its width and its height."""
+    return [float(np.linalg.norm(corners[n] - corners[0])) for n in (1, 3)]
+
+
 def cut_out(pixels: Pixels, corners: Corners) -> Pixels:
-    width, height = (max(float(np.linalg.norm(corners[n] - corners[0])), 1) for n in (1, 3))
+    width, height = (max(side, 1) for side in sides(corners))
     target = np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float32)
     matrix = cv2.getPerspectiveTransform(corners.astype(np.float32), target)
     size = round(width), round(height)
@@ -66,7 +71,7 @@ def line_at(pixels: Pixels, corners: Corners) -> Line:
         baseline, em = 0.75 * LINE_HEIGHT, 0
     em = min(max(em, 0.5 * LINE_HEIGHT), 1.1 * LINE_HEIGHT)
     words = _words(found, blots, baseline, em)
-    scale = float(np.linalg.norm(corners[1] - corners[0])) / picture.shape[1]
+    scale = sides(corners)[0] / picture.shape[1]
     left, top = float(corners[[0, 3], 0].mean()), float(corners[:2, 1].mean())
     for word in words:
         word.left, word.right = left + scale * word.left, left + scale * word.right

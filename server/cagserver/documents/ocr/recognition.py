@@ -8,7 +8,7 @@ import numpy as np
 
 from cagserver.documents.layout.page import Page, Rule, Word
 from cagserver.documents.ocr.engine import LINE_HEIGHT, Corners, Pixels, find_lines, read_line
-from cagserver.documents.ocr.lines import Line, cut_out, line_at
+from cagserver.documents.ocr.lines import Line, cut_out, line_at, sides
 from cagserver.documents.ocr.scans import Scan
 
 _AREA, _AREA_FOR_SMALL_PRINT = 1.4e6, 4e6  # pixels in which lines are looked for
@@ -23,7 +23,7 @@ _ILLEGIBLE = "[illegible]"
 def recognize(pixels: Pixels, pause: Callable[[], object]) -> Scan:
     """`pause` is called between steps."""
     boxes, scale = find_lines(pixels, _AREA)
-    height = median([min(_sides(box)) for box in boxes] or [0])
+    height = median([min(sides(box)) for box in boxes] or [0])
     if scale < 1 and scale * height < _LOWEST_LINE and (boxes or pixels.size > 3 * _AREA):
         pause()
         boxes, _ = find_lines(pixels, _AREA_FOR_SMALL_PRINT)
@@ -116,15 +116,11 @@ def _rules(pixels: Pixels, em: float) -> Iterator[Rule]:
             yield Rule(*_points(top + height / 2, left, left + width))
 
 
-def _sides(box: Corners) -> list[float]:
-    return [float(np.linalg.norm(box[n] - box[0])) for n in (1, 3)]
-
-
 def _slope(boxes: Sequence[Corners]) -> float:
     """Of the text, in degrees clockwise, but for which end is which."""
     angles, weights = [], []
     for box in boxes:
-        width, height = _sides(box)
+        width, height = sides(box)
         if max(width, height) > 2.5 * min(width, height):
             x, y = box[1 if width > height else 3] - box[0]
             angles.append((np.degrees(np.arctan2(y, x)) + 45) % 180 - 45)
@@ -152,7 +148,7 @@ def _turned(
 
 def _is_upside_down(pixels: Pixels, boxes: Sequence[Corners]) -> bool:
     """By which way up the engine is surer of the longest lines."""
-    longest = sorted(boxes, key=lambda box: _sides(box)[0])[-4:]
+    longest = sorted(boxes, key=lambda box: sides(box)[0])[-4:]
     samples = [cut_out(pixels, box)[:, : 8 * LINE_HEIGHT] for box in longest]
 
     def legibility(lines: Sequence[Pixels]) -> float:

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from cagserver.documents.ocr.engine import Pixels, find_lines
+from cagserver.documents.ocr.lines import sides
 
 _AREA = 0.5e6  # pixels
 _TILE = 16
@@ -22,8 +23,7 @@ def is_mostly_text(pixels: Pixels) -> bool:
     if not _is_most(detailed & is_even, detailed, 0.5):
         return False
     boxes, _ = find_lines(small, _AREA)
-    sides = [sorted(np.linalg.norm(box[[1, 3]] - box[0], axis=1)) for box in boxes]
-    if sum(longer / max(shorter, 1) for shorter, longer in sides) < _SHORTEST_TEXT:
+    if sum(max(each) / max(min(each), 1) for each in map(sides, boxes)) < _SHORTEST_TEXT:
         return False
     text = cv2.fillPoly(np.zeros_like(small), [box.astype(np.int32) for box in boxes], (1,))
     return _is_most(detailed & _tiles(text).any(2), detailed, 0.25)

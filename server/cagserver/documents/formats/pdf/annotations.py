@@ -8,7 +8,8 @@ from typing import Any
 import pypdfium2
 from pypdfium2 import raw
 
-from cagserver.documents.layout.page import Word, turned
+from cagserver.documents.formats.pdf.drawings import upright
+from cagserver.documents.layout.page import Word
 
 _UNSEEN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
 _PASSWORD = 1 << 13  # among a text field's flags
@@ -19,8 +20,7 @@ def add_annotations(page: pypdfium2.PdfPage, words: list[Word], turn: int, size:
     printed = list(words)
     for annotation in _annotations(page):
         raw.FPDFAnnot_GetRect(annotation, box := raw.FS_RECTF())
-        corners = turned(box.left, -box.top, turn), turned(box.right, -box.bottom, turn)
-        (left, right), (top, bottom) = map(sorted, zip(*corners, strict=True))
+        left, top, right, bottom = upright((box.left, box.bottom, box.right, box.top), turn)
         under = [
             word
             for word in printed

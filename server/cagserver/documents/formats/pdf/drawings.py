@@ -9,6 +9,8 @@ from typing import Any
 import pypdfium2
 from pypdfium2 import PdfMatrix, raw
 
+from cagserver.documents.layout.page import turned
+
 Box = tuple[float, float, float, float]
 """Left, bottom, right and top, in the page's own coordinates."""
 
@@ -28,6 +30,12 @@ def drawings_of(page: pypdfium2.PdfPage) -> Drawings:
     objects = (raw.FPDFPage_GetObject(page, n) for n in range(raw.FPDFPage_CountObjects(page)))
     _collect(objects, PdfMatrix(), found)
     return found
+
+
+def upright(box: Box, turn: int) -> tuple[float, float, float, float]:
+    """Left, top, right and bottom, as the main text is read."""
+    xs, ys = zip(turned(box[0], -box[1], turn), turned(box[2], -box[3], turn), strict=True)
+    return min(xs), min(ys), max(xs), max(ys)
 
 
 def _collect(objects: Iterator[Any], outer: PdfMatrix, found: Drawings) -> None:

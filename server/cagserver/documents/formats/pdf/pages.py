@@ -9,9 +9,9 @@ import pypdfium2
 from PIL.Image import Image
 
 from cagserver.documents.formats.pdf.annotations import add_annotations
-from cagserver.documents.formats.pdf.drawings import Box, Drawings, drawings_of
+from cagserver.documents.formats.pdf.drawings import Drawings, drawings_of, upright
 from cagserver.documents.formats.pdf.words import words_of
-from cagserver.documents.layout.page import Page, Rule, turned
+from cagserver.documents.layout.page import Page, Rule
 from cagserver.documents.ocr.scans import MOST_PIXELS
 
 _UNMAPPED = re.compile(r"[\0-\x1f\ue000-\uf8ff\ufffd]")
@@ -44,9 +44,9 @@ def read_page(page: pypdfium2.PdfPage) -> PdfPage:
     add_annotations(page, words, turn, median([word.size for word in words] or [10]))
     for word in words:
         word.turn = (word.turn - turn) % 360
-    _, top, _, bottom = _upright(page.get_bbox(), turn)
+    _, top, _, bottom = upright(page.get_bbox(), turn)
     printed = Page(top, bottom, words)
-    for left, top, right, bottom in (_upright(line, turn) for line in drawings.lines):
+    for left, top, right, bottom in (upright(line, turn) for line in drawings.lines):
         if right - left > bottom - top:
             printed.horizontals.append(Rule((top + bottom) / 2, left, right))
         else:
@@ -62,12 +62,6 @@ def picture_of(page: pypdfium2.PdfPage) -> Image:
     scale = min(_DPI / 72, (MOST_PIXELS / (width * height)) ** 0.5)
     picture: Image = page.render(scale, grayscale=True).to_pil()
     return picture
-
-
-def _upright(box: Box, turn: int) -> tuple[float, float, float, float]:
-    """Left, top, right and bottom, as the main text is read."""
-    xs, ys = zip(turned(box[0], -box[1], turn), turned(box[2], -box[3], turn), strict=True)
-    return min(xs), min(ys), max(xs), max(ys)
 
 
 def _letters_off_margins(page: Page) -> int:
