@@ -185,6 +185,8 @@ SHOWN = {
     run(5) + run("m", '<w:rFonts w:ascii="Symbol"/>') + run("g"): "5µg",
     f'<w:r><w:sym w:font="Symbol" w:char="F0A3"/></w:r>{run(5)}': "≤5",
     '<w:r><w:sym w:font="Wingdings" w:char="F0FB"/></w:r>': "✗",
+    BOX.replace("checkBox", "ddList")
+    % '<w:result w:val="1"/><w:listEntry w:val="No"/><w:listEntry w:val="Yes"/>': "Yes",
     BOX % '<w:default w:val="0"/><w:checked/>' + run("Yes"): "☒Yes",
     BOX % '<w:default w:val="1"/><w:checked w:val="0"/>' + run("Yes"): "☐Yes",
     **{
@@ -200,6 +202,31 @@ SHOWN = {
 @pytest.mark.parametrize(("paragraph", "shown"), SHOWN.items())
 def test_word_text_reads_as_it_is_shown(paragraph, shown):
     assert read("a.docx", word_of(paragraph)).text == f"{shown}\n\n{shown}"
+
+
+def test_a_text_box_in_a_header_is_read_once():
+    box = f"<w:r><w:pict><w:txbxContent><w:p>{run('Boxed')}</w:p></w:txbxContent></w:pict></w:r>"
+    assert read("a.docx", word_of(run("Head") + box)).text.startswith("Head\nBoxed\n\n")
+
+
+@pytest.mark.parametrize("gap", ["gridBefore", "cellDel"])
+def test_a_value_keeps_its_column_beside_a_missing_cell(gap):
+    document = docx.Document()
+    table = document.add_table(2, 2)
+    for cell, text in zip(table._cells, ["Hotel", "Meal", "SECRET", "30"], strict=True):
+        cell.text = text
+    row, mark = table.rows[1]._tr, parse_xml(f'<w:{gap} {nsdecls("w")} w:val="1"/>')
+    if gap == "cellDel":
+        row.tc_lst[0].get_or_add_tcPr().append(mark)
+    else:
+        row.remove(row.tc_lst[0])
+        row.get_or_add_trPr().append(mark)
+    assert read("a.docx", samples.saved(document)).text.endswith("\n|  | 30 |")
+
+
+def test_a_shape_in_open_text_joins_no_numbers():
+    body = "<text:p>1<draw:rect><text:p>2</text:p></draw:rect>3</text:p>"
+    assert read("a.odt", samples.open_document("text", body)).text.split() == ["1", "2", "3"]
 
 
 def test_a_list_style_gives_its_numbers():
@@ -260,3 +287,22 @@ def test_a_price_that_is_struck_out_is_marked(name):
 
 def test_rtf_spaces_and_hyphens_at_which_no_line_breaks():
     assert read("a.rtf", RTF % r"10\_12\~days in C:\\_old").text == r"10-12 days in C:\_old"
+
+
+@pytest.mark.parametrize("word", ["page", "sect", "column", "emspace", "enspace", "qmspace"])
+def test_a_break_in_rtf_joins_no_numbers(word):
+    assert read("a.rtf", RTF % f"10\\{word} 12").text.split() == ["10", "12"]
+
+
+@pytest.mark.parametrize(
+    ("body", "is_named"),
+    [
+        (r"5 {\f3\fs20 m}g", True),
+        (r"{\f3 \'a3}5", True),
+        (r'5 {\field{\*\fldinst SYMBOL 109 \\f "Symbol" \\s 12}{\fldrslt\f3}}g', True),
+        (r"{\listtext\pard\plain\f3 \'b7\tab}\pard\ls1 Fees {\f31 due}", False),
+    ],
+)
+def test_symbols_that_rtf_loses_are_named(body, is_named):
+    fonts = r"{\fonttbl{\f0 Arial;}{\f3\froman\fcharset2\fprq2 Symbol;}{\f31 Calibri;}}"
+    assert bool(read("a.rtf", RTF % (fonts + body)).reason) == is_named

@@ -16,7 +16,9 @@ def unseen(drawing: Element) -> Iterator[Element]:
 
 
 def paragraph_text(paragraph: Element) -> str:
-    parts = paragraph.iter("{*}t", "{*}br", "{*}tab")
+    """Without the paragraphs of a text box in it."""
+    inner = paragraph.iter("{*}t", "{*}br", "{*}tab")
+    parts = (part for part in inner if next(part.iterancestors("{*}p")) is paragraph)
     text = "".join(_run_text(part) if tag_of(part) == "t" else " " for part in parts)
     return levelled(text).strip()
 

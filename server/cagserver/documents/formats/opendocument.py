@@ -18,6 +18,7 @@ from cagserver.documents.formats.raised import levelled, shift_by, shifted
 from cagserver.documents.formats.titles import titled
 
 _COLLAPSED = ("collapse", "filter")
+_DRAWINGS = ("frame", "custom-shape", "g")
 
 
 def convert_opendocument(package: Package) -> Conversion:
@@ -143,7 +144,7 @@ class _Writer:
                     pieces.append(f" ({self.text(child)})")
                 case "a" if "://" in attribute(child, "href"):
                     pieces.append(f"[{self._inline(child)}]({attribute(child, 'href')})")
-                case "frame" | "custom-shape" | "g":
+                case tag if tag in _DRAWINGS or child.find("{*}p") is not None:
                     pieces.append(f"\n{self.text(child)}\n")
                 case _:
                     position = self._positions.get(attribute(child, "style-name"), "")

@@ -16,13 +16,19 @@ _SHIFT = re.compile(
 )
 _RAW_BYTES = re.compile(rb"(?<!\\)\\bin(\d{1,9}) ?")
 _SHIFTS = {b"super": RAISE, b"up": RAISE, b"sub": LOWER, b"dn": LOWER}
-_MISREAD = re.compile(rb"\\[\\~_]|\\(?:deleted|striked)(?![a-z])")
+_MISREAD = re.compile(
+    rb"\\[\\~_]|\\(?:deleted|striked|page|sect|column|e[mn]space|qmspace)(?![a-z])"
+)
 _IN_ITS_PLACE = {
     rb"\deleted": rb"\v",  # xberg keeps deleted text, but drops hidden text
     rb"\striked": rb"\strike",
     rb"\~": rb"\'20",  # a space and a hyphen at which no line breaks
     rb"\_": rb"\'2d",
+    **dict.fromkeys((rb"\page", rb"\sect", rb"\column"), rb"\par"),
+    **dict.fromkeys((rb"\emspace", rb"\enspace", rb"\qmspace"), rb"\tab"),
 }
+_SYMBOL_FONT = re.compile(rb"\{\\f(\d+)[^;]{0,99}\\fcharset2\b[^;]{0,99}\bSymbol;")
+_SYMBOLS = "signs in the Symbol font, such as µ, are lost or read as letters; save it as .docx"
 
 
 def convert_rtf(data: bytes) -> Conversion:
@@ -32,11 +38,14 @@ def convert_rtf(data: bytes) -> Conversion:
     data, labelled = _LABEL.subn(rb"\g<look>{\g<label>}", data)
     if labelled:
         data = re.sub(rb"(?<!\\)\\(?:ls|ilvl)\d+(?=[\\{} \r\n])", rb"\\ltrch", data)
-    lost = PICTURES if re.search(rb"(?<!\\)\\pict\b", data) else None
+    losses = [
+        PICTURES if re.search(rb"(?<!\\)\\pict\b", data) else None,
+        _SYMBOLS if _has_symbols(data) else None,
+    ]
     # xberg puts a space after a group, even inside a number, unless an empty one follows.
     data = re.sub(rb"(?<!\\)\}(?=[\r\n]*+[^{} \0])", b"}{}", _with_shifts_marked(data))
     text = levelled(native.to_markdown(data, ".rtf"))
-    return titled(Conversion(text, reason=lost), _stated_title(data))
+    return titled(Conversion.of([text], losses), _stated_title(data))
 
 
 def _without_raw_bytes(data: bytes) -> bytes:
@@ -46,6 +55,16 @@ def _without_raw_bytes(data: bytes) -> bytes:
         pieces.append(data[position : raw.start()])
         position = raw.end() + int(raw[1])
     return b"".join([*pieces, data[position:]])
+
+
+def _has_symbols(data: bytes) -> bool:
+    """As a field or as text. A list's bullet does not count."""
+    looks = rb"(?:\\(?!f\d|plain)[a-z]++-?\d*+|\s){0,40}+"
+    fonts = _SYMBOL_FONT.findall(data)[:1]
+    in_font = (rb"\\f%s\b%s(?:(?!Symbol;)[A-Za-z]|\\'(?!b7|3f))" % (font, looks) for font in fonts)
+    return any(
+        re.search(each, data) for each in (rb'SYMBOL (?!183)\d+ [^{}]{0,9}"Symbol"', *in_font)
+    )
 
 
 def _stated_title(data: bytes) -> str:

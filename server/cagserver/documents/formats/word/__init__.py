@@ -10,7 +10,9 @@ from cagserver.documents.formats.package import Element, Package, attribute, rem
 from cagserver.documents.formats.raised import levelled
 from cagserver.documents.formats.titles import real_title, titled
 from cagserver.documents.formats.word.numbering import INDENT, Numbering
-from cagserver.documents.formats.word.runs import Styles
+from cagserver.documents.formats.word.runs import Styles, tag_like
+
+_MOST_COLUMNS = 63  # of a table, in Word
 
 
 def convert_word(package: Package, main: str) -> Conversion:
@@ -33,6 +35,7 @@ def convert_word(package: Package, main: str) -> Conversion:
         for part in [main, *parts("styles")]:
             etree.strip_elements(package.xml(part), "{*}numPr")
     _mark_nested_cells(package.xml(main))
+    _fill_skipped_cells(package.xml(main))
     figures = [drawings.figure_text(package, part) for part in parts("chart", "diagramData")]
     for part in parts("comments", "chart", "diagramData"):
         package.xml(part).clear()
@@ -59,6 +62,14 @@ def _mark_nested_cells(document: Element) -> None:
             last.text = (last.text or "") + (";" if cell.getnext() is None else ",")
 
 
+def _fill_skipped_cells(document: Element) -> None:
+    """A row may begin in a later column, which xberg would not heed."""
+    for skipped in document.findall(".//{*}trPr/{*}gridBefore"):
+        for _ in range(min(int(attribute(skipped, "val", "0")), _MOST_COLUMNS)):
+            skipped.getparent().addnext(cell := etree.Element(tag_like(skipped, "tc")))
+            etree.SubElement(cell, tag_like(cell, "p"))
+
+
 def _has_live_text(paragraph: Element) -> bool:
     return any(tag_of(run.getparent()) not in ("del", "moveFrom") for run in paragraph.iter("{*}r"))
 
@@ -74,5 +85,7 @@ def _unseen(root: Element) -> Iterator[Element]:
         if tag_of(owner) == "rPr":  # a deleted paragraph mark, whose number goes with it
             paragraph = owner.getparent().getparent()
             yield change if _has_live_text(paragraph) else paragraph
+        elif tag_of(owner) == "tcPr":  # the cells after it keep their columns
+            yield from owner.itersiblings()
         else:
-            yield owner.getparent() if tag_of(owner) in ("trPr", "tcPr") else change
+            yield owner.getparent() if tag_of(owner) == "trPr" else change

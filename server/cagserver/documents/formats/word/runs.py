@@ -70,9 +70,9 @@ def value(element: Element, path: str, default: str = "") -> str:
 
 
 def new_run(beside: Element, text: str) -> Element:
-    run = etree.Element(_tag_like(beside, "r"))
+    run = etree.Element(tag_like(beside, "r"))
     keep_space = {"{http://www.w3.org/XML/1998/namespace}space": "preserve"}
-    etree.SubElement(run, _tag_like(beside, "t"), keep_space).text = text
+    etree.SubElement(run, tag_like(beside, "t"), keep_space).text = text
     return run
 
 
@@ -97,8 +97,8 @@ def _set_strike(run: Element, is_struck: bool) -> None:
         own.getparent().remove(own)
     if is_struck:
         if run.find("{*}rPr") is None:
-            run.insert(0, etree.Element(_tag_like(run, "rPr")))
-        etree.SubElement(run.find("{*}rPr"), _tag_like(run, "strike"))
+            run.insert(0, etree.Element(tag_like(run, "rPr")))
+        etree.SubElement(run.find("{*}rPr"), tag_like(run, "strike"))
 
 
 def _spell(piece: Element, font: str, shift: str) -> None:
@@ -110,17 +110,26 @@ def _spell(piece: Element, font: str, shift: str) -> None:
         case "sym":
             font, text = attribute(piece, "font"), chr(int(attribute(piece, "char", "20"), 16))
         case "br" | "cr" | "ptab" if _parts_text(piece):
-            piece.tag = _tag_like(piece, "br")
+            piece.tag = tag_like(piece, "br")
             piece.attrib.clear()
             return
-        case "fldChar" if (box := piece.find("{*}ffData/{*}checkBox")) is not None:
-            state = [*box.iterfind("{*}checked"), box.find("{*}default")][0]
-            piece.getparent().addprevious(new_run(piece, "☒" if _is_on(state) else "☐"))
+        case "fldChar" if shown := _form_value(piece):
+            piece.getparent().addprevious(new_run(piece, shown))
             return
         case _:
             return
-    piece.tag = _tag_like(piece, "t")
+    piece.tag = tag_like(piece, "t")
     piece.text = shifted(native.composed(text.translate(_SIGNS.get(font, {}))), shift)
+
+
+def _form_value(field: Element) -> str:
+    """A check box and a drop-down list store their state, and no text."""
+    if (box := field.find("{*}ffData/{*}checkBox")) is not None:
+        state = [*box.iterfind("{*}checked"), box.find("{*}default")][0]
+        return "☒" if _is_on(state) else "☐"
+    entries = field.iterfind("{*}ffData/{*}ddList/{*}listEntry")
+    chosen = value(field, "ffData/ddList/result") or value(field, "ffData/ddList/default", "0")
+    return next((attribute(each, "val") for n, each in enumerate(entries) if str(n) == chosen), "")
 
 
 def _parts_text(piece: Element) -> bool:
@@ -131,5 +140,5 @@ def _parts_text(piece: Element) -> bool:
     return piece not in (order[0], order[-1])
 
 
-def _tag_like(element: Element, name: str) -> str:
+def tag_like(element: Element, name: str) -> str:
     return str(element.tag).removesuffix(tag_of(element)) + name
