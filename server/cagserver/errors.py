@@ -12,9 +12,11 @@ class CagError(Exception):
     code = "server_error"
     retry_after: int | None = None
 
-    def __init__(self, message: str, *, param: str | None = None) -> None:
+    def __init__(
+        self, message: str, *, param: str | None = None, status: int = 0, code: str = ""
+    ) -> None:
         super().__init__(message)
-        self.param = param
+        self.param, self.status, self.code = param, status or self.status, code or self.code
 
 
 class BadRequest(CagError):

@@ -51,11 +51,6 @@ class WarmRequest(Body):
     request: ChatRequest
 
 
-class ReloadFailed(CagError):
-    status = 409
-    code = "reload_failed"
-
-
 @dataclass(frozen=True)
 class Purged:
     answers: int
@@ -93,7 +88,7 @@ async def reload(request: Request, service: Admin) -> ReloadReport | JSONRespons
     )
     if not report.errors:
         return report
-    failure = ReloadFailed(" ".join(report.errors))
+    failure = CagError(" ".join(report.errors), status=409, code="reload_failed")
     return JSONResponse(error_body(failure) | to_jsonable_python(report), failure.status)
 
 

@@ -98,13 +98,12 @@ def _context_digest(*parts: object) -> str:
 
 
 def unsupported(what: str, param: str) -> BadRequest:
-    error = BadRequest(
+    return BadRequest(
         f"{what} is not supported: this server answers in text, from its documents. "
         f"Send the request without it ({param}).",
         param=param,
+        code="unsupported_parameter",
     )
-    error.code = "unsupported_parameter"
-    return error
 
 
 def cache_control(headers: Headers) -> CacheControl:

@@ -25,11 +25,6 @@ _UNSEARCHED = re.compile("[\0\u0300-\u036f]")
 """Accents, and the one character that SQL's text cannot hold."""
 
 
-class ChatChanged(CagError):
-    status = 409
-    code = "chat_changed"
-
-
 class SavedChats:
     def __init__(self, records: Records, expiry: Expiry) -> None:
         self._records, self._expiry = records, expiry
@@ -61,7 +56,8 @@ class SavedChats:
         chat = Chat(id, revision, title, await asyncio.to_thread(_folded, text), content)
         principal.current_tenant()  # which may have been removed and erased meanwhile
         if not await self._transact(lambda c: chats.save(c, owner, chat)):
-            raise ChatChanged("This chat has been changed elsewhere. Save it under a new id.")
+            message = "This chat has been changed elsewhere. Save it under a new id."
+            raise CagError(message, status=409, code="chat_changed")
 
     async def delete(self, principal: Principal, id: str | None) -> None:
         await self._transact(partial(chats.delete, owner=_owner(principal), id=id))

@@ -35,11 +35,6 @@ class UnreadableUpload(BadRequest):
     code = "unreadable_document"
 
 
-class DoesNotFit(CagError):
-    status = 409
-    code = "corpus_too_large"
-
-
 @dataclass(frozen=True)
 class Uploaded:
     path: str
@@ -133,9 +128,11 @@ async def _store(
         await _go_live(service, tenant)
         if is_folder_gone:
             raise Unavailable(_OTHERS_UNREADABLE)
-        raise DoesNotFit(
+        raise CagError(
             "The documents cannot be loaded with this file, so nothing was changed. They may "
-            "have outgrown full mode or max_files. The server's log tells the operator why."
+            "have outgrown full mode or max_files. The server's log tells the operator why.",
+            status=409,
+            code="corpus_too_large",
         )
     return earlier is not None
 

@@ -15,10 +15,6 @@ _NOT_VALID = "This API key is not valid. Ask the operator for a current one."
 SESSION_ENDED = "This session has ended. Sign in again."
 
 
-class TenantNotChosen(BadRequest):
-    code = "tenant_not_chosen"
-
-
 @dataclass(frozen=True, slots=True)
 class Principal:
     """Has a key or is a person, or neither: an operator's key, or a server that needs none."""
@@ -88,7 +84,8 @@ def authorize(tenants: Tenants, person: Person, chosen: str | None, needed: Role
     if not own:
         raise Forbidden("None of this account's groups has access to documents here.")
     if not chosen and len(own) > 1:
-        raise TenantNotChosen(f"Send the header X-Cag-Tenant with one of: {', '.join(own)}.")
+        message = f"Send the header X-Cag-Tenant with one of: {', '.join(own)}."
+        raise BadRequest(message, code="tenant_not_chosen")
     tenant = tenants.get(chosen or own[0])
     if tenant is None or (role := tenant.role_of(person)) is None:
         raise Forbidden(f"This account has no such tenant. It has: {', '.join(own)}.")

@@ -21,11 +21,6 @@ _NEED_ANTHROPIC = ("mcp_servers", "container", "compaction")
 """Each has Anthropic's servers run or keep something, and to pass over it would mislead."""
 
 
-class ThreadRefused(BadRequest):
-    code = "thread_unsupported_request"
-    """The SDK's tool runner asks for a thread, and on this code goes on without one."""
-
-
 class ToolDefinition(Open):
     type: str = "custom"
     name: str = ""
@@ -114,8 +109,10 @@ class CountRequest(Asking):
     def question(self, headers: Headers, keyed_headers: Sequence[str]) -> Question:
         extra = self.model_extra or {}
         if "thread" in extra:
-            raise ThreadRefused(
-                "This server keeps no threads. Send the whole conversation, without thread."
+            # The SDK's tool runner asks for a thread, and on this code goes on without one.
+            raise BadRequest(
+                "This server keeps no threads. Send the whole conversation, without thread.",
+                code="thread_unsupported_request",
             )
         for name in _NEED_ANTHROPIC:
             if extra.get(name) not in (None, []):

@@ -23,14 +23,6 @@ _MOST_HEADERS = 200
 _MOST_PIPELINED = 32
 
 
-class HeadTooLarge(TooLarge):
-    status = 431
-
-
-class TooSlow(BadRequest):
-    status = 408
-
-
 class ClientDeadlines:
     """The connections on which the next move is the client's, the longest waiting first."""
 
@@ -161,7 +153,8 @@ class Connection(HttpToolsProtocol):
 
     def time_out(self) -> None:
         if self._receiving:
-            self._refuse(TooSlow(f"The request did not arrive within {TRANSFER_SECONDS} s."))
+            message = f"The request did not arrive within {TRANSFER_SECONDS} s."
+            self._refuse(BadRequest(message, status=408))
         else:
             self.drop()
 
@@ -210,9 +203,10 @@ class Connection(HttpToolsProtocol):
 
 
 def _head_too_large() -> CagError:
-    return HeadTooLarge(
+    return TooLarge(
         f"The URL and headers are over {_MOST_HEAD_BYTES:,} bytes or {_MOST_HEADERS} lines. "
-        "Send fewer, or clear this site's cookies."
+        "Send fewer, or clear this site's cookies.",
+        status=431,
     )
 
 

@@ -32,10 +32,6 @@ FAILURE = "cag.mcp_failure"
 """In the scope: a failure that left with HTTP 200, for the log and the metrics."""
 
 
-class HungUp(CagError):
-    status = HUNG_UP
-
-
 async def _list_tools(call: Call, params: object) -> types.ListToolsResult:
     return types.ListToolsResult(tools=_tools_for(call))
 
@@ -138,5 +134,5 @@ async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
         if was_running := working.cancel():
             await asyncio.gather(working, return_exceptions=True)
     if was_running:
-        raise HungUp("The client has gone.")
+        raise CagError("The client has gone.", status=HUNG_UP)
     return working.result()

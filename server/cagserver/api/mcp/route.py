@@ -18,14 +18,6 @@ router = APIRouter(include_in_schema=False)
 metadata_router = APIRouter(include_in_schema=False)
 
 
-class OnlyPost(BadRequest):
-    status = 405
-
-
-class NotJson(BadRequest):
-    status = 415
-
-
 @cache
 def _load_sdk() -> Callable[[bytes], Response]:
     from cagserver.api.mcp.streamable_http import McpReply
@@ -35,12 +27,12 @@ def _load_sdk() -> Callable[[bytes], Response]:
 
 async def serve_mcp(request: Request) -> Response:
     if request.method != "POST":
-        refusal = OnlyPost("This is an MCP endpoint with no sessions. POST one JSON-RPC message.")
-        response = error_response(refusal, request.scope)
+        refusal = "This is an MCP endpoint with no sessions. POST one JSON-RPC message."
+        response = error_response(BadRequest(refusal, status=405), request.scope)
         response.headers["Allow"] = "POST"
         return response
     if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
-        raise NotJson("Send the header 'Content-Type: application/json'.")
+        raise BadRequest("Send the header 'Content-Type: application/json'.", status=415)
     most = service_of(request).settings.max_body_bytes
     message = bytes(await read_bytes(request, most, "max_body_bytes"))
     await check_values(message)
