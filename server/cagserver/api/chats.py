@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from cagserver.api.http.bodies import Body, read_body
 from cagserver.api.http.middleware import principal_of, service_of
-from cagserver.app.chats import SavedChats
+from cagserver.app import chats
 from cagserver.records.chats import ChatSummary
 
 router = APIRouter(prefix="/v1/chats", include_in_schema=False)
@@ -35,12 +35,12 @@ class SavedChat(Body):
 async def list_chats(
     request: Request, search: Annotated[str, Query(max_length=200)] = ""
 ) -> dict[str, list[ChatSummary]]:
-    return {"chats": await _chats(request).find(principal_of(request), search)}
+    return {"chats": await chats.find(service_of(request), principal_of(request), search)}
 
 
 @router.get("/{id}")
 async def read_chat(request: Request, id: Id) -> Response:
-    content = await _chats(request).read(principal_of(request), id)
+    content = await chats.read(service_of(request), principal_of(request), id)
     return Response(content, media_type="application/json")
 
 
@@ -49,18 +49,14 @@ async def save_chat(request: Request, id: Id) -> None:
     chat = await read_body(request, SavedChat)
     texts = [text for turn in chat.turns for text in (turn.question, turn.text)]
     content = chat.model_dump_json().encode()
-    await _chats(request).save(principal_of(request), id, chat.revision, texts, content)
+    await chats.save(service_of(request), principal_of(request), id, chat.revision, texts, content)
 
 
 @router.delete("/{id}", status_code=204)
 async def delete_chat(request: Request, id: Id) -> None:
-    await _chats(request).delete(principal_of(request), id)
+    await chats.delete(service_of(request), principal_of(request), id)
 
 
 @router.delete("", status_code=204)
 async def delete_chats(request: Request) -> None:
-    await _chats(request).delete(principal_of(request), None)
-
-
-def _chats(request: Request) -> SavedChats:
-    return service_of(request).running().chats
+    await chats.delete(service_of(request), principal_of(request), None)

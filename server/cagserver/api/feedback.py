@@ -128,7 +128,7 @@ async def dismiss_own_gap(request: Request) -> Dismissed:
     """For editors: take a gap off the list, until it is asked again."""
     body = await read_body(request, DismissRequest)
     tenant = principal_of(request).current_tenant("editor")
-    await feedback.dismiss(service_of(request), tenant, body.ids)
+    await service_of(request).running().questions.gaps.close(tenant, body.ids)
     return Dismissed()
 
 
@@ -150,7 +150,7 @@ async def list_gaps(service: Admin, tenant: str | None = None, limit: Limit = 10
 async def dismiss_gap(request: Request, service: Admin) -> Dismissed:
     """Take a gap off the list, until it is asked again."""
     body = await read_body(request, TenantDismissRequest)
-    await feedback.dismiss(service, service.tenants.named(body.tenant)[0], body.ids)
+    await service.running().questions.gaps.close(service.tenants.named(body.tenant)[0], body.ids)
     return Dismissed()
 
 

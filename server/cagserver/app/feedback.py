@@ -18,7 +18,6 @@ from cagserver.auth.principals import Principal
 from cagserver.auth.tenants import Tenant
 from cagserver.cache.key import question_digest
 from cagserver.errors import NotFound
-from cagserver.records.database import without_the_cause
 from cagserver.records.questions import log, writing
 from cagserver.records.questions.ids import AFTER_ALL, bare_id
 from cagserver.records.questions.log import Filter, LogEntry
@@ -53,10 +52,9 @@ async def rate(
 
         for wait in (0, *(_WAITS_FOR_ANOTHER_SERVER if service.settings.database_url else ())):
             await asyncio.sleep(wait)
-            with without_the_cause():
-                await running.questions.recorder.flush()
-                if await running.questions.records.transact(work):
-                    return
+            await running.questions.recorder.flush()
+            if await running.questions.records.transact(work):
+                return
     raise NotFound(
         "No recorded reply has this id. Send the `id` of a finished reply. Some questions are "
         "never recorded, and the others only for a time.",
@@ -73,15 +71,9 @@ async def all_gaps(service: Service, tenant: str | None, limit: int) -> GapList:
 
 
 async def own_gaps(service: Service, principal: Principal, limit: int) -> GapList:
-    with without_the_cause():
-        found = await service.running().questions.gaps.of(principal.current_tenant("editor"))
+    found = await service.running().questions.gaps.of(principal.current_tenant("editor"))
     principal.current_tenant("editor")
     return GapList(found.gaps[:limit], found.ungrouped)
-
-
-async def dismiss(service: Service, tenant: Tenant, ids: Sequence[str]) -> None:
-    with without_the_cause():
-        await service.running().questions.gaps.close(tenant, ids)
 
 
 async def correct(
@@ -100,7 +92,8 @@ async def correct(
             "out. The operator can let in answer-*.md."
         ) from None
     uploaded = await uploads.upload(service, principal, name, text.encode())
-    await dismiss(service, principal.current_tenant("editor"), [digest, *closes])
+    gaps = service.running().questions.gaps
+    await gaps.close(principal.current_tenant("editor"), [digest, *closes])
     return uploaded
 
 
@@ -108,8 +101,7 @@ async def own_ratings(
     service: Service, principal: Principal, rating: Rating | None, before: str | None, limit: int
 ) -> LogPage:
     wanted = Filter(ratings=(rating,) if rating else ("up", "down"))
-    with without_the_cause():
-        page = await read_log(service, [principal.current_tenant("editor")], wanted, before, limit)
+    page = await read_log(service, [principal.current_tenant("editor")], wanted, before, limit)
     principal.current_tenant("editor")
     return page
 

@@ -16,7 +16,6 @@ from cagserver.answer.grounding.reply import Grounding
 from cagserver.answer.pipeline import Answering
 from cagserver.answer.rewarming import Rewarmer
 from cagserver.answer.watchdog import Watchdog
-from cagserver.app.chats import SavedChats
 from cagserver.app.choice import Choice
 from cagserver.app.kv_dtype import KvDtype, choose_kv_dtype
 from cagserver.app.questions.lifecycle import QuestionRecords
@@ -75,7 +74,6 @@ class Running:
     questions: QuestionRecords
     owners: RecordOwners
     expiry: Expiry
-    chats: SavedChats
 
 
 class Service:
@@ -98,10 +96,10 @@ class Service:
         self.state_fault: str | None = None
         self._note_tenancy()
         url = settings.database_url.get_secret_value() if settings.database_url else None
-        self._records = Records(url, self.state.folder)
-        self._removed = Removals(self.tenants, self.state, self._records)
+        self.records = Records(url, self.state.folder)
+        self._removed = Removals(self.tenants, self.state, self.records)
         self._restored_at = self.state.recall(RESTORED_NOTE)
-        uploads = Uploads(self._records, self._removed.hidden)
+        uploads = Uploads(self.records, self._removed.hidden)
         self.connectors = Connectors(settings, self.state, uploads)
         redis = settings.redis_url.get_secret_value() if settings.redis_url else None
         self.rates = RateLimits(redis, self.admin_key)
@@ -113,7 +111,7 @@ class Service:
         self._tasks = BackgroundTasks()
         self._closing = AsyncExitStack()
         self._closing.callback(self.state.release)
-        self._closing.push_async_callback(self._records.close)
+        self._closing.push_async_callback(self.records.close)
         self._closing.push_async_callback(self.connectors.close)
         self._closing.push_async_callback(self.rates.close)
 
@@ -218,7 +216,7 @@ class Service:
         verifier = Verifier()
         grounding = Grounding(runtime, verifier, self.state)
         caches = Caches(store, Matcher(embedder, verifier), settings.cache_max_entries, traffic)
-        pending = PendingErasures(self._records, self.state.server_id(bool(settings.database_url)))
+        pending = PendingErasures(self.records, self.state.server_id(bool(settings.database_url)))
         eraser = Eraser(
             pending, engine, caches, self.state, served, lambda name: bool(self.tenants.get(name))
         )
@@ -237,7 +235,7 @@ class Service:
         watchdog = Watchdog(engine, runtime.template, runtime.residency)
         answering = Answering(runtime, loaders, caches, self.activity, traffic, watchdog, grounding)
         rewarmer = Rewarmer(caches.popularity, answering)
-        records, tenants, removed = self._records, self.tenants, self._removed
+        records, tenants, removed = self.records, self.tenants, self._removed
         expiry, uploads = Expiry(tenants, self.state, records, removed), self.connectors.uploads
         questions = QuestionRecords(
             records, tenants, edition_of, answering, embedder, traffic, uploads, expiry
@@ -260,7 +258,6 @@ class Service:
             questions,
             owners,
             expiry,
-            SavedChats(records, expiry),
         )
 
     async def _notice_a_restore(self) -> None:
@@ -279,7 +276,7 @@ class Service:
         if self.settings.sign_in and self.sign_in is None:
             from cagserver.auth.sign_in import SignIn
 
-            self.sign_in = SignIn(self.tenants, self._records)
+            self.sign_in = SignIn(self.tenants, self.records)
             self.state.remember("signs-in", True)
 
     async def _keep_up_sign_in(self) -> None:
@@ -287,7 +284,7 @@ class Service:
         if self.sign_in:
             await self.sign_in.upkeep()
         elif self._has_stale_sessions:
-            await self._records.transact(sessions.remove_all)
+            await self.records.transact(sessions.remove_all)
             self.state.remember("signs-in", False)
             self._has_stale_sessions = False
 

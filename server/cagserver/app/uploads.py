@@ -17,7 +17,6 @@ from cagserver.documents.ocr.jobs import OcrQueue
 from cagserver.documents.reader import read
 from cagserver.documents.walk import name_judge
 from cagserver.errors import BadRequest, CagError, NotFound, TooLarge, Unavailable
-from cagserver.records.database import without_the_cause
 from cagserver.state import write_private
 
 _LONGEST_NAME = 200
@@ -74,8 +73,7 @@ async def upload(service: Service, principal: Principal, name: str, content: byt
                 await asyncio.to_thread(_try_reading, tenant, folder, name, None)
         async with service.connectors.upload_locks[tenant.name]:
             await _require_room(service, tenant, name, len(content))  # others may have come since
-            with without_the_cause():
-                replaced = await _store(service, principal, folder, name, content)
+            replaced = await _store(service, principal, folder, name, content)
     edition, path = loader.serving(), _prefix(tenant) + name
     for file in edition.tokenized.files():
         if file.path == path:
@@ -89,8 +87,7 @@ async def delete(service: Service, principal: Principal, name: str) -> Deleted:
     loader = service.running().loaders.of(tenant)
     async with service.connectors.upload_locks[tenant.name]:
         principal.current_tenant("editor")
-        with without_the_cause():
-            was_there = await service.connectors.uploads.delete(tenant.name, name)
+        was_there = await service.connectors.uploads.delete(tenant.name, name)
         if not was_there:
             raise NotFound("No upload has this name. /v1/documents lists them, under uploads/.")
         await _go_live(service, tenant)
@@ -156,8 +153,7 @@ def _prefix(tenant: Tenant) -> str:
 
 
 async def _require_room(service: Service, tenant: Tenant, name: str, size: int) -> None:
-    with without_the_cause():
-        stored = await service.connectors.uploads.listing(tenant.name)
+    stored = await service.connectors.uploads.listing(tenant.name)
     others = sum(upload.size for other, upload in stored.items() if other != name)
     if others + size > (most := service.settings.max_source_bytes):
         raise TooLarge(

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,17 +23,6 @@ _CLOSE_SECONDS = 1.0
 
 class RecordsUnavailable(Unavailable):
     pass
-
-
-@contextlib.contextmanager
-def without_the_cause() -> Iterator[None]:
-    """It names a path or a host, which are not for a tenant's keys to see."""
-    try:
-        yield
-    except RecordsUnavailable:
-        raise Unavailable(
-            "The records cannot be used just now. `cag status` tells the operator why."
-        ) from None
 
 
 class Records:

@@ -22,8 +22,9 @@ from cagserver.api.mcp.authorization import challenge
 from cagserver.app.service import Service
 from cagserver.auth.principals import Principal
 from cagserver.engines.fairness import within_share
-from cagserver.errors import Forbidden, Overloaded, Unavailable, explained
+from cagserver.errors import CagError, Forbidden, Overloaded, Unavailable, explained
 from cagserver.prompt.events import Start
+from cagserver.records.database import RecordsUnavailable
 
 log = logging.getLogger("cagserver.request")
 
@@ -76,6 +77,15 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
+def _as_told_to(principal: Principal | None, error: Exception) -> CagError:
+    """A failure of the records names a path or a host, which only the operator may see."""
+    if isinstance(error, RecordsUnavailable) and not (principal and principal.role == "admin"):
+        return Unavailable(
+            "The records cannot be used just now. `cag status` tells the operator why."
+        )
+    return explained(error)
+
+
 class RequestMiddleware:
     """Plain ASGI, since Starlette's `BaseHTTPMiddleware` would hide a client's hang-up."""
 
@@ -116,7 +126,7 @@ class RequestMiddleware:
         except ClientDisconnect:
             context.status = HUNG_UP
         except Exception as error:
-            response = error_response(explained(error), scope)
+            response = error_response(_as_told_to(context.principal, error), scope)
             if response.status_code == 401 and self._service.settings.sign_in:
                 response.headers["WWW-Authenticate"] = challenge(scope)
             if not context.status:
