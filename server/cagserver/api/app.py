@@ -12,27 +12,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from cagserver import __version__
 from cagserver.api import admin, chats, documents, feedback, monitoring, page, sign_in
 from cagserver.api.anthropic import messages
-from cagserver.api.anthropic.request import CountRequest, MessagesRequest
 from cagserver.api.http.access import is_open
-from cagserver.api.http.bodies import SCHEMAS, Body
+from cagserver.api.http.bodies import DESCRIBED, SCHEMAS
 from cagserver.api.http.errors import ErrorBody, error_response, no_such_route
 from cagserver.api.http.middleware import RequestMiddleware
 from cagserver.api.mcp import route as mcp
 from cagserver.api.openai import chat, responses
 from cagserver.app.service import Service
 from cagserver.errors import BadRequest
-
-_BODIES: list[type[Body]] = [
-    chat.ChatRequest,
-    responses.ResponsesRequest,
-    MessagesRequest,
-    CountRequest,
-    documents.SearchRequest,
-    admin.ReloadRequest,
-    admin.PurgeRequest,
-    admin.WarmRequest,
-    *feedback.BODIES,
-]
 
 
 class _App(FastAPI):
@@ -42,7 +29,7 @@ class _App(FastAPI):
             return self.openapi_schema
         schema = super().openapi()
         _, bodies = models_json_schema(
-            [(body, "validation") for body in _BODIES], ref_template=SCHEMAS + "{model}"
+            [(body, "validation") for body in DESCRIBED], ref_template=SCHEMAS + "{model}"
         )
         schema["components"]["schemas"] |= bodies["$defs"]
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
@@ -85,22 +72,11 @@ def create_app(service: Service) -> ASGIApp:
             Exception: _leave_to_the_middleware,
         },
     )
-    for routes in (
-        chat,
-        responses,
-        messages,
-        mcp,
-        documents,
-        feedback,
-        chats,
-        admin,
-        monitoring,
-        sign_in,
-        page,
-    ):
+    asking = (chat, responses, messages, mcp)
+    for routes in (*asking, documents, feedback, chats, admin, monitoring, sign_in, page):
         app.include_router(routes.router)
     app.include_router(mcp.metadata_router)
-    direct = [route for each in (chat, responses, messages, mcp) for route in each.router.routes]
+    direct = [route for each in asking for route in each.router.routes]
     return RequestMiddleware(_Direct(app, direct), service)
 
 

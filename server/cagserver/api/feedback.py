@@ -63,14 +63,6 @@ class CorrectionRequest(Body):
     closes: GapIds = Field((), description="The `ids` of a gap that it answers.")
 
 
-BODIES: list[type[Body]] = [
-    FeedbackRequest,
-    DismissRequest,
-    TenantDismissRequest,
-    CorrectionRequest,
-]
-
-
 @dataclass(frozen=True)
 class Rated:
     id: str

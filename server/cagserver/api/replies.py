@@ -16,7 +16,7 @@ from typing_extensions import TypedDict
 
 from cagserver.answer.pipeline import Events
 from cagserver.api.asking import Asking, cache_control
-from cagserver.api.http.bodies import read_body
+from cagserver.api.http.bodies import read_body, takes
 from cagserver.api.http.middleware import context_of, principal_of
 from cagserver.app import queries
 from cagserver.engines.protocol import Sampling
@@ -36,8 +36,6 @@ from cagserver.records.questions.ids import new_reply_id
 from cagserver.settings import Mode
 
 KEEP_ALIVE_SECONDS = 5.0
-STREAMED: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
-"""For OpenAPI: a route that may also answer with a stream."""
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"x-accel-buffering", b"no"),
@@ -78,6 +76,12 @@ class Rendering(ABC):
 
     @abstractmethod
     def failure(self, error: CagError) -> bytes: ...
+
+
+def answers(asking: type[Asking], reply: type) -> dict[str, Any]:
+    """Describes for OpenAPI a route that may also answer with a stream."""
+    streamed: dict[int, Any] = {200: {"content": {"text/event-stream": {}}}}
+    return {"response_model": reply, "responses": streamed, "openapi_extra": takes(asking)}
 
 
 def server_sent(data: Any, event: str | None = None) -> bytes:

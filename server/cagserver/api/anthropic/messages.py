@@ -13,7 +13,7 @@ from cagserver.api.anthropic.request import CountRequest, MessagesRequest
 from cagserver.api.http.bodies import read_body, takes
 from cagserver.api.http.errors import AnthropicErrorBody, anthropic_error_body
 from cagserver.api.http.middleware import principal_of, service_of
-from cagserver.api.replies import STREAMED, Provenance, Rendering, reply_to, server_sent
+from cagserver.api.replies import Provenance, Rendering, answers, reply_to, server_sent
 from cagserver.app.counting import count_tokens
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import CagError
@@ -186,12 +186,7 @@ def _usage(finish: Finish) -> MessageUsage:
     }
 
 
-@router.post(
-    "/v1/messages",
-    response_model=MessageObject,
-    responses=STREAMED,
-    openapi_extra=takes(MessagesRequest),
-)
+@router.post("/v1/messages", **answers(MessagesRequest, MessageObject))
 async def create_message(request: Request) -> Response:
     """Answer a conversation from the documents, in Anthropic's format."""
     return await reply_to(request, MessagesRequest, _MessageRendering)

@@ -33,10 +33,13 @@ class Body(BaseModel):
 
 
 B = TypeVar("B", bound=Body)
+DESCRIBED: list[type[Body]] = []
+"""Those that `takes` refers to. The app adds their schemas."""
 
 
 def takes(model: type[Body]) -> dict[str, Any]:
-    """Describes a route's body for OpenAPI. The app adds the schemas that it refers to."""
+    """Describes a route's body for OpenAPI."""
+    DESCRIBED.append(model)
     required = any(field.is_required() for field in model.model_fields.values())
     content = {"application/json": {"schema": {"$ref": SCHEMAS + model.__name__}}}
     return {"requestBody": {"required": required, "content": content}}

@@ -8,7 +8,6 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from cagserver.api.asking import MOST_MESSAGES, Open, Stop, Stops, TokenLimit, unsupported
-from cagserver.api.http.bodies import takes
 from cagserver.api.http.errors import error_body
 from cagserver.api.openai.citations import UrlCitation, url_citations
 from cagserver.api.openai.request import (
@@ -21,7 +20,7 @@ from cagserver.api.openai.request import (
     message_of,
     tool_of,
 )
-from cagserver.api.replies import STREAMED, Provenance, Rendering, reply_to, server_sent
+from cagserver.api.replies import Provenance, Rendering, answers, reply_to, server_sent
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import CagError
 from cagserver.prompt import Message, ToolCall
@@ -260,12 +259,7 @@ def _usage(finish: Finish) -> ChatUsage:
     }
 
 
-@router.post(
-    "/v1/chat/completions",
-    response_model=ChatCompletion,
-    responses=STREAMED,
-    openapi_extra=takes(ChatRequest),
-)
+@router.post("/v1/chat/completions", **answers(ChatRequest, ChatCompletion))
 async def create_chat_completion(request: Request) -> Response:
     """Answer a conversation from the documents."""
     return await reply_to(request, ChatRequest, _ChatRendering)

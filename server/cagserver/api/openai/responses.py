@@ -9,7 +9,6 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from cagserver.api.asking import MOST_MESSAGES, Open, TokenLimit, unsupported
-from cagserver.api.http.bodies import takes
 from cagserver.api.http.errors import error_body
 from cagserver.api.openai.citations import url_citations
 from cagserver.api.openai.request import (
@@ -20,7 +19,7 @@ from cagserver.api.openai.request import (
     json_schema_of,
     message_of,
 )
-from cagserver.api.replies import STREAMED, Provenance, Rendering, reply_to, server_sent
+from cagserver.api.replies import Provenance, Rendering, answers, reply_to, server_sent
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import BadRequest, CagError
 from cagserver.prompt import Message, ToolCall
@@ -281,12 +280,7 @@ def _usage(finish: Finish) -> ResponseUsage:
     }
 
 
-@router.post(
-    "/v1/responses",
-    response_model=ResponseObject,
-    responses=STREAMED,
-    openapi_extra=takes(ResponsesRequest),
-)
+@router.post("/v1/responses", **answers(ResponsesRequest, ResponseObject))
 async def create_response(request: Request) -> Response:
     """Answer from the documents. Nothing is kept, so each request holds its whole conversation."""
     return await reply_to(request, ResponsesRequest, _ResponsesRendering)
