@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from cagserver.api.http.cookies import ATTEMPT, SESSION, refuse_other_sites, session_token
+from cagserver.api.http.credentials import ATTEMPT, SESSION, refuse_other_sites, session_token
 from cagserver.api.http.middleware import service_of
 from cagserver.auth.groups import Person
 from cagserver.errors import CagError, Forbidden, NotFound, Unauthorized

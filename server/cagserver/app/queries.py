@@ -9,7 +9,8 @@ from functools import partial
 from itertools import compress
 from typing import TypeVar
 
-from cagserver.answer.compose import Room
+from cagserver.answer.compose import Room, compose
+from cagserver.answer.grounding.plan import Plan
 from cagserver.answer.pipeline import Events
 from cagserver.app.privacy import records_a_bypass
 from cagserver.app.service import Service
@@ -19,7 +20,7 @@ from cagserver.cache.policy import is_private
 from cagserver.corpus.edition import Edition, FileStatus
 from cagserver.documents.corpus import Document
 from cagserver.documents.walk import is_withheld
-from cagserver.errors import NotFound
+from cagserver.errors import ContextTooLong, NotFound
 from cagserver.models.files import public_name
 from cagserver.prompt.events import End, Source, Start
 from cagserver.prompt.question import CacheControl, Question
@@ -123,9 +124,29 @@ async def search(
     await service.running().loaders.of(principal.current_tenant()).up_to_date()
     edition = _edition(service, principal)
     budget = max_tokens or edition.options.retrieval_tokens
-    found = await in_turn(principal, partial(edition.index.search, query, budget, path=path))
+    found = await _in_turn(principal, partial(edition.index.search, query, budget, path=path))
     scored = [ScoredSource(**asdict(edition.source_of(p)), score=p.score) for p in found]
     return Passages(scored, edition.corpus.version)
+
+
+async def count_tokens(service: Service, principal: Principal, question: Question) -> int:
+    """Of the prompt that it would make. No model runs, and nothing is recorded."""
+    tenant, parts = principal.current_tenant(), service.running()
+    edition, template = parts.loaders.of(tenant).serving(), parts.runtime.template
+    room, plan = Room.of(edition, parts.runtime.residency), Plan.of(question, tenant.settings)
+
+    def count() -> int:
+        resident = len(edition.prefix.token_ids)
+        try:
+            prompt = compose(edition, question, template, room, plan, probe=[])
+        except ContextTooLong:
+            # A client counts in order to learn this. There is no prompt, so its texts stand in.
+            texts = [message.text for message in question.messages()]
+            texts += map("".join, question.tools.offered if question.tools else ())
+            return resident + sum(template.count_tokens(texts))
+        return len(prompt.prefix.token_ids) + len(prompt.suffix)
+
+    return await _in_turn(principal, count)
 
 
 def list_documents(service: Service, principal: Principal) -> Documents:
@@ -153,7 +174,7 @@ async def loaded_documents(
     edition = _edition(service, principal)
     paths = sorted(edition.tokenized.by_path)
     if pattern is not None:
-        matches = await in_turn(principal, partial(matching_paths, pattern, paths))
+        matches = await _in_turn(principal, partial(matching_paths, pattern, paths))
         paths = list(compress(paths, matches))
     return _loaded(edition, paths)
 
@@ -174,7 +195,7 @@ def room(service: Service, principal: Principal) -> Room:
     return Room.of(_edition(service, principal), service.running().runtime.residency)
 
 
-async def in_turn(principal: Principal, work: Callable[[], T]) -> T:
+async def _in_turn(principal: Principal, work: Callable[[], T]) -> T:
     """On the tenant's own threads."""
     gate = principal.current_tenant().gate
     async with gate.turn():

@@ -1,7 +1,7 @@
 import anthropic
 import pytest
 
-from cagserver.api.anthropic.citations import char_locations
+from cagserver.api.anthropic.messages import char_locations
 from cagserver.engines.protocol import Finish
 from cagserver.prompt.events import Answer, Citation, Source
 from support.judging import agreeing_engine

@@ -8,13 +8,12 @@ from fastapi import APIRouter, Request, Response
 from starlette.responses import JSONResponse
 from typing_extensions import TypedDict
 
-from cagserver.api.anthropic.citations import CharLocation, char_locations
 from cagserver.api.anthropic.request import CountRequest, MessagesRequest
 from cagserver.api.http.bodies import read_body, takes
 from cagserver.api.http.errors import AnthropicErrorBody, anthropic_error_body
 from cagserver.api.http.middleware import principal_of, service_of
 from cagserver.api.replies import Provenance, Rendering, answers, reply_to, server_sent
-from cagserver.app.counting import count_tokens
+from cagserver.app.queries import count_tokens
 from cagserver.engines.protocol import Finish, Sampling
 from cagserver.errors import CagError
 from cagserver.prompt import ToolCall
@@ -35,6 +34,15 @@ class Thought(TypedDict):
     type: Literal["thinking"]
     thinking: str
     signature: str
+
+
+class CharLocation(TypedDict):
+    type: Literal["char_location"]
+    cited_text: str
+    document_index: int
+    document_title: str
+    start_char_index: int
+    end_char_index: int
 
 
 class CitedText(TypedDict):
@@ -158,6 +166,35 @@ class _MessageRendering(Rendering):
             return b""
         signed = self._add("signature", signature=_SIGNATURE) if self._open == "thinking" else b""
         return signed + _event("content_block_stop", index=self._index)
+
+
+def char_locations(answer: Answer) -> list[CharLocation]:
+    """Each vouches for a whole text block, so an answer that also says what nothing backs has none.
+
+    Programs read `content[0].text`, so an answer is never cut into a block for each claim.
+    """
+    if answer.verdict != "supported" and _has_uncited_words(answer):
+        return []
+    quotes = dict.fromkeys((each.source, each.quote) for each in answer.citations)
+    return [_location(answer, number, quote) for number, quote in quotes]
+
+
+def _has_uncited_words(answer: Answer) -> bool:
+    cited = {at for each in answer.citations for at in range(each.start, each.end)}
+    return any(each.isalnum() and at not in cited for at, each in enumerate(answer.text))
+
+
+def _location(answer: Answer, number: int, quote: str) -> CharLocation:
+    source = answer.sources[number]
+    start = source.start + source.text.index(quote)
+    return {
+        "type": "char_location",
+        "cited_text": quote,
+        "document_index": number,
+        "document_title": source.path or source.title or "",
+        "start_char_index": start,
+        "end_char_index": start + len(quote),
+    }
 
 
 def _event(name: str, **fields: Any) -> bytes:

@@ -7,9 +7,12 @@ from pydantic import BaseModel
 from starlette.responses import JSONResponse
 from starlette.types import Scope
 
-from cagserver.api.mcp import errors as mcp
 from cagserver.errors import CagError, ContextTooLong, NotFound
 
+MCP_PATHS = ("/mcp", "/mcp/")
+
+_INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
+_MCP_CODES = {400: _INVALID_PARAMS, 404: _INVALID_PARAMS, 500: _INTERNAL_ERROR}
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = _TYPES | {
     404: "not_found_error",
@@ -55,6 +58,11 @@ def anthropic_error_body(error: CagError) -> dict[str, Any]:
     return {"type": "error", "error": {"type": kind, "message": message, "details": details}}
 
 
+def mcp_error(error: CagError) -> dict[str, Any]:
+    """Where MCP has no code, the HTTP status serves: it lies outside the reserved range."""
+    return {"code": _MCP_CODES.get(error.status, error.status), "message": _message(error)}
+
+
 def speaks_anthropic(scope: Mapping[str, Any]) -> bool:
     """Its SDKs name their version on every route. A request refused early may have no path yet."""
     return f"{scope.get('path')}/".startswith("/v1/messages/") or any(
@@ -66,8 +74,9 @@ def error_response(error: CagError, scope: Mapping[str, Any]) -> JSONResponse:
     headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    if scope.get("path") in mcp.PATHS:
-        body = mcp.error_body(error.status, _message(error))
+    if scope.get("path") in MCP_PATHS:
+        # The only shape whose message an MCP client shows. The request's id has not been read.
+        body: dict[str, Any] = {"jsonrpc": "2.0", "id": None, "error": mcp_error(error)}
     else:
         body = anthropic_error_body(error) if speaks_anthropic(scope) else error_body(error)
     return JSONResponse(body, error.status, headers)

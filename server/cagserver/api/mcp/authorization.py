@@ -7,7 +7,7 @@ from urllib.parse import quote
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
-from cagserver.api.mcp.errors import PATHS
+from cagserver.api.http.errors import MCP_PATHS
 from cagserver.app.service import Service
 from cagserver.errors import NotFound, Unavailable
 
@@ -19,7 +19,7 @@ METADATA_PATHS = (
 
 def challenge(scope: Scope) -> str:
     """The `WWW-Authenticate` header of a server with sign-in."""
-    if scope["path"] not in PATHS:
+    if scope["path"] not in MCP_PATHS:
         return "Bearer"
     return f'Bearer resource_metadata="{_own_url(Headers(scope=scope))}{METADATA_PATHS[0]}"'
 

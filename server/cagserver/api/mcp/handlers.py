@@ -8,10 +8,16 @@ from urllib.parse import quote, unquote
 import mcp_types as types
 from mcp import MCPError
 from mcp.server.context import ServerRequestContext
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.transport_security import TransportSecuritySettings
 from pydantic_core import to_json
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
 
-from cagserver.api.http.middleware import HUNG_UP, principal_of, service_of
+from cagserver.api.http.errors import mcp_error
+from cagserver.api.http.middleware import HUNG_UP, context_of, principal_of, service_of
 from cagserver.api.mcp import paging, tools
 from cagserver.api.mcp.definitions import (
     ASK,
@@ -21,15 +27,48 @@ from cagserver.api.mcp.definitions import (
     failed_call,
     new_server,
 )
-from cagserver.api.mcp.errors import code_of
 from cagserver.app import queries
 from cagserver.errors import CagError, NotFound, explained
 
 T = TypeVar("T")
 Call = ServerRequestContext[Any, Request]
 
-FAILURE = "cag.mcp_failure"
+_FAILURE = "cag.mcp_failure"
 """In the scope: a failure that left with HTTP 200, for the log and the metrics."""
+_CHECKED_BY_THE_MIDDLEWARE = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+
+
+class McpReply(Response):
+    """One request, on the SDK's stateless transport. Each reply is plain JSON."""
+
+    def __init__(self, message: bytes) -> None:
+        super().__init__()
+        self._message = message
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        context = context_of(scope)
+        unread: list[Message] = [{"type": "http.request", "body": self._message}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def send_with_cache(message: Message) -> None:
+            if context.start and message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["x-cag-cache"] = context.start.cache
+            await send(message)
+
+        # A manager for each request, so that no task of the SDK outlives it.
+        manager = StreamableHTTPSessionManager(
+            _SERVER,
+            json_response=True,
+            stateless=True,
+            security_settings=_CHECKED_BY_THE_MIDDLEWARE,
+            max_request_body_size=len(self._message) + 1,
+        )
+        async with manager.run():
+            await manager.handle_request(scope, receive_again, send_with_cache)
+        if failure := scope.get(_FAILURE):
+            context.status = failure.status
 
 
 async def _list_tools(call: Call, params: object) -> types.ListToolsResult:
@@ -92,7 +131,7 @@ async def _read_resource(
     return types.ReadResourceResult(contents=[contents])
 
 
-SERVER = new_server(
+_SERVER = new_server(
     on_list_tools=_list_tools,
     on_call_tool=_call_tool,
     on_list_resources=_list_resources,
@@ -114,13 +153,12 @@ def _tools_for(call: Call) -> list[types.Tool]:
 
 
 def _noted(call: Call, error: Exception) -> CagError:
-    failure = _request(call).scope[FAILURE] = explained(error)
+    failure = _request(call).scope[_FAILURE] = explained(error)
     return failure
 
 
 def _protocol_error(call: Call, error: Exception) -> MCPError:
-    failure = _noted(call, error)
-    return MCPError(code_of(failure.status), str(failure))
+    return MCPError(**mcp_error(_noted(call, error)))
 
 
 async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:

@@ -8,10 +8,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from cagserver.api.http.bodies import check_values, read_bytes
-from cagserver.api.http.errors import error_response
+from cagserver.api.http.errors import MCP_PATHS, error_response
 from cagserver.api.http.middleware import service_of
 from cagserver.api.mcp.authorization import METADATA_PATHS, resource_metadata
-from cagserver.api.mcp.errors import PATHS
 from cagserver.errors import BadRequest
 
 router = APIRouter(include_in_schema=False)
@@ -20,7 +19,7 @@ metadata_router = APIRouter(include_in_schema=False)
 
 @cache
 def _load_sdk() -> Callable[[bytes], Response]:
-    from cagserver.api.mcp.streamable_http import McpReply
+    from cagserver.api.mcp.handlers import McpReply
 
     return McpReply
 
@@ -49,5 +48,5 @@ async def serve_metadata(request: Request) -> Response:
 
 for path in METADATA_PATHS:
     metadata_router.add_api_route(path, serve_metadata)
-for path in PATHS:
+for path in MCP_PATHS:
     router.add_api_route(path, serve_mcp, methods=["POST", "GET", "PUT", "DELETE"])

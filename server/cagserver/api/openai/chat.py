@@ -9,16 +9,17 @@ from typing_extensions import TypedDict
 
 from cagserver.api.asking import MOST_MESSAGES, Open, Stop, Stops, TokenLimit, unsupported
 from cagserver.api.http.errors import error_body
-from cagserver.api.openai.citations import UrlCitation, url_citations
-from cagserver.api.openai.request import (
+from cagserver.api.openai.shared import (
     Content,
     Function,
     OpenAIAsking,
     Role,
+    UrlCitation,
     as_text,
     json_schema_of,
     message_of,
     tool_of,
+    url_citations,
 )
 from cagserver.api.replies import Provenance, Rendering, answers, reply_to, server_sent
 from cagserver.engines.protocol import Finish, Sampling

@@ -10,14 +10,14 @@ from typing_extensions import TypedDict
 
 from cagserver.api.asking import MOST_MESSAGES, Open, TokenLimit, unsupported
 from cagserver.api.http.errors import error_body
-from cagserver.api.openai.citations import url_citations
-from cagserver.api.openai.request import (
+from cagserver.api.openai.shared import (
     Content,
     OpenAIAsking,
     Role,
     as_text,
     json_schema_of,
     message_of,
+    url_citations,
 )
 from cagserver.api.replies import Provenance, Rendering, answers, reply_to, server_sent
 from cagserver.engines.protocol import Finish, Sampling

@@ -1,12 +1,15 @@
-"""What OpenAI's two kinds of request share."""
+"""What OpenAI's two APIs share: tools, content and citations."""
 
 import json
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 from pydantic import Field
+from typing_extensions import TypedDict
 
 from cagserver.api.asking import MOST_MESSAGES, Asking, Open, unsupported
 from cagserver.prompt import Message
+from cagserver.prompt.events import Answer, Source
 from cagserver.prompt.tools import Tool, Toolset
 
 Role = Literal["system", "developer", "user", "assistant", "tool", "function"]
@@ -108,3 +111,22 @@ def _text(part: Part, param: str) -> str:
     if part.type not in ("text", "input_text", "output_text", "refusal"):
         raise unsupported(f"Content of type {part.type[:40]!r}", param)
     return part.text or part.refusal
+
+
+class UrlCitation(TypedDict):
+    start_index: int
+    end_index: int
+    url: str
+    title: str
+
+
+def url_citations(answer: Answer) -> list[UrlCitation]:
+    """OpenAI's form needs a URL, so a document that has none gives its path."""
+    spans = dict.fromkeys((each.start, each.end, each.source) for each in answer.citations)
+    return [_url_citation(start, end, answer.sources[number]) for start, end, number in spans]
+
+
+def _url_citation(start: int, end: int, source: Source) -> UrlCitation:
+    title = (source.title or source.path) + (f", page {source.page}" if source.page else "")
+    url = source.url or quote(source.path)
+    return {"start_index": start, "end_index": end, "url": url, "title": title}
