@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from cagserver.errors import CagError
-from cagserver.settings import load_settings
+from cagserver.settings import load_settings, revealed
 from cagserver.state import State
 
 WANTS_KEY = "The server wants a valid API key. Put yours in CAG_API_KEY."
@@ -81,13 +81,11 @@ class Client:
         )
 
     def key(self) -> str | None:
-        return self._settings.api_key.get_secret_value() if self._settings.api_key else None
+        return revealed(self._settings.api_key)
 
     def _admin_key(self) -> str | None:
-        if self._settings.admin_key:
-            return self._settings.admin_key.get_secret_value()
         try:
-            return self._state.admin_key()
+            return revealed(self._settings.admin_key) or self._state.admin_key()
         except OSError:
             return None  # the server's refusal says where the key is
 

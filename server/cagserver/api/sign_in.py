@@ -16,7 +16,7 @@ from cagserver.auth.groups import Person
 from cagserver.errors import CagError, Forbidden, NotFound, Unauthorized
 
 if TYPE_CHECKING:
-    from cagserver.auth.sign_in import SignIn
+    from cagserver.auth.sign_in.flow import SignIn
 
 log = logging.getLogger(__name__)
 router = APIRouter(prefix="/auth", include_in_schema=False)

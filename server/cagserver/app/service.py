@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -49,31 +48,82 @@ from cagserver.records.database import Records
 from cagserver.records.erasures import PendingErasures
 from cagserver.records.uploads import Uploads
 from cagserver.retrieval import Index
-from cagserver.settings import ModeChoice, Settings
+from cagserver.settings import ModeChoice, Settings, revealed
 from cagserver.state import State
 from cagserver.tasks.background import BackgroundTasks
 from cagserver.tasks.progress import Progress
 from cagserver.tasks.traffic import Traffic
 
 if TYPE_CHECKING:
-    from cagserver.auth.sign_in import SignIn
+    from cagserver.auth.sign_in.flow import SignIn
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class Running:
-    runtime: Runtime
-    caches: Caches
-    eraser: Eraser
-    loaders: Loaders
-    answering: Answering
-    rewarmer: Rewarmer
-    watchdog: Watchdog
-    grounding: Grounding
-    questions: QuestionRecords
-    owners: RecordOwners
-    expiry: Expiry
+    """The parts that need the model."""
+
+    def __init__(self, service: "Service", runtime: Runtime, store: Store) -> None:
+        settings, state, tenants = service.settings, service.state, service.tenants
+        records, removed, connectors = service.records, service.removed, service.connectors
+        engine, activity, served = runtime.engine, service.activity, self._edition_of
+        self.runtime, self._tenants = runtime, tenants
+        self.traffic = traffic = Traffic()
+
+        embedder, verifier = runtime.embedder, Verifier()
+        if embedder is None or embedder.name != DEFAULT_QUESTION_EMBEDDER:
+            embedder = Embedder(DEFAULT_QUESTION_EMBEDDER, settings.embedder_device)
+        self.grounding = Grounding(runtime, verifier, state)
+        self.caches = Caches(
+            store, Matcher(embedder, verifier), settings.cache_max_entries, traffic
+        )
+
+        pending = PendingErasures(records, state.server_id(bool(settings.database_url)))
+        self.eraser = Eraser(
+            pending, engine, self.caches, state, self._index_of, lambda n: bool(tenants.get(n))
+        )
+        context = LoadContext(
+            runtime,
+            KvPlan(engine),
+            self.eraser,
+            state,
+            traffic,
+            service.progress,
+            activity,
+            self._follow_corpus,
+            connectors,
+        )
+        self.loaders = Loaders(context, settings.settle_seconds if settings.watch else None)
+        self.watchdog = Watchdog(engine, runtime.template, runtime.residency)
+        self.answering = Answering(
+            runtime, self.loaders, self.caches, activity, traffic, self.watchdog, self.grounding
+        )
+        self.rewarmer = Rewarmer(self.caches.popularity, self.answering)
+
+        self.expiry, uploads = Expiry(tenants, state, records, removed), connectors.uploads
+        self.questions = QuestionRecords(
+            records, tenants, served, self.answering, embedder, traffic, uploads, self.expiry
+        )
+        self.questions.add_places_to(self.eraser)
+        self.eraser.add_place("tenant_records", removed.erase)
+        self.owners = RecordOwners(tenants, state, records, self.eraser, removed)
+
+    def close_with(self, closing: AsyncExitStack) -> None:
+        below = self.runtime.engine, self.caches, self.eraser, self.answering
+        for part in (*below, self.loaders, self.rewarmer, self.questions):
+            closing.push_async_callback(part.close)
+
+    def _edition_of(self, name: str) -> Edition | None:
+        tenant = self._tenants.get(name)
+        return self.loaders.of(tenant).edition if tenant else None
+
+    def _index_of(self, name: str) -> Index | None:
+        return edition.index if (edition := self._edition_of(name)) else None
+
+    def _follow_corpus(self, name: str) -> None:
+        if tenant := self._tenants.get(name):
+            self.rewarmer.start(tenant)
+            self.questions.follow_corpus(tenant)
 
 
 class Service:
@@ -83,9 +133,7 @@ class Service:
         settings = read_settings()
         self.state = State(settings.state_dir)
         self.state.claim()
-        self.admin_key = (
-            settings.admin_key.get_secret_value() if settings.admin_key else self.state.admin_key()
-        )
+        self.admin_key = revealed(settings.admin_key) or self.state.admin_key()
         self.tenants = Tenants(settings, read_settings, self.state, self.admin_key)
         self.activity = Activity()
         self.progress = Progress()
@@ -95,19 +143,16 @@ class Service:
         self.int8_weights = False
         self.state_fault: str | None = None
         self._note_tenancy()
-        url = settings.database_url.get_secret_value() if settings.database_url else None
-        self.records = Records(url, self.state.folder)
-        self._removed = Removals(self.tenants, self.state, self.records)
+        self.records = Records(revealed(settings.database_url), self.state.folder)
+        self.removed = Removals(self.tenants, self.state, self.records)
         self._restored_at = self.state.recall(RESTORED_NOTE)
-        uploads = Uploads(self.records, self._removed.hidden)
+        uploads = Uploads(self.records, self.removed.hidden)
         self.connectors = Connectors(settings, self.state, uploads)
-        redis = settings.redis_url.get_secret_value() if settings.redis_url else None
-        self.rates = RateLimits(redis, self.admin_key)
+        self.rates = RateLimits(revealed(settings.redis_url), self.admin_key)
         self.sign_in: SignIn | None = None
         self._has_stale_sessions = bool(self.state.recall("signs-in"))
         """If sign-in was turned off between two runs. Turned on again, it would revive them."""
         self._load_sign_in()
-        self._traffic = Traffic()
         self._tasks = BackgroundTasks()
         self._closing = AsyncExitStack()
         self._closing.callback(self.state.release)
@@ -153,7 +198,10 @@ class Service:
 
     async def serve_with(self, runtime: Runtime, store: Store | None = None) -> None:
         self.tenants.reconfigure(lambda tenant: ())  # loading the model may have taken minutes
-        parts = self._assemble(runtime, store or self._store())
+        parts = Running(self, runtime, store or self._store())
+        parts.close_with(self._closing)
+        self._closing.push_async_callback(self._tasks.close)
+        self._closing.callback(parts.traffic.close)
         await parts.caches.open()
         if any(tenant.settings.semantic == "on" for tenant in self.tenants):
             with self.progress.step("Loading the semantic cache's models"):
@@ -195,71 +243,6 @@ class Service:
         self.parts = None
         await self._closing.aclose()
 
-    def _assemble(self, runtime: Runtime, store: Store) -> Running:
-        settings, engine, traffic = self.settings, runtime.engine, self._traffic
-
-        def edition_of(name: str) -> Edition | None:
-            tenant = self.tenants.get(name)
-            return loaders.of(tenant).edition if tenant else None
-
-        def served(name: str) -> Index | None:
-            return edition.index if (edition := edition_of(name)) else None
-
-        def rewarm(name: str) -> None:
-            if tenant := self.tenants.get(name):
-                rewarmer.start(tenant)
-                questions.follow_corpus(tenant)
-
-        embedder = runtime.embedder
-        if embedder is None or embedder.name != DEFAULT_QUESTION_EMBEDDER:
-            embedder = Embedder(DEFAULT_QUESTION_EMBEDDER, settings.embedder_device)
-        verifier = Verifier()
-        grounding = Grounding(runtime, verifier, self.state)
-        caches = Caches(store, Matcher(embedder, verifier), settings.cache_max_entries, traffic)
-        pending = PendingErasures(self.records, self.state.server_id(bool(settings.database_url)))
-        eraser = Eraser(
-            pending, engine, caches, self.state, served, lambda name: bool(self.tenants.get(name))
-        )
-        context = LoadContext(
-            runtime,
-            KvPlan(engine),
-            eraser,
-            self.state,
-            traffic,
-            self.progress,
-            self.activity,
-            rewarm,
-            self.connectors,
-        )
-        loaders = Loaders(context, settings.settle_seconds if settings.watch else None)
-        watchdog = Watchdog(engine, runtime.template, runtime.residency)
-        answering = Answering(runtime, loaders, caches, self.activity, traffic, watchdog, grounding)
-        rewarmer = Rewarmer(caches.popularity, answering)
-        records, tenants, removed = self.records, self.tenants, self._removed
-        expiry, uploads = Expiry(tenants, self.state, records, removed), self.connectors.uploads
-        questions = QuestionRecords(
-            records, tenants, edition_of, answering, embedder, traffic, uploads, expiry
-        )
-        questions.add_places_to(eraser)
-        eraser.add_place("tenant_records", removed.erase)
-        owners = RecordOwners(tenants, self.state, records, eraser, removed)
-        for part in (engine, caches, eraser, answering, loaders, rewarmer, questions, self._tasks):
-            self._closing.push_async_callback(part.close)
-        self._closing.callback(traffic.close)
-        return Running(
-            runtime,
-            caches,
-            eraser,
-            loaders,
-            answering,
-            rewarmer,
-            watchdog,
-            grounding,
-            questions,
-            owners,
-            expiry,
-        )
-
     async def _notice_a_restore(self) -> None:
         if (restored_at := self.state.recall(RESTORED_NOTE)) != self._restored_at:
             self._restored_at = restored_at
@@ -274,7 +257,7 @@ class Service:
 
     def _load_sign_in(self) -> None:
         if self.settings.sign_in and self.sign_in is None:
-            from cagserver.auth.sign_in import SignIn
+            from cagserver.auth.sign_in.flow import SignIn
 
             self.sign_in = SignIn(self.tenants, self.records)
             self.state.remember("signs-in", True)
@@ -298,10 +281,9 @@ class Service:
 
     def _store(self) -> Store:
         settings = self.settings
-        if settings.redis_url:
+        if url := revealed(settings.redis_url):
             with suppress(OSError):  # a read-only state folder must not stop a start
                 erase_answer_files(self.state.folder)
-            url = settings.redis_url.get_secret_value()
             return RedisStore(url, settings.cache_max_entries, self.admin_key)
         return SqliteStore(self.state.folder, settings.cache_max_entries)
 

@@ -16,7 +16,7 @@ from cagserver.errors import CagError
 from cagserver.models import files
 from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
 from cagserver.models.reranker import DEFAULT_RERANKER, Reranker
-from cagserver.settings import Settings
+from cagserver.settings import Settings, revealed
 from cagserver.state import State
 from cagserver.tasks.progress import Progress
 
@@ -86,10 +86,8 @@ def _embedded(
 async def _vllm(
     name: str, folder: Path, settings: Settings, kv_dtype: KvDtype, kv_folder: Path | None
 ) -> tuple[Engine, KvDtype]:
-    """Returns the KV dtype that it really runs with."""
     if settings.vllm_url:
-        key = settings.vllm_api_key.get_secret_value() if settings.vllm_api_key else None
-        options = VllmOptions(attention=settings.attention)
+        key, options = revealed(settings.vllm_api_key), VllmOptions(attention=settings.attention)
         return await VllmEngine.attach(settings.vllm_url, name, folder, key, options), kv_dtype
     options = VllmOptions(
         command=settings.vllm_command,

@@ -10,7 +10,7 @@ import typer
 from cagserver.cli.options import AsJson, Config, StateDir
 from cagserver.cli.output import brief, counted, say, show_json, show_table
 from cagserver.cli.reports import report
-from cagserver.settings import Settings, load_settings
+from cagserver.settings import load_settings, revealed
 from cagserver.state import State
 
 _REASONS = ("declined", "unsupported", "rated_down")
@@ -40,7 +40,7 @@ def backup(
     from cagserver.records.backup.saving import save
 
     settings = load_settings({"config": config, "state_dir": state_dir})
-    saved = save(file, State(settings.state_dir), _database_url(settings))
+    saved = save(file, State(settings.state_dir), revealed(settings.database_url))
     if as_json:
         return show_json(asdict(saved))
     what = f"{counted(saved.uploads, 'upload')} and {counted(saved.questions, 'question')}"
@@ -62,7 +62,7 @@ def restore(
     settings = load_settings({"config": config, "state_dir": state_dir})
     is_configured = settings.tenants or (settings.config and settings.config.exists())
     tenants = settings.resolved_tenants() if is_configured else None
-    state, url = State(settings.state_dir), _database_url(settings)
+    state, url = State(settings.state_dir), revealed(settings.database_url)
     done = restoring.restore(file, state, url, tenants, overwrite)
     if as_json:
         return show_json(asdict(done))
@@ -77,7 +77,3 @@ def restore(
         say(f"Left out, as the settings have no such tenant: {', '.join(done.unknown_tenants)}")
     if done.damaged_file:
         say(f"The damaged database is now {done.damaged_file}. Delete it once all is well.")
-
-
-def _database_url(settings: Settings) -> str | None:
-    return settings.database_url.get_secret_value() if settings.database_url else None

@@ -15,6 +15,7 @@ from cagserver.settings.schema import (
     TenantOptions,
     TenantSettings,
 )
+from cagserver.settings.values import revealed
 
 __all__ = [
     "CONFIG_NAME",
@@ -31,4 +32,5 @@ __all__ = [
     "TenantOptions",
     "TenantSettings",
     "load_settings",
+    "revealed",
 ]

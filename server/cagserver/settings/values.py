@@ -80,6 +80,10 @@ def _sendable(key: SecretStr) -> SecretStr:
     return key
 
 
+def revealed(secret: SecretStr | None) -> str | None:
+    return secret.get_secret_value() if secret else None
+
+
 def _as_issuer(url: str) -> str:
     """Whoever could alter what it publishes could sign in as anyone."""
     if not re.match(r"https://[^/]|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/|$)", url):

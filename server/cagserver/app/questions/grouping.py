@@ -52,11 +52,10 @@ def group(vectors: Vectors, least: float = LEAST_COSINE) -> list[list[int]]:
 class Grouper:
     """Keeps the vectors in the records, so that the model loads only for a new question."""
 
-    def __init__(self, records: Records, embedder: Embedder) -> None:
-        self._records, self._embedder = records, embedder
+    def __init__(self, records: Records, embedder: Embedder, tasks: BackgroundTasks) -> None:
+        self._records, self._embedder, self._tasks = records, embedder, tasks
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="gaps")
         self._embedding: dict[str, asyncio.Task[None]] = {}
-        self._tasks = BackgroundTasks()
 
     async def groups(self, tenant: str, questions: Mapping[str, str]) -> Grouped:
         """Of the digests that `questions` has as keys, where earlier ones lead.
@@ -76,8 +75,7 @@ class Grouper:
         pending = len(questions) - len(known) if tenant in self._embedding else 0
         return Grouped([[read[row] for row in members] for members in rows] + alone, pending)
 
-    async def close(self) -> None:
-        await self._tasks.close()
+    def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     async def _stored(self, tenant: str, questions: Mapping[str, str]) -> dict[str, bytes]:

@@ -42,14 +42,14 @@ class QuestionRecords:
         expiry: Expiry,
     ) -> None:
         self.records, self._served = records, served
+        self._tasks = BackgroundTasks()
         self.recorder = Recorder(records)
         self.outdated = OutdatedAnswers(records, self.recorder, tenants, uploads, served)
-        self._grouper = Grouper(records, embedder)
+        self._grouper = Grouper(records, embedder, self._tasks)
         self.gaps = Gaps(records, self.recorder, expiry, self._grouper)
-        self._rechecker = Rechecker(records, self.gaps, served, answering, traffic)
+        self._rechecker = Rechecker(records, self.gaps, served, answering, traffic, self._tasks)
         self._tenants, self._traffic = tenants, traffic
         self._with_new_gaps: set[str] = set()
-        self._tasks = BackgroundTasks()
 
     def add_places_to(self, eraser: Eraser) -> None:
         eraser.add_place("records", self._purge)
@@ -81,8 +81,9 @@ class QuestionRecords:
         self._rechecker.start(tenant)
 
     async def close(self) -> None:
-        for part in (self._tasks, self._rechecker, self.recorder, self._grouper):
-            await part.close()
+        await self._tasks.close()
+        await self.recorder.close()
+        self._grouper.close()
 
     async def _purge(self, name: str, digest: str) -> None:
         """One question's records, or with no digest all."""

@@ -35,12 +35,12 @@ class Rechecker:
         served: Callable[[str], Edition | None],
         answering: Answering,
         traffic: Traffic,
+        tasks: BackgroundTasks,
     ) -> None:
         self._records, self._gaps, self._served = records, gaps, served
-        self._answering, self._traffic = answering, traffic
+        self._answering, self._traffic, self._tasks = answering, traffic, tasks
         self._one_at_a_time = asyncio.Lock()
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._tasks = BackgroundTasks()
 
     def start(self, tenant: Tenant) -> None:
         self.stop(tenant.name)
@@ -51,9 +51,6 @@ class Rechecker:
         """Whether it was under way."""
         earlier = self._running.pop(name, None)
         return earlier is not None and earlier.cancel()
-
-    async def close(self) -> None:
-        await self._tasks.close()
 
     async def _until_done(self, tenant: Tenant) -> None:
         while not tenant.is_removed and (edition := self._served(tenant.name)):

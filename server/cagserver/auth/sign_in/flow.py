@@ -14,6 +14,7 @@ from cagserver.auth.tenants import Tenants
 from cagserver.errors import Forbidden, Unauthorized
 from cagserver.keys import key_hash
 from cagserver.records.database import Records
+from cagserver.settings import revealed
 
 _TO_FINISH_SECONDS = 600
 """Clients use an access token to its last second. The answer that it began may run on."""
@@ -57,7 +58,7 @@ class SignIn:
         settings, provider = self._tenants.settings, self._provider
         if settings.sign_in is None:
             raise Unauthorized("Sign-in has been turned off.")
-        secret = settings.sign_in_secret.get_secret_value() if settings.sign_in_secret else None
+        secret = revealed(settings.sign_in_secret)
         if provider is None or (provider.settings, provider.secret) != (settings.sign_in, secret):
             provider = self._provider = Provider(settings.sign_in, secret)
         return provider
