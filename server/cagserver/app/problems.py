@@ -1,6 +1,6 @@
 """All that is wrong with a running server, each with how much it matters."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -26,12 +26,20 @@ class Problem:
         return f"{self.tenant}: {self.text}" if self.tenant else self.text
 
 
-def worst_first(problems: Iterable[Problem]) -> list[Problem]:
+def find_problems(service: Service) -> list[Problem]:
+    """The worst first."""
+    found = list(_of_server(service))
+    found += [each for tenant in service.tenants for each in _of_tenant(service, tenant)]
+    if parts := service.parts:
+        editions = {each.tenant.name: each.edition for each in parts.loaders if each.edition}
+        wishes = {name: (e.options.mode, e.tokenized.tokens) for name, e in editions.items()}
+        advice = service.kv_dtype.advice(wishes, parts.runtime.engine.capacity)
+        found += [Problem("warning", text, name) for name, text in advice.items()]
     ranks = get_args(Severity)
-    return sorted(problems, key=lambda each: (ranks.index(each.severity), each.is_about_files))
+    return sorted(found, key=lambda each: (ranks.index(each.severity), each.is_about_files))
 
 
-def of_server(service: Service) -> Iterator[Problem]:
+def _of_server(service: Service) -> Iterator[Problem]:
     faults = [service.tenants.trouble, service.state_fault, service.rates.fault]
     faults += [service.tenants.advice, *(service.sign_in.faults if service.sign_in else ())]
     if parts := service.parts:
@@ -49,7 +57,7 @@ def of_server(service: Service) -> Iterator[Problem]:
     yield from (Problem("warning", fault) for fault in faults if fault)
 
 
-def of_tenant(service: Service, tenant: Tenant) -> Iterator[Problem]:
+def _of_tenant(service: Service, tenant: Tenant) -> Iterator[Problem]:
     name = tenant.name
     warnings = [each.warning for each in service.connectors.statuses(name)]
     if parts := service.parts:

@@ -1,6 +1,7 @@
 """How much KV an engine will hold, worked out before it starts."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -60,12 +61,8 @@ def _in_vllm(choice: Choice, settings: Settings, value_bytes: int) -> KvEstimate
         return values * value_bytes * imbalance / slices
 
     # vLLM shortens the window until one sequence fits, and counts its capacity in such sequences.
-    longest, too_long = 1, choice.shape.window + 1
-    while too_long - longest > 1:
-        middle = (longest + too_long) // 2
-        longest, too_long = (
-            (middle, too_long) if sequence_bytes(middle) <= budget else (longest, middle)
-        )
+    lengths = range(1, choice.shape.window + 1)
+    longest = bisect_right(lengths, float(budget), key=sequence_bytes) or 1
     token_bytes = math.ceil(sequence_bytes(longest) / longest)
     return KvEstimate(budget, token_bytes, budget // token_bytes)
 
@@ -86,17 +83,13 @@ def _tokens_in_flight(choice: Choice, flags: Sequence[str]) -> int | None:
 
 
 def _vllm_card_budget(choice: Choice, settings: Settings, cards: int) -> int:
-    if (
-        stated := int(flag_number(settings.vllm_args, "--kv-cache-memory-bytes"))
-        or settings.kv_bytes
-    ):
+    flags = settings.vllm_args
+    if stated := int(flag_number(flags, "--kv-cache-memory-bytes")) or settings.kv_bytes:
         return stated
     if choice.card is None:
         # vLLM on a CPU, or attached from a machine without a card: a guess is all there is.
         return _embedded_budget(choice) // cards
-    share = (
-        flag_number(settings.vllm_args, "--gpu-memory-utilization") or settings.vllm_memory_share
-    )
+    share = flag_number(flags, "--gpu-memory-utilization") or settings.vllm_memory_share
     usable = int(choice.card.total_bytes * (share or free_share(choice.card)))
     return max(0, usable - _VLLM_WORKSPACE_BYTES - _weight_bytes(choice) // cards)
 

@@ -7,12 +7,10 @@ from typing import Literal, get_args
 
 from cagserver import __version__
 from cagserver.activity import Served
-from cagserver.app import problems
-from cagserver.app.problems import Problem
-from cagserver.app.service import Running, Service
+from cagserver.app.problems import Problem, find_problems
+from cagserver.app.service import Service
 from cagserver.auth.tenants import Tenant
 from cagserver.connectors.syncer import SyncStatus
-from cagserver.corpus.loader import Loader
 from cagserver.prompt.events import CacheResult, Verdict
 from cagserver.settings import GroundingChoice, Mode, SemanticChoice
 from cagserver.tasks.progress import Step
@@ -135,11 +133,8 @@ def why_not_ready(service: Service) -> str | None:
 
 
 def describe(service: Service) -> Status:
-    served: dict[str, Counter[str]] = {}
-    for (name, cache, _), count in service.activity.requests.items():
-        served.setdefault(name, Counter())[cache] += count
-    tenants = {t.name: _tenant(service, t, served.get(t.name, Counter())) for t in service.tenants}
-    found = _problems(service)
+    tenants = {tenant.name: _tenant(service, tenant) for tenant in service.tenants}
+    found = find_problems(service)
     for problem in found:
         if problem.tenant:
             tenants[problem.tenant].warnings.append(problem.text)
@@ -163,10 +158,9 @@ def describe(service: Service) -> Status:
             "int8" if service.int8_weights else None if service.settings.vllm_url else "model",
         )
         if (judge := parts.grounding.judge).thresholds:
-            checked_by: Literal["model", "entailment"] = (
-                "model" if judge.can_check else "entailment"
+            grounding = GroundingStatus(
+                judge.can_decline, "model" if judge.can_check else "entailment"
             )
-            grounding = GroundingStatus(judge.can_decline, checked_by)
         store = StoreStatus(kept.name, kept.fault, kept.errors)
     return Status(
         __version__,
@@ -185,48 +179,37 @@ def describe(service: Service) -> Status:
     )
 
 
-def _tenant(service: Service, tenant: Tenant, served: Counter[str]) -> TenantStatus:
-    counts, public = service.activity.counts[tenant.name], tenant.gate_for(is_public=True)
+def _tenant(service: Service, tenant: Tenant) -> TenantStatus:
+    name, activity, public = tenant.name, service.activity, tenant.gate_for(is_public=True)
     status = TenantStatus(
-        tenant.name,
+        name,
         tenant.settings.semantic,
         tenant.settings.grounding,
         tenant.gate.running + public.running,
         tenant.gate.waiting + public.waiting,
-        {result: served[result] for result in get_args(CacheResult)},
-        {each: service.activity.verdicts[tenant.name, each] for each in get_args(Verdict)},
-        dict(counts),
+        {
+            result: sum(activity.requests[name, result, mode] for mode in get_args(Mode))
+            for result in get_args(CacheResult)
+        },
+        {each: activity.verdicts[name, each] for each in get_args(Verdict)},
+        dict(activity.counts[name]),
         tenant.settings.days_recorded,
+        syncs=service.connectors.statuses(name),
     )
-    status.syncs = service.connectors.statuses(tenant.name)
-    if service.parts:
-        _add_loader(status, service.parts.loaders.of(tenant), service.parts)
-    return status
-
-
-def _add_loader(status: TenantStatus, loader: Loader, parts: Running) -> None:
+    if (parts := service.parts) is None:
+        return status
+    loader = parts.loaders.of(tenant)
     status.files = dict(Counter(file.status for file in loader.corpus.files))
     status.changed_at = latest.at if (latest := loader.history.latest) else None
-    if (edition := loader.edition) is None:
-        return
-    status.corpus, status.tokens = edition.corpus.version, edition.tokenized.tokens
-    status.mode, status.reason = edition.placement.mode, edition.placement.reason
-    status.retrieval = edition.index.kind
-    if edition.prefix.token_ids:
-        health = parts.runtime.engine.health(edition.prefix)
-        status.warm, status.warm_share = health.cold_reason is None, health.warm_share
-        status.cold_starts = health.cold_starts
-
-
-def _problems(service: Service) -> list[Problem]:
-    found = list(problems.of_server(service))
-    found += [each for tenant in service.tenants for each in problems.of_tenant(service, tenant)]
-    if parts := service.parts:
-        editions = {each.tenant.name: each.edition for each in parts.loaders if each.edition}
-        wishes = {name: (e.options.mode, e.tokenized.tokens) for name, e in editions.items()}
-        advice = service.kv_dtype.advice(wishes, parts.runtime.engine.capacity)
-        found += [Problem("warning", text, name) for name, text in advice.items()]
-    return problems.worst_first(found)
+    if edition := loader.edition:
+        status.corpus, status.tokens = edition.corpus.version, edition.tokenized.tokens
+        status.mode, status.reason = edition.placement.mode, edition.placement.reason
+        status.retrieval = edition.index.kind
+        if edition.prefix.token_ids:
+            health = parts.runtime.engine.health(edition.prefix)
+            status.warm, status.warm_share = health.cold_reason is None, health.warm_share
+            status.cold_starts = health.cold_starts
+    return status
 
 
 def _refusals(service: Service) -> list[Refusals]:

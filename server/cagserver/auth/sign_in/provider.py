@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 from urllib.parse import urljoin
@@ -65,17 +64,12 @@ class Metadata(BaseModel):
         return scopes + (["User.Read"] if self.msgraph_host else [])
 
 
-@dataclass(frozen=True)
-class Published:
-    metadata: Metadata
-    keys: KeySet
-
-
 class Provider:
     def __init__(self, settings: SignInSettings, secret: str | None) -> None:
         self.settings, self.secret = settings, secret
         self.fault: str | None = None
-        self._published: Published | None = None
+        self._metadata: Metadata | None = None
+        self._keys = KeySet([])
         self._tried_at = -math.inf
         self._fetching = asyncio.Lock()
 
@@ -84,7 +78,12 @@ class Provider:
         await self._fetch(_RETRY_SECONDS if self.fault else _KEYS_LAST_SECONDS)
 
     async def metadata(self) -> Metadata:
-        return (await self._latest()).metadata
+        """The last good one serves while the provider is down, as do its keys."""
+        if self._metadata is None:
+            await self._fetch(_SOONEST_SECONDS)
+        if self._metadata is None:
+            raise Unavailable(str(self.fault))
+        return self._metadata
 
     async def authorization_url(
         self, redirect_uri: str, state: str, nonce: str, verifier: str, *, afresh: bool
@@ -92,7 +91,7 @@ class Provider:
         await self._fetch(_SOONEST_SECONDS)
         if self.fault:  # better said here than by the browser's own error page
             raise Unavailable(self.fault)
-        metadata = (await self._latest()).metadata
+        metadata = await self.metadata()
         ask_who = "select_account" if metadata.issuer in GOOGLE else "login"
         return prepare_grant_uri(
             metadata.authorization_endpoint,
@@ -111,7 +110,7 @@ class Provider:
         self, code: str, redirect_uri: str, nonce: str, verifier: str
     ) -> tuple[Claims, str]:
         """The ID token's claims, and an access token for asking the provider more."""
-        metadata = (await self._latest()).metadata
+        metadata = await self.metadata()
         takes_basic = "client_secret_basic" in metadata.token_endpoint_auth_methods_supported
         method = "client_secret_basic" if takes_basic else "client_secret_post"
         async with self._client(
@@ -136,7 +135,7 @@ class Provider:
         return claims, access_token
 
     async def access_claims(self, bearer: str) -> Claims:
-        issuers = (await self._latest()).metadata.issuers
+        issuers = (await self.metadata()).issuers
         required = jwt.JWTClaimsRegistry(
             leeway=_CLOCKS_DIFFER_SECONDS,
             iss={"essential": True, "values": issuers},
@@ -157,7 +156,7 @@ class Provider:
         return token.claims
 
     async def user_info(self, access_token: str, subject: str) -> Claims:
-        if (endpoint := (await self._latest()).metadata.userinfo_endpoint) is None:
+        if (endpoint := (await self.metadata()).userinfo_endpoint) is None:
             return {}
         async with self._client(access_token) as http:
             info = dict((await http.get(endpoint)).raise_for_status().json())
@@ -167,7 +166,7 @@ class Provider:
 
     async def member_groups(self, access_token: str, ids: Sequence[str]) -> list[str] | None:
         """Which of the groups the person is in, by Microsoft Graph. None unless it is Entra."""
-        metadata = (await self._latest()).metadata
+        metadata = await self.metadata()
         if not (metadata.msgraph_host and metadata.userinfo_endpoint):
             return None
         # Entra's user info is a part of Graph. The token's own link may be to a retired API.
@@ -183,30 +182,22 @@ class Provider:
 
     async def _verified(self, token: str, refetch_after: float) -> jwt.Token:
         try:
-            return jwt.decode(token, (await self._latest()).keys, registry=_PUBLIC_KEY_ONLY)
+            return jwt.decode(token, self._keys, registry=_PUBLIC_KEY_ONLY)
         except (InvalidKeyIdError, BadSignatureError):
             await self._fetch(refetch_after)  # the provider may have changed its keys
-            return jwt.decode(token, (await self._latest()).keys, registry=_PUBLIC_KEY_ONLY)
-
-    async def _latest(self) -> Published:
-        """The last good one serves while the provider is down."""
-        if self._published is None:
-            await self._fetch(_SOONEST_SECONDS)
-        if self._published is None:
-            raise Unavailable(str(self.fault))
-        return self._published
+            return jwt.decode(token, self._keys, registry=_PUBLIC_KEY_ONLY)
 
     async def _fetch(self, unless_within: float) -> None:
         async with self._fetching:
             if time.monotonic() - self._tried_at < unless_within:
                 return
             try:
-                self._published, self.fault = await self._discover(), None
+                (self._metadata, self._keys), self.fault = await self._discover(), None
             except Unavailable as error:
                 self.fault = str(error)
             self._tried_at = time.monotonic()
 
-    async def _discover(self) -> Published:
+    async def _discover(self) -> tuple[Metadata, KeySet]:
         issuer = self.settings.issuer
         async with self._client() as http:
 
@@ -220,7 +211,7 @@ class Provider:
                     f"The sign-in provider calls itself {metadata.issuer[:200]}, not {issuer}. "
                     "Correct sign_in.issuer; for Entra it holds the directory's id."
                 )
-            return Published(metadata, KeySet.import_key_set(await get(metadata.jwks_uri)))
+            return metadata, KeySet.import_key_set(await get(metadata.jwks_uri))
 
     @asynccontextmanager
     async def _client(
