@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -5,7 +6,7 @@ import pytest
 
 from cagserver import state
 from cagserver.errors import CagError
-from cagserver.state import State
+from cagserver.state import State, erase_folder
 from support.model import TINY_MODEL
 from support.servers import run_cag
 
@@ -41,3 +42,19 @@ def test_a_killed_server_leaves_the_folder_free(tmp_path, monkeypatch):
         holder.kill()
     successor.claim()
     successor.release()
+
+
+def test_a_file_that_vanishes_meanwhile_does_not_stop_an_erasure(tmp_path, monkeypatch):
+    (folder := tmp_path / "tenant").mkdir()
+    for name in "abc":
+        (folder / name).touch()
+    unlink = os.unlink
+
+    def too_late(*args, **more):
+        monkeypatch.setattr(os, "unlink", unlink)
+        unlink(*args, **more)
+        raise FileNotFoundError
+
+    monkeypatch.setattr(os, "unlink", too_late)
+    erase_folder(folder)
+    assert not folder.exists()

@@ -36,8 +36,9 @@ def write_private(path: Path, content: bytes) -> None:
 
 def erase_folder(folder: Path) -> None:
     try:
-        with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(folder)
+        while folder.exists():  # `rmtree` stops at a file that another thread has just deleted
+            with contextlib.suppress(FileNotFoundError):
+                shutil.rmtree(folder)
     except OSError as error:
         raise Unavailable(f"Cannot delete {folder}: {error.strerror}.") from None
 
