@@ -13,7 +13,7 @@ import pytest
 from joserfc import jwt
 from joserfc.jwk import OctKey
 
-from cagserver.auth.sign_in.claims import groups_of
+from cagserver.auth.sign_in.claims import groups_of, is_access_token
 from cagserver.errors import CagError
 from cagserver.settings import load_settings
 from support.keys import bearer
@@ -297,6 +297,11 @@ GOOGLE = {"iss": "accounts.google.com", "email_verified": True}
 )
 def test_the_groups_in_claims(claims, groups):
     assert groups_of(claims, ["groups", "roles"]) == groups
+
+
+def test_googles_id_token_is_no_access_token_even_without_a_nonce():
+    assert is_access_token({}, {"iss": "https://login.example"})
+    assert not is_access_token({}, GOOGLE)
 
 
 def test_the_api_takes_access_tokens_for_our_audience_only(office, provider):

@@ -43,6 +43,8 @@ def has_too_many_groups(claims: Claims) -> bool:
 
 def is_access_token(header: Claims, claims: Claims) -> bool:
     """An ID token has the same issuer and may have the same audience, but grants no access."""
+    if claims.get("iss") in GOOGLE:  # whose only JWTs are ID tokens, and some have no nonce
+        return False
     if "typ" in claims:  # Keycloak's
         return bool(claims["typ"] == "Bearer")
     says_so = str(header.get("typ")).lower().endswith("at+jwt") or claims.keys() & {"scp", "scope"}
