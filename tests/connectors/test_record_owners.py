@@ -1,5 +1,6 @@
 """What becomes of uploads and recorded questions when a tenant's settings change."""
 
+import asyncio
 import shutil
 import time
 
@@ -91,6 +92,21 @@ def test_a_half_saved_file_shuts_a_tenant_out_and_erases_no_record(server):
     server.reload()
     assert "uploads/zoo.md" in paths(server) and asked(server) == ["Any giraffe?"]
     assert not warnings(server)
+
+
+def test_upkeep_waits_for_one_that_is_under_way(server):
+    async def twice():
+        server.service.apply_settings()
+        owners = server.service.running().owners
+        first = asyncio.create_task(owners.upkeep())
+        await asyncio.sleep(0)
+        await owners.upkeep()
+        said = owners.warnings
+        await first
+        return said
+
+    configure(server.folder, "b")
+    assert "Tenant a is gone" in " ".join(server.run(twice()))
 
 
 @pytest.mark.parametrize("while_stopped", [True, False])

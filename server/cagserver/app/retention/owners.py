@@ -67,12 +67,13 @@ class RecordOwners:
 
     async def follow_settings(self) -> None:
         async with self._turn:
-            self._seen, self._looked_at = self._tenants.settings, time.monotonic()
+            settings, self._looked_at = self._tenants.settings, time.monotonic()
             before, said = self._owners, self.warnings
             self._owners = {each.name: self._first_holders(each) for each in self._tenants}
             with contextlib.suppress(Unavailable):  # which the eraser and the recorder report
                 await self._removed.erase_due(self._eraser)
                 self._compare(*await self._records.transact(_names_with_records))
+            self._seen = settings  # only now, or `upkeep` would return before they are followed
             if self._owners != before:
                 self._state.remember(_NOTE, self._owners)
             for warning in self.warnings:
