@@ -21,7 +21,7 @@ _NEED_ANTHROPIC = ("mcp_servers", "container", "compaction")
 """Each has Anthropic's servers run or keep something, and to pass over it would mislead."""
 
 
-class ToolDefinition(Open):
+class AnthropicTool(Open):
     type: str = "custom"
     name: str = ""
     description: str = ""
@@ -73,7 +73,7 @@ class Metadata(Open):
 class CountRequest(Asking):
     messages: list[InputMessage] = Field(min_length=1, max_length=MOST_MESSAGES)
     system: Texts = ""
-    tools: tuple[ToolDefinition, ...] = ()
+    tools: tuple[AnthropicTool, ...] = ()
     tool_choice: ToolUseChoice = ToolUseChoice(type="auto")
     thinking: Thinking = Thinking(type="disabled")
     output_config: OutputConfig = OutputConfig()
