@@ -1,13 +1,10 @@
 """The running server's parts, put together, started and stopped in order."""
 
-import asyncio
 import gc
 import logging
-import sys
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 from typing import TYPE_CHECKING
 
 from cagserver.activity import Activity
@@ -15,15 +12,14 @@ from cagserver.answer.grounding.reply import Grounding
 from cagserver.answer.pipeline import Answering
 from cagserver.answer.rewarming import Rewarmer
 from cagserver.answer.watchdog import Watchdog
-from cagserver.app.choice import Choice
-from cagserver.app.kv_dtype import KvDtype, choose_kv_dtype
+from cagserver.app.kv_dtype import KvDtype
 from cagserver.app.questions.lifecycle import QuestionRecords
 from cagserver.app.retention.expiry import Expiry
 from cagserver.app.retention.owners import RecordOwners
 from cagserver.app.retention.removals import Removals
-from cagserver.app.startup import start_runtime
+from cagserver.app.startup import choose_runtime, start_runtime
 from cagserver.auth.rates import RateLimits
-from cagserver.auth.tenants import Tenant, Tenants
+from cagserver.auth.tenants import Tenants
 from cagserver.cache.caches import Caches
 from cagserver.cache.semantic import DEFAULT_QUESTION_EMBEDDER, Matcher
 from cagserver.cache.stores.protocol import Store
@@ -31,14 +27,12 @@ from cagserver.cache.stores.redis import RedisStore
 from cagserver.cache.stores.sqlite import SqliteStore, erase_answer_files
 from cagserver.connectors.registry import Connectors
 from cagserver.corpus.context import LoadContext
-from cagserver.corpus.edition import Edition, measure
+from cagserver.corpus.edition import Edition
 from cagserver.corpus.eraser import Eraser
 from cagserver.corpus.loaders import Loaders
-from cagserver.corpus.planning import KvPlan, plan
+from cagserver.corpus.planning import KvPlan
 from cagserver.corpus.runtime import Runtime
 from cagserver.corpus.watcher import SettingsWatcher
-from cagserver.documents.corpus import Corpus
-from cagserver.documents.ocr.jobs import OcrQueue
 from cagserver.errors import CagError, Unavailable
 from cagserver.models.embedding import Embedder
 from cagserver.models.verifier import Verifier
@@ -48,7 +42,7 @@ from cagserver.records.database import Records
 from cagserver.records.erasures import PendingErasures
 from cagserver.records.uploads import Uploads
 from cagserver.retrieval import Index
-from cagserver.settings import ModeChoice, Settings, revealed
+from cagserver.settings import Settings, revealed
 from cagserver.state import State
 from cagserver.tasks.background import BackgroundTasks
 from cagserver.tasks.progress import Progress
@@ -178,14 +172,7 @@ class Service:
         if self.settings.tenants and "kb" in self.settings.model_fields_set:
             log.warning("Tenants have their own folders, so %s is not read.", self.settings.kb[0])
         await self.connectors.start(self.tenants, self.progress)
-        with self.progress.step("Reading the documents"):
-            corpora = await asyncio.to_thread(self._first_read)
-        with self.progress.step("Fetching the tokenizer"):
-            choice = await asyncio.to_thread(Choice.make, self.settings)
-            await asyncio.to_thread(_refuse_beyond_window, corpora, choice)
-            wishes = partial(_wishes, corpora, choice)
-            kv_dtype = await asyncio.to_thread(choose_kv_dtype, choice, self.settings, wishes)
-        del corpora, wishes
+        choice, kv_dtype = await choose_runtime(self.tenants, self.progress)
         self.int8_weights = choice.int8_weights
         runtime, self.kv_dtype = await start_runtime(
             choice, kv_dtype, self.settings, self.state, self.progress
@@ -286,43 +273,3 @@ class Service:
                 erase_answer_files(self.state.folder)
             return RedisStore(url, settings.cache_max_entries, self.admin_key)
         return SqliteStore(self.state.folder, settings.cache_max_entries)
-
-    def _first_read(self) -> dict[Tenant, Corpus]:
-        """One tenant's missing folder does not keep the others from being served."""
-        corpora, errors = {}, []
-        for tenant in self.tenants:
-            folders = tenant.folders
-            try:
-                corpus, _ = folders.read(ocr=(scans := OcrQueue()))
-                if not scans:
-                    folders.require_documents(corpus)
-                corpora[tenant] = corpus
-            except CagError as error:
-                errors.append(error)
-        if not corpora:
-            raise errors[0]
-        return corpora
-
-
-def _wishes(corpora: dict[Tenant, Corpus], choice: Choice) -> dict[str, tuple[ModeChoice, int]]:
-    """Leaves out those that cannot be resident in any memory, as they may take long to count."""
-    template, window = choice.template, choice.shape.window
-    return {
-        tenant.name: (
-            tenant.settings.mode,
-            measure(corpus, tenant.settings, template, window).tokens,
-        )
-        for tenant, corpus in corpora.items()
-        if tenant.settings.mode != "retrieval"
-        and not template.exceeds([document.text for document in corpus.documents], window)
-    }
-
-
-def _refuse_beyond_window(corpora: dict[Tenant, Corpus], choice: Choice) -> None:
-    window = choice.shape.window
-    for tenant, corpus in corpora.items():
-        if tenant.settings.mode == "full":
-            tokens = measure(corpus, tenant.settings, choice.template, window).tokens
-            (placement,) = plan({tenant.name: ("full", tokens)}, window, sys.maxsize).values()
-            if placement.refused:
-                raise CagError(placement.refusal)

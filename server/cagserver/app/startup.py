@@ -1,14 +1,21 @@
-"""Fetches the model, and starts the engine that runs it."""
+"""Chooses and fetches the model, and starts the engine that runs it."""
 
 import asyncio
 import logging
 import shutil
+import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cagserver.app.choice import Choice
-from cagserver.app.kv_dtype import KvDtype
+from cagserver.app.kv_dtype import KvDtype, Wishes, choose_kv_dtype
+from cagserver.auth.tenants import Tenant, Tenants
+from cagserver.corpus.edition import measure
+from cagserver.corpus.planning import plan
 from cagserver.corpus.runtime import Runtime
+from cagserver.documents.corpus import Corpus
+from cagserver.documents.ocr.jobs import OcrQueue
 from cagserver.engines.protocol import Engine
 from cagserver.engines.vllm.engine import VllmEngine
 from cagserver.engines.vllm.launch import VllmOptions, flag_value
@@ -21,6 +28,16 @@ from cagserver.state import State
 from cagserver.tasks.progress import Progress
 
 log = logging.getLogger(__name__)
+
+
+async def choose_runtime(tenants: Tenants, progress: Progress) -> tuple[Choice, KvDtype]:
+    with progress.step("Reading the documents"):
+        corpora = await asyncio.to_thread(_first_read, tenants)
+    with progress.step("Fetching the tokenizer"):
+        choice = await asyncio.to_thread(Choice.make, tenants.settings)
+        await asyncio.to_thread(_refuse_beyond_window, corpora, choice)
+        wishes = partial(_wishes, corpora, choice)
+        return choice, await asyncio.to_thread(choose_kv_dtype, choice, tenants.settings, wishes)
 
 
 async def start_runtime(
@@ -52,6 +69,47 @@ async def start_runtime(
     name = settings.reranker or DEFAULT_RERANKER
     reranker = Reranker(name, settings.embedder_device) if embedder and name != "off" else None
     return Runtime(choice.model, fingerprint, choice.template, engine, embedder, reranker), kv_dtype
+
+
+def _first_read(tenants: Tenants) -> dict[Tenant, Corpus]:
+    """One tenant's missing folder does not keep the others from being served."""
+    corpora, errors = {}, []
+    for tenant in tenants:
+        folders = tenant.folders
+        try:
+            corpus, _ = folders.read(ocr=(scans := OcrQueue()))
+            if not scans:
+                folders.require_documents(corpus)
+            corpora[tenant] = corpus
+        except CagError as error:
+            errors.append(error)
+    if not corpora:
+        raise errors[0]
+    return corpora
+
+
+def _wishes(corpora: dict[Tenant, Corpus], choice: Choice) -> Wishes:
+    """Leaves out those that cannot be resident in any memory, as they may take long to count."""
+    template, window = choice.template, choice.shape.window
+    return {
+        tenant.name: (
+            tenant.settings.mode,
+            measure(corpus, tenant.settings, template, window).tokens,
+        )
+        for tenant, corpus in corpora.items()
+        if tenant.settings.mode != "retrieval"
+        and not template.exceeds([document.text for document in corpus.documents], window)
+    }
+
+
+def _refuse_beyond_window(corpora: dict[Tenant, Corpus], choice: Choice) -> None:
+    window = choice.shape.window
+    for tenant, corpus in corpora.items():
+        if tenant.settings.mode == "full":
+            tokens = measure(corpus, tenant.settings, choice.template, window).tokens
+            (placement,) = plan({tenant.name: ("full", tokens)}, window, sys.maxsize).values()
+            if placement.refused:
+                raise CagError(placement.refusal)
 
 
 def _claim_kv_folder(engine: str, settings: Settings, state: State) -> Path | None:
