@@ -6,8 +6,8 @@ from typing import NamedTuple
 from cagserver.answer.calls import with_usable_tools
 from cagserver.answer.grounding.evidence import source_bears_on
 from cagserver.auth.tenants import Tenant
-from cagserver.cache.caches import Lookup
 from cagserver.cache.key import Key, serving_digest
+from cagserver.cache.lookup import Lookup
 from cagserver.cache.patterns import may_cache
 from cagserver.cache.policy import Use, decide_use, is_fresh, is_private
 from cagserver.corpus.edition import Edition

@@ -3,42 +3,23 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
 
 from cagserver.cache.exact import Entry, ExactCache
-from cagserver.cache.key import Key
-from cagserver.cache.policy import may_serve_others
+from cagserver.cache.lookup import Lookup
 from cagserver.cache.popularity import Popularity
 from cagserver.cache.repeats import Repeats
 from cagserver.cache.semantic import Matcher
-from cagserver.cache.semantic.cache import GlossaryOf, SemanticCache
+from cagserver.cache.semantic.cache import SemanticCache
 from cagserver.cache.semantic.shadow import ShadowReport
 from cagserver.cache.single_flight import Flights
 from cagserver.cache.stores.guarded import GuardedStore
 from cagserver.cache.stores.protocol import Store
-from cagserver.settings import TenantOptions
 from cagserver.tasks.background import BackgroundTasks
 from cagserver.tasks.traffic import Traffic
 
 _SEMANTIC_DEADLINE = 2.0
 """Past this, generating the answer is the quicker way."""
 _SHADOW_BACKLOG = 1000
-
-
-class Lookup(NamedTuple):
-    """One request, as the caches see it."""
-
-    key: Key
-    question: str
-    options: TenantOptions
-    began: float
-    usable: Callable[[Entry], bool]
-    bears_on_question: Callable[[Entry], bool]
-    """Whether the source of another question's answer does. It blocks."""
-    glossary: GlossaryOf
-    still_served: Callable[[], bool]
-    """Whether its corpus is still the tenant's."""
 
 
 class Caches:
@@ -62,10 +43,9 @@ class Caches:
     async def similar(self, lookup: Lookup) -> Entry | None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_SEMANTIC_DEADLINE):
-                if match := await self._find(lookup):
+                if match := await self.semantic.find(lookup):
                     other, entry = match
-                    expires = entry.created + lookup.options.cache_ttl
-                    await self.semantic.note_served(lookup.key, other, expires, lookup.began)
+                    await self.semantic.note_served(lookup, other, entry)
                     return entry
         return None
 
@@ -74,7 +54,7 @@ class Caches:
             return
         await self.exact.put(lookup.key, entry, lookup.options.cache_ttl, lookup.began)
         if lookup.options.semantic == "on":
-            self._tasks.start(self._learn(lookup, entry))
+            self._tasks.start(self.semantic.learn(lookup, entry))
         elif lookup.options.semantic == "shadow":
             self._unshadowed.append((lookup, could_have_hit))
 
@@ -110,23 +90,8 @@ class Caches:
             lookup, could_have_hit = self._unshadowed.popleft()
             if not lookup.still_served() or not (entry := await self.exact.get(lookup.key)):
                 continue
-            if could_have_hit and (match := await self._find(lookup)):
+            if could_have_hit and (match := await self.semantic.find(lookup)):
                 ttl = lookup.options.cache_ttl
                 await self.shadow.add(lookup.key, entry, match, ttl, lookup.began)
             else:
-                await self._learn(lookup, entry)
-
-    async def _find(self, lookup: Lookup) -> tuple[Key, Entry] | None:
-        def serves(entry: Entry) -> bool:
-            is_sound = may_serve_others(entry.answer, lookup.options.grounding)
-            return is_sound and lookup.bears_on_question(entry)
-
-        return await self.semantic.find(
-            lookup.key, lookup.question, lookup.glossary, lookup.usable, serves
-        )
-
-    async def _learn(self, lookup: Lookup, entry: Entry) -> None:
-        expires = entry.created + lookup.options.cache_ttl
-        await self.semantic.learn(
-            lookup.key, lookup.question, lookup.glossary, expires, lookup.began
-        )
+                await self.semantic.learn(lookup, entry)

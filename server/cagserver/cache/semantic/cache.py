@@ -13,14 +13,14 @@ import numpy as np
 
 from cagserver.cache.exact import Entry, ExactCache
 from cagserver.cache.key import Key, digest
+from cagserver.cache.lookup import Lookup
+from cagserver.cache.policy import may_serve_others
 from cagserver.cache.semantic import Glossary, Matcher, Neighbours
 from cagserver.cache.stores.guarded import GuardedStore
-from cagserver.cache.stores.protocol import Record
 from cagserver.errors import CagError
 from cagserver.models.embedding import Vectors
 
 T = TypeVar("T")
-GlossaryOf = Callable[[], Glossary]
 log = logging.getLogger(__name__)
 
 _PAGE = 2000
@@ -78,18 +78,12 @@ class SemanticCache:
 
     async def load_models(self) -> None:
         pair = ["How do I book a room?", "What is the way to reserve a room?"]
-        await self._run(lambda: self._matcher.choose(pair[0], pair[1:], Glossary()), None)
+        await self._run(lambda: self._matcher.choose(pair[0], pair[1:], Glossary()))
 
-    async def find(
-        self,
-        key: Key,
-        question: str,
-        glossary: GlossaryOf,
-        usable: Callable[[Entry], bool],
-        serves: Callable[[Entry], bool],
-    ) -> tuple[Key, Entry] | None:
-        """`serves` is asked of the best match alone, and may block. A question that is closest to
-        one that was declined must not get the answer of the next closest."""
+    async def find(self, lookup: Lookup) -> tuple[Key, Entry] | None:
+        """Only the best match is asked whether it may serve. A question that is closest to one
+        that was declined must not get the answer of the next closest."""
+        key, question, glossary = lookup.key, lookup.question, lookup.glossary
         index = await self._up_to_date(key)
 
         def nearest() -> list[str]:
@@ -97,45 +91,44 @@ class SemanticCache:
             return [] if vector is None else index.nearest(key.scope, vector)
 
         candidates = []
-        for other in await self._run(nearest, list[str]()):
+        for other in await self._run(nearest) or ():
             other_key = key._replace(question=other)
             if (entry := await self._exact.get(other_key)) is None:
                 self._thread.submit(index.discard, key.scope, other)
-            elif other != key.question and usable(entry):
+            elif other != key.question and lookup.usable(entry):
                 candidates.append((other_key, entry))
         if not candidates:
             return None
 
         def choose() -> tuple[Key, Entry] | None:
             texts = [entry.question for _, entry in candidates]
-            chosen = self._matcher.choose(question, texts, glossary())
-            if chosen is None or not serves(candidates[chosen][1]):
+            if (chosen := self._matcher.choose(question, texts, glossary())) is None:
                 return None
-            return candidates[chosen]
+            _, entry = best = candidates[chosen]
+            is_sound = may_serve_others(entry.answer, lookup.options.grounding)
+            return best if is_sound and lookup.bears_on_question(entry) else None
 
-        return await self._run(choose, None)
+        return await self._run(choose)
 
-    async def learn(
-        self, key: Key, question: str, glossary: GlossaryOf, expires: float, began: float
-    ) -> None:
+    async def learn(self, lookup: Lookup, entry: Entry) -> None:
         """Let later questions find this one, whose answer is in the exact cache."""
-        index = self._current(key)
+        key, index = lookup.key, self._current(lookup.key)
 
         def embed() -> bytes | None:
-            if (vector := self._matcher.embed(question, glossary())) is None:
+            if (vector := self._matcher.embed(lookup.question, lookup.glossary())) is None:
                 return None
-            stored = _EXPIRY.pack(expires) + vector.astype("<f2").tobytes()
+            stored = _EXPIRY.pack(lookup.expiry(entry)) + vector.astype("<f2").tobytes()
             index.add(key.scope, key.question, stored)
             return stored
 
-        if stored := await self._run(embed, None):
+        if stored := await self._run(embed):
             name = f"{key.scope}:{self._embedder}:{key.question}"
-            await self._store.put([Record(key.tenant, "vector", name, stored, expires, began)])
+            await self._store.put([lookup.record("vector", name, stored, entry)])
 
-    async def note_served(self, key: Key, other: Key, expires: float, began: float) -> None:
+    async def note_served(self, lookup: Lookup, other: Key, entry: Entry) -> None:
         """So that a purge of this question, on any server, reaches the answer that it was given."""
-        name, value = f"{key.entry}:{other.question}", other.question.encode()
-        await self._store.put([Record(key.tenant, "match", name, value, expires, began)])
+        name = f"{lookup.key.entry}:{other.question}"
+        await self._store.put([lookup.record("match", name, other.question.encode(), entry)])
 
     async def served_for(self, tenant: str, question: str) -> set[str]:
         """The questions whose answers this one was given. All are digests."""
@@ -174,14 +167,15 @@ class SemanticCache:
             if embedder == self._embedder and scope.startswith(index.key_prefix):
                 index.add(scope, question, stored)
 
-    async def _run(self, work: Callable[[], T], otherwise: T) -> T:
+    async def _run(self, work: Callable[[], T]) -> T | None:
+        """None while a model cannot be loaded."""
         if self.fault and time.monotonic() < self._failed_at + _RETRY_SECONDS:
-            return otherwise
+            return None
         try:
             result = await asyncio.wrap_future(self._thread.submit(work))
         except CagError as error:
             log.warning("The semantic cache is off for now. %s", error)
             self.fault, self._failed_at = str(error), time.monotonic()
-            return otherwise
+            return None
         self.fault = None
         return result
