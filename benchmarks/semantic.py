@@ -14,7 +14,9 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import astuple
 from functools import partial
+from operator import add
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +84,7 @@ def report_pairs(matcher: Matcher, data: Path) -> None:
     pooled = PairReport()
     for name, pairs in read_pairs(data).items():
         report = evaluate_pairs(matcher, pairs, GLOSSARY)
-        pooled += report
+        pooled = PairReport(*map(add, astuple(pooled), astuple(report)))
         show(name, report)
     show("pooled", pooled)
 

@@ -1,6 +1,5 @@
 """Differences that rule a match out, however alike the models find two questions."""
 
-from collections.abc import Callable
 from itertools import pairwise
 
 from cagserver.cache.semantic import english
@@ -12,9 +11,8 @@ _TEMPLATE_TRIPLES = 10
 _CONTRASTS = [[frozenset(map(stem, sense)) for sense in group] for group in english.CONTRASTS]
 
 
-def conflict(a: Wording, b: Wording) -> str | None:
-    """The name of the first rule that parts the two questions."""
-    return next((name for name, rule in RULES.items() if rule(a, b) or rule(b, a)), None)
+def conflict(a: Wording, b: Wording) -> bool:
+    return any(rule(a, b) or rule(b, a) for rule in _RULES)
 
 
 def _literal(a: Wording, b: Wording) -> bool:
@@ -126,19 +124,19 @@ def _template(a: Wording, b: Wording) -> bool:
     return len(shared) >= _TEMPLATE_TRIPLES and bool(a.beyond(b))
 
 
-RULES: dict[str, Callable[[Wording, Wording], bool]] = {
-    "literal": _literal,
-    "name": _name,
-    "case": _case,
-    "negation": _negation,
-    "contrast": _contrast,
-    "prefix": _prefix,
-    "ask": _ask,
-    "roles": _roles,
-    "direction": _direction,
-    "exchange": _exchange,
-    "shuffle": _shuffle,
-    "pivot": _pivot,
-    "tense": _tense,
-    "template": _template,
-}
+_RULES = (
+    _literal,
+    _name,
+    _case,
+    _negation,
+    _contrast,
+    _prefix,
+    _ask,
+    _roles,
+    _direction,
+    _exchange,
+    _shuffle,
+    _pivot,
+    _tense,
+    _template,
+)

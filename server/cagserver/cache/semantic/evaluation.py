@@ -27,14 +27,6 @@ class PairReport:
     def false_hit_rate(self) -> float:
         return len(self.false_hits) / self.different if self.different else 0.0
 
-    def __add__(self, other: "PairReport") -> "PairReport":
-        return PairReport(
-            self.same + other.same,
-            self.different + other.different,
-            self.missed + other.missed,
-            self.false_hits + other.false_hits,
-        )
-
 
 def evaluate_pairs(
     matcher: Matcher, pairs: Iterable[tuple[str, str, bool]], glossary: Glossary

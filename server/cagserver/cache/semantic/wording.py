@@ -4,12 +4,12 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import Stemmer
 
 from cagserver.cache.semantic import english
 from cagserver.cache.semantic.glossary import Glossary, spelling
+from cagserver.models.verifier import Verifier
 
 # Longer texts are documents or templates, in which one changed word goes unnoticed.
 MAX_WORDS = 64
@@ -55,12 +55,6 @@ def stem(word: str) -> str:
 
 
 _LIGHT_STEMS = frozenset(map(stem, english.LIGHT_WORDS))
-
-
-class Vocabulary(Protocol):
-    def knows(self, word: str) -> bool: ...
-
-    def is_name(self, word: str) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -111,7 +105,7 @@ class Wording:
         return ours, theirs
 
 
-def read(question: str, glossary: Glossary, vocabulary: Vocabulary) -> Wording | None:
+def read(question: str, glossary: Glossary, vocabulary: Verifier) -> Wording | None:
     """None for what cannot be judged: too long, laid out as code, broken, not English or empty."""
     if len(question) > MAX_CHARACTERS or re.search(r"```|\n[ \t]+\S|[\ud800-\udfff]", question):
         return None
@@ -122,7 +116,7 @@ def read(question: str, glossary: Glossary, vocabulary: Vocabulary) -> Wording |
     return wording if wording.content and len(wording.words) <= MAX_WORDS else None
 
 
-def reconcile(wording: Wording, other: Wording, vocabulary: Vocabulary) -> Wording:
+def reconcile(wording: Wording, other: Wording, vocabulary: Verifier) -> Wording:
     """Respell `wording` where it only mistypes, splits, abbreviates or relists `other`."""
     if _swaps_list(wording.sequence, other.sequence):
         return other
@@ -150,7 +144,7 @@ def _swaps_list(a: list[Word], b: list[Word]) -> bool:
     )
 
 
-def _respelling(word: Word, theirs: list[str], vocabulary: Vocabulary) -> str | None:
+def _respelling(word: Word, theirs: list[str], vocabulary: Verifier) -> str | None:
     short = word.text.removesuffix("s")
     for start in range(len(theirs)):
         if len(short) > 2 and short.isupper() and (count := spelling(short, theirs[start:])):
@@ -173,7 +167,7 @@ def _is_typo(typed: str, meant: str) -> bool:
     return meant in (typed[1:], swapped) or meant[1:] in (typed, typed[1:])
 
 
-def _is_english(text: str, vocabulary: Vocabulary) -> bool:
+def _is_english(text: str, vocabulary: Verifier) -> bool:
     if any(c.isalpha() and not unicodedata.name(c, "").startswith("LATIN") for c in text):
         return False
     words = re.findall(r"\b[^\W\d_]+\b", text)
@@ -198,7 +192,7 @@ def _plain(text: str, glossary: Glossary) -> str:
     return text[:1].upper() + text[1:] if re.match(r"(?:how|wh[a-z]+) ", text) else text
 
 
-def _split(text: str, vocabulary: Vocabulary) -> Wording:
+def _split(text: str, vocabulary: Verifier) -> Wording:
     people = {"".join(names).lower() for names in _SAYS_WHO.findall(text)}
     words: list[Word] = []
     for token in _TOKEN.finditer(text):
