@@ -2,34 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from cagserver.corpus.context import LoadContext
-from cagserver.corpus.edition import Edition, TokenizedCorpus, in_prompt_order, measure
+from cagserver.corpus.edition import Candidate, Edition, in_prompt_order, measure
 from cagserver.corpus.fallback import leaving_out, part_that_fits
-from cagserver.corpus.planning import Wish
 from cagserver.corpus.stored import StoredCorpus
 from cagserver.documents.corpus import Corpus
 from cagserver.retrieval import Index
 from cagserver.settings import TenantOptions
-
-
-@dataclass(frozen=True)
-class Candidate:
-    tokenized: TokenizedCorpus
-    options: TenantOptions
-    index: Index
-
-    @classmethod
-    def of(cls, edition: Edition) -> "Candidate":
-        return cls(edition.tokenized, edition.options, edition.index)
-
-    @property
-    def wish(self) -> Wish:
-        return self.options.mode, self.tokenized.tokens
-
-    def holds_all_of(self, edition: Edition) -> bool:
-        return edition.tokenized.document_tokens.keys() <= self.tokenized.document_tokens.keys()
 
 
 class Candidates:
@@ -56,7 +36,7 @@ class Candidates:
 
     async def without(self, outdated: Mapping[str, str | None], old: Edition) -> Candidate | None:
         if not outdated:
-            return Candidate.of(old)
+            return old
         return await self.of(leaving_out(old.corpus, outdated), old.options, old)
 
     async def part_that_fits(self, wanted: Candidate, old: Edition | None) -> Candidate | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from cagserver.cache.key import digest
 from cagserver.cache.semantic import Glossary
-from cagserver.corpus.planning import Placement
+from cagserver.corpus.planning import Placement, Wish
 from cagserver.documents.corpus import Corpus, Document, text_digest
 from cagserver.documents.walk import is_withheld
 from cagserver.engines.protocol import Prefix
@@ -58,10 +58,20 @@ class TokenizedCorpus:
 
 
 @dataclass(frozen=True, eq=False)
-class Edition:
+class Candidate:
+    """What is ready to be published."""
+
     tokenized: TokenizedCorpus
     options: TenantOptions
     index: Index
+
+    @property
+    def wish(self) -> Wish:
+        return self.options.mode, self.tokenized.tokens
+
+
+@dataclass(frozen=True, eq=False)
+class Edition(Candidate):
     placement: Placement
     prefix: Prefix
     """Holds no tokens in retrieval mode."""

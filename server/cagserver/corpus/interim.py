@@ -6,8 +6,7 @@ They wait, as a reading is usually quick. If it is not, they get the documents t
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from cagserver.corpus.candidates import Candidate
-from cagserver.corpus.edition import Edition
+from cagserver.corpus.edition import Candidate, Edition
 from cagserver.corpus.planning import WARMING
 from cagserver.engines.protocol import Prefix
 from cagserver.errors import Unavailable, explained

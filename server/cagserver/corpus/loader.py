@@ -9,9 +9,9 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cagserver.corpus.candidates import Candidate, Candidates
+from cagserver.corpus.candidates import Candidates
 from cagserver.corpus.context import LoadContext, Owner
-from cagserver.corpus.edition import Edition
+from cagserver.corpus.edition import Candidate, Edition
 from cagserver.corpus.fallback import NO_ROOM, NOT_SERVED, leaving_out
 from cagserver.corpus.planning import Wish
 from cagserver.corpus.publisher import Publisher
@@ -214,7 +214,7 @@ class Loader:
             if old.placement.mode == planned.mode:
                 self._publisher.replace_placement(planned)
             else:
-                await self._publisher.publish(Candidate.of(old))
+                await self._publisher.publish(old)
                 self._note_attempt()
             self._note_new_mode(old)
 
@@ -229,7 +229,7 @@ class Loader:
         """Replace the KV of the corpus that is being served, without reading any folder."""
         async with self.lock:
             if old := self.edition:
-                await self._publisher.publish(Candidate.of(old), fresh=True)
+                await self._publisher.publish(old, fresh=True)
                 self._note_attempt()
 
     def close(self) -> None:

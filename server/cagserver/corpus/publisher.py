@@ -6,9 +6,8 @@ from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 
-from cagserver.corpus.candidates import Candidate
 from cagserver.corpus.context import LoadContext, Owner
-from cagserver.corpus.edition import Edition
+from cagserver.corpus.edition import Candidate, Edition
 from cagserver.corpus.interim import Interim
 from cagserver.corpus.planning import WARMING, Placement
 from cagserver.corpus.retries import Backoff
@@ -70,7 +69,7 @@ class Publisher:
     def replace_placement(self, placement: Placement) -> None:
         """For a change that needs no prefill."""
         if (old := self.edition) and old.placement != placement:
-            self._swap(Candidate.of(old), placement, old.prefix)
+            self._swap(old, placement, old.prefix)
 
     def withdraw(self) -> None:
         edition, self.edition = self.edition, None
@@ -118,7 +117,8 @@ class Publisher:
         name, old = self._tenant.name, self.edition
         swap = partial(self._swap, candidate, WARMING, self._nothing)
         swapping = asyncio.get_running_loop().call_later(_QUICK_PREFILL_SECONDS, swap)
-        if old is None or candidate.holds_all_of(old):
+        kept = candidate.tokenized.document_tokens.keys()
+        if old is None or old.tokenized.document_tokens.keys() <= kept:
             swapping.cancel()
         label = f"Reading {len(prefix.token_ids):,} tokens of {name} into memory"
         try:
