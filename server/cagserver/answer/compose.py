@@ -7,7 +7,7 @@ from cagserver.answer.grounding.history import with_current_facts
 from cagserver.answer.grounding.plan import Plan
 from cagserver.answer.schemas.calls import schema_of_calls
 from cagserver.corpus.edition import Edition
-from cagserver.corpus.residency import Residency
+from cagserver.corpus.runtime import Residency
 from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.errors import BadRequest, ContextTooLong, Unavailable
 from cagserver.prompt import ChatTemplate, Message, with_passages

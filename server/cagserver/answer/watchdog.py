@@ -8,16 +8,16 @@ import asyncio
 import logging
 import string
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from cagserver.corpus.loader import Loader
-from cagserver.corpus.residency import Residency
-from cagserver.engines.protocol import Engine, Sampling
+from cagserver.corpus.runtime import Runtime
+from cagserver.engines.protocol import Sampling
 from cagserver.errors import CagError
-from cagserver.prompt import ChatTemplate, Message
+from cagserver.prompt import Message
 
 log = logging.getLogger(__name__)
 
@@ -60,17 +60,10 @@ class _Case:
 
 
 class Watchdog:
-    def __init__(
-        self,
-        engine: Engine,
-        template: ChatTemplate,
-        residency: Residency,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._engine = engine
-        self._template = template
-        self._residency = residency
-        self.clock = clock
+    def __init__(self, runtime: Runtime) -> None:
+        self._engine, self._template = runtime.engine, runtime.template
+        self._residency = runtime.residency
+        self.clock = time.monotonic
         self._cases: WeakKeyDictionary[Loader, _Case] = WeakKeyDictionary()
 
     def trusts(self, loader: Loader, output: str) -> bool:

@@ -88,7 +88,7 @@ class Running:
             connectors,
         )
         self.loaders = Loaders(context, settings.settle_seconds if settings.watch else None)
-        self.watchdog = Watchdog(engine, runtime.template, runtime.residency)
+        self.watchdog = Watchdog(runtime)
         self.answering = Answering(
             runtime, self.loaders, self.caches, activity, traffic, self.watchdog, self.grounding
         )
