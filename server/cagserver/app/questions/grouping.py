@@ -12,7 +12,7 @@ import numpy as np
 from cagserver.errors import CagError
 from cagserver.models.embedding import Embedder, Vectors
 from cagserver.records.database import Records
-from cagserver.records.questions import vectors as records_of_vectors
+from cagserver.records.questions import gaps
 from cagserver.tasks.background import BackgroundTasks
 
 log = logging.getLogger(__name__)
@@ -80,11 +80,11 @@ class Grouper:
 
     async def _stored(self, tenant: str, questions: Mapping[str, str]) -> dict[str, bytes]:
         model = self._embedder.name
-        work = partial(records_of_vectors.stored, tenant=tenant, model=model, digests=questions)
+        work = partial(gaps.stored_vectors, tenant=tenant, model=model, digests=questions)
         return await self._records.transact(work)
 
     async def _embed_all(self, tenant: str, questions: dict[str, str]) -> None:
-        store = partial(records_of_vectors.store, tenant=tenant, model=self._embedder.name)
+        store = partial(gaps.store_vectors, tenant=tenant, model=self._embedder.name)
         digests = list(questions)
         try:
             for start in range(0, len(digests), _AT_ONCE):

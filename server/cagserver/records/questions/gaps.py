@@ -1,13 +1,13 @@
 """The questions that were declined, unsupported or rated down, and are still open."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, and_, func, select
 
 from cagserver.records.questions.erasing import AT_ONCE
-from cagserver.records.questions.writing import GAP_VERDICTS, RATED_DOWN
-from cagserver.records.tables import exchanges, replies
+from cagserver.records.questions.writing import GAP_VERDICTS, RATED_DOWN, take_turn
+from cagserver.records.tables import among, exchanges, gap_vectors, insert_or_replace, replies
 
 
 @dataclass(frozen=True)
@@ -65,3 +65,26 @@ def close(connection: Connection, tenant: str, digests: Sequence[str], before: s
     some = some.order_by(replies.c.gap)  # or SQLite would read all replies, not the index of gaps
     closed = replies.update().where(ours, replies.c.id.in_(some.limit(AT_ONCE)))
     return connection.execute(closed.values(gap=None, reason=None)).rowcount == AT_ONCE
+
+
+def stored_vectors(
+    connection: Connection, tenant: str, model: str, digests: Collection[str]
+) -> dict[str, bytes]:
+    """By which gaps are grouped. Each is erased with the last record of its question."""
+    ours = select(gap_vectors.c.digest, gap_vectors.c.vector).filter_by(tenant=tenant, model=model)
+    rows = connection.execute(ours.where(among(connection, gap_vectors.c.digest, digests)))
+    return {digest: bytes(vector) for digest, vector in rows}
+
+
+def store_vectors(
+    connection: Connection, tenant: str, model: str, vectors: Mapping[str, bytes]
+) -> None:
+    """Leaves out the questions that have been purged meanwhile."""
+    take_turn(connection)
+    asked = select(exchanges.c.digest).filter_by(tenant=tenant).distinct()
+    rows = [
+        {"tenant": tenant, "digest": digest, "model": model, "vector": vectors[digest]}
+        for digest in connection.scalars(asked.where(exchanges.c.digest.in_(vectors)))
+    ]
+    if rows:
+        connection.execute(insert_or_replace(connection, gap_vectors), rows)
