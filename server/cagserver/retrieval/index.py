@@ -22,9 +22,8 @@ from cagserver.retrieval.matching import QueryMatcher
 from cagserver.retrieval.packing import Candidate, Sentences, pack
 from cagserver.retrieval.passages import CountTokens, Passage, counted
 from cagserver.retrieval.paths import matching_paths
-from cagserver.retrieval.ranking import Mask, Ranker, Ranking
+from cagserver.retrieval.ranking import Mask, Ranker, Ranking, reranked
 from cagserver.retrieval.relevance import Embedded, Similarity, bears_on, relevance
-from cagserver.retrieval.reranking import reranked
 from cagserver.retrieval.sentences import sentence_spans, table_headers
 from cagserver.retrieval.splitting import split
 from cagserver.retrieval.terms import Bag, Bagger, Query

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 import numpy as np
 import numpy.typing as npt
 
+from cagserver.models.reranker import Reranker
 from cagserver.retrieval.bm25 import Bm25, Scores
 from cagserver.retrieval.copies import Copies
 from cagserver.retrieval.matching import QueryMatcher
@@ -36,8 +37,12 @@ _NUMBER_WEIGHT = 0.25
 # In log-odds, beside those of matching.py.
 _FIRST_PASS = 6.0
 _COSINE = 12.0
+_RIVALS_WITHIN = 5.0
+_OWN_WEIGHT = 0.5
+_RERANKER_WEIGHT = 0.65
 _MOST_OF_GAP = 0.9
 _MATCHED_CLOSELY = 12
+_MOST_RIVALS = 5
 
 
 class Ranker:
@@ -162,6 +167,26 @@ class Ranker:
         """Near 0 for "Overview" in a corpus full of overviews; 1 for a name."""
         idf = self._bm25.idf(self._bm25.frequencies(list(set(title))))
         return min(1.0, float(idf.sum() / self._bm25.idf(np.zeros(1, np.intp))[0]))
+
+
+def reranked(
+    reranker: Reranker, question: str, passages: Sequence[Passage], budget: int, ranking: Ranking
+) -> Ranking:
+    """A cross-encoder's second opinion, for when the budget cannot hold all the likely passages.
+    It takes far longer than all the rest, so it reads only the best passage's rivals.
+    Returns the new odds of those that it read."""
+    numbers = list(ranking)[:_MOST_RIVALS]
+    rivals = [n for n in numbers if ranking[n] > ranking[numbers[0]] - _RIVALS_WITHIN]
+    if len(rivals) < 2 or sum(passages[n].tokens for n in rivals) <= budget:
+        return {}
+    opinions = reranker.odds(question, [passages[n].searched for n in rivals])
+    odds = {
+        n: _OWN_WEIGHT * ranking[n] + _RERANKER_WEIGHT * opinion
+        for n, opinion in zip(rivals, opinions, strict=True)
+    }
+    # The last of them stays above those that the model did not read.
+    shift = ranking[rivals[-1]] - min(odds.values())
+    return {n: odds[n] + shift for n in sorted(odds, key=lambda n: -odds[n])}
 
 
 def _in_context(scores: Scores, context: Scores, query: Query) -> Scores:
