@@ -7,18 +7,66 @@ from pathlib import Path
 
 from cagserver.corpus.context import LoadContext, Owner
 from cagserver.corpus.fallback import FileStamps
-from cagserver.corpus.scans import ScanReader
 from cagserver.documents import FolderGone, Selection
 from cagserver.documents.corpus import Corpus
 from cagserver.documents.folders import Rested, StillChanging
+from cagserver.documents.ocr.jobs import OcrQueue
 from cagserver.errors import CagError
+from cagserver.tasks.progress import Step
 
 GRACE_SECONDS = 300
 """How long a folder that is missing or empty may be a mount that has dropped, or is late."""
+TURN_SECONDS = 30
+"""What a turn of OCR has read goes live together, as each new corpus costs a prefill."""
+_RETRY_SECONDS = 10
 
 
 class NothingReadable(CagError):
     """The files are there, so this gets no grace."""
+
+
+class ScanReader:
+    """Runs OCR in the background, in turns with other tenants and between requests."""
+
+    def __init__(self, tenant: str, context: LoadContext) -> None:
+        self.queue = OcrQueue()
+        self._label, self._context = f"Reading the scans of {tenant} by OCR", context
+        self._has_work = asyncio.Event()
+        self._pages_read = 0
+
+    def wake(self) -> None:
+        if self.queue:
+            self._has_work.set()
+
+    async def forget(self) -> None:
+        """Once this returns, nothing more is stored."""
+        await asyncio.to_thread(self.queue.clear)
+
+    async def take_turn(self) -> None:
+        while not self.queue:
+            self._has_work.clear()
+            self._pages_read = 0
+            await self._has_work.wait()
+        async with self._context.ocr:
+            with self._context.progress.step(self._label) as step:
+                try:
+                    await asyncio.to_thread(self._work, step)
+                except Exception:
+                    await asyncio.sleep(_RETRY_SECONDS)
+                    raise
+
+    def _work(self, step: Step) -> None:
+        left = self.queue.pages_left
+
+        def pause() -> bool:
+            nonlocal left
+            was, left = left, self.queue.pages_left
+            self._pages_read += max(was - left, 0)
+            step.advance_to(self._pages_read, self._pages_read + left)
+            return self._context.traffic.wait_for_lull()
+
+        self.queue.work(TURN_SECONDS, pause)
+        pause()
 
 
 class FolderReader:
