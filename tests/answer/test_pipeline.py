@@ -323,6 +323,19 @@ def test_semantic_hits_stay_in_their_scope_and_survive_a_restart(serve, store, t
     assert server.cache(second, key="key-a") == "miss"
 
 
+def test_a_tenant_that_loses_its_documents_costs_no_other_its_semantic_hits(serve, tmp_path):
+    write_files(tmp_path / "zoo", {"zoo.md": "The zebra ticket costs $99."})
+    write_tenants(tmp_path, {"a": {"kb": "zoo"}, "b": {}})
+    server, go_on = serve(semantic="on"), threading.Event()
+    server.service.running().caches.semantic._thread.submit(go_on.wait, 60)
+    assert server.cache("What does a zebra cost?", key="key-a") == "miss"
+    (tmp_path / "zoo" / "zoo.md").unlink()
+    server.admin("reload", {"tenant": "a"})
+    assert server.ask("What does a zebra cost?", key="key-a").status_code == 503
+    go_on.set()
+    assert [server.cache(each, key="key-b") for each in PARAPHRASES] == ["miss", "semantic"]
+
+
 def test_a_paraphrase_gets_an_answer_only_if_it_leads_to_that_answers_source(serve, kb):
     bearing, other = "Reset your password in the portal.", "Visitors park behind the canteen."
     write_files(kb, {"password.md": bearing, "parking.md": other})

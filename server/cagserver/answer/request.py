@@ -64,7 +64,7 @@ async def admit(
         began=planned or time.monotonic(),
         usable=lambda e: is_fresh(e.answer, e.age(), options.cache_ttl, control.max_age, final),
         bears_on_question=lambda entry: source_bears_on(entry.answer, question, edition.index),
-        glossary=lambda: loader.serving().tokenized.glossary,
+        glossary=lambda: edition.tokenized.glossary,
         still_served=lambda: bool(loader.edition and loader.edition.corpus.version == version),
     )
     live = planned is None
