@@ -17,7 +17,7 @@ from huggingface_hub import snapshot_download
 
 from cagserver.doctor.gpu.limits import Machine, StepWork, WeightSizes, floors, seconds
 from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels, kernels_for
-from cagserver.engines.embedded.kv import SlotPool, keys_and_values
+from cagserver.engines.embedded.kv import SlotPool
 from cagserver.engines.embedded.network.loading import build_network, choose_dtype, read_model
 from cagserver.engines.embedded.runner import new_runner
 from cagserver.engines.embedded.step import Network, Span, WholeNetwork
@@ -47,7 +47,7 @@ def time_step(
     pool = SlotPool(shape, requests * (EARLIER_TOKENS + rows))
     runner = new_runner(network, pool, kernels)
     block = shape.new_block(prefix)
-    for part in keys_and_values(block):
+    for part in block.chunk(2, dim=1):  # keys, then values
         part[:, :, :prefix] = torch.randn_like(part[0, 0, :prefix])
     tokens = random.Random(0).choices(range(network.vocabulary), k=rows)
     spans = [

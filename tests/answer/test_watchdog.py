@@ -5,7 +5,7 @@ import time
 import pytest
 
 import vllm_support
-from cagserver.engines.embedded import EmbeddedEngine
+from cagserver.engines.embedded.engine import EmbeddedEngine
 from cagserver.errors import CagError, Overloaded
 from support.model import load_template
 from support.scripted import pieces

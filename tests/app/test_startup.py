@@ -3,7 +3,7 @@ import pytest
 from cagserver.app.choice import Choice
 from cagserver.app.kv_dtype import KvDtype
 from cagserver.app.startup import start_runtime
-from cagserver.engines.embedded import EmbeddedEngine
+from cagserver.engines.embedded.engine import EmbeddedEngine
 from cagserver.engines.vllm.engine import VllmEngine
 from cagserver.state import State
 from cagserver.tasks.progress import Progress

@@ -5,7 +5,7 @@ import torch
 
 from cagserver.app.choice import Choice
 from cagserver.app.sizing import estimate_kv
-from cagserver.engines.embedded import EmbeddedEngine
+from cagserver.engines.embedded.engine import EmbeddedEngine
 from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.errors import CagError
 from cagserver.kernels.cpu.processor import Processor

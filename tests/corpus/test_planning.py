@@ -1,7 +1,7 @@
 import random
 
 from cagserver.corpus.planning import PADDING, plan, working_room
-from cagserver.engines.embedded import prefix_room
+from cagserver.engines.embedded.budget import prefix_room
 from cagserver.engines.embedded.kv import block_size
 
 

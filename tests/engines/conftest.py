@@ -22,7 +22,7 @@ async def vllm_engine():
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
 async def embedded_engine():
-    from cagserver.engines.embedded import EmbeddedEngine
+    from cagserver.engines.embedded.engine import EmbeddedEngine
 
     folder = vllm_support.model_folder()
     engine = await asyncio.to_thread(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cagserver.app.choice import Choice, flag_number
-from cagserver.engines.embedded import kv_budget_bytes
+from cagserver.engines.embedded.budget import kv_budget_bytes
 from cagserver.engines.vllm.launch import flag_value, free_share
 from cagserver.models.files import GIB
 from cagserver.models.shape import UNSTATED_WINDOW, KvLayer

@@ -124,7 +124,7 @@ def _claim_kv_folder(engine: str, settings: Settings, state: State) -> Path | No
 def _embedded(
     choice: Choice, folder: Path, settings: Settings, kv_folder: Path | None, weights_id: str
 ) -> Engine:
-    from cagserver.engines.embedded import EmbeddedEngine
+    from cagserver.engines.embedded.engine import EmbeddedEngine
 
     if choice.int8_weights:
         log.info('The weights are rounded to 8 bits, for speed. weight_dtype = "model" keeps them.')

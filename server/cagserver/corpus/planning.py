@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from cagserver.engines.embedded import prefix_room
+from cagserver.engines.embedded.budget import prefix_room
 from cagserver.engines.protocol import Engine
 from cagserver.settings import Mode, ModeChoice
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cagserver.engines.embedded import kv_budget_bytes
+from cagserver.engines.embedded.budget import kv_budget_bytes
 from cagserver.engines.embedded.cores import next_threads
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from cagserver.engines.embedded import EmbeddedEngine
+from cagserver.engines.embedded.engine import EmbeddedEngine
 from cagserver.engines.protocol import Prefix, Sampling
 from cagserver.errors import BadRequest, CagError
 from cagserver.models.files import fetch

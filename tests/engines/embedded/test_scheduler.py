@@ -103,7 +103,7 @@ async def test_a_short_prompt_does_not_wait_for_a_long_one(start):
 async def test_a_failing_request_does_not_take_the_batch_with_it(start, model, fault):
     engine = start()
     await engine.warm(PREFIX)
-    forward = engine.loop.forward
+    runner = engine.loop.runner
 
     def faulty(spans):
         for span in spans:
@@ -111,9 +111,9 @@ async def test_a_failing_request_does_not_take_the_batch_with_it(start, model, f
                 if fault == "exception":
                     raise RuntimeError("forced")
                 engine.loop.pool.layers[0][span.slots[0]] = float("nan")
-        return forward(spans)
+        return runner(spans)
 
-    engine.loop.forward = faulty
+    engine.loop.runner = faulty
     suffixes = [[1, 2], random_tokens(48, 9), [3, 4]]
     before, failed, after = await asyncio.gather(
         *(ask(engine, PREFIX, suffix, 20) for suffix in suffixes), return_exceptions=True

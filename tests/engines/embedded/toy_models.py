@@ -9,7 +9,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from cagserver.engines.embedded import EmbeddedEngine
+from cagserver.engines.embedded.engine import EmbeddedEngine
 from cagserver.engines.protocol import Finish, Sampling
 
 VOCABULARY = 96
@@ -89,7 +89,7 @@ class Steps:
     def __init__(self, engine):
         self.spans = []
         self.logits = []
-        self._forward, engine.loop.forward = engine.loop.forward, self._record
+        self._runner, engine.loop.runner = engine.loop.runner, self._record
         self._loop = asyncio.get_running_loop()
         self._held = asyncio.Queue()
         self._holding = False
@@ -112,7 +112,7 @@ class Steps:
     def _record(self, spans):
         if self._holding:
             asyncio.run_coroutine_threadsafe(self._pause(), self._loop).result(20)
-        logits = self._forward(spans)
+        logits = self._runner(spans)
         self.spans.append(spans)
         self.logits.append(logits.clone())
         return logits

@@ -12,27 +12,18 @@ _INT8_BYTES = 33 / 32
 
 
 def kv_budget_bytes(
-    device: str,
-    weight_bytes: int,
-    *,
-    memory_bytes: int | None = None,
-    int8_values: int | None = None,
+    device: str, weight_bytes: int, *, memory_bytes: int, int8_values: int | None = None
 ) -> int:
     """The default KV budget, when weights of this size have yet to be loaded.
 
     `int8_values` is their number, if they will be rounded to 8 bits.
-    `memory_bytes` stands in for the device's memory. Only measuring a GPU imports torch.
+    `memory_bytes` is what is free on a GPU, or all of main memory.
     """
     if device.startswith("cuda"):
-        if memory_bytes is None:
-            import torch
-
-            memory_bytes = torch.cuda.mem_get_info(device)[0]
         return max(0, int(0.9 * memory_bytes) - weight_bytes - _GPU_WORKSPACE_BYTES)
     # Main memory is shared with everything else, so the budget follows the model's size.
     held = int(int8_values * _INT8_BYTES) if int8_values else weight_bytes
-    spare = (memory_bytes or main_memory_bytes()) - held
-    return max(0, min(max(_LEAST_BYTES, 3 * weight_bytes // 2), spare // 2))
+    return max(0, min(max(_LEAST_BYTES, 3 * weight_bytes // 2), (memory_bytes - held) // 2))
 
 
 def prefix_room(capacity: int) -> int:

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 
 from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels, kernels_for
 from cagserver.engines.embedded.attention.selfcheck import first_sound
-from cagserver.engines.embedded.budget import kv_budget_bytes
+from cagserver.engines.embedded.budget import kv_budget_bytes, main_memory_bytes
 from cagserver.engines.embedded.decoding.grammar import Grammar, GrammarCompiler
 from cagserver.engines.embedded.decoding.sampling import Sampler
 from cagserver.engines.embedded.decoding.text import TextStream
@@ -69,7 +69,8 @@ class EmbeddedEngine:
 
         The first of `kernels` that passes its check is used, or else their plain twins. By default
         they are the device's, and on a CPU the whole step is compiled if it can be. With
-        `int8_with`, it has 8-bit weights, and that dtype for the rest.
+        `int8_with`, it has 8-bit weights, and that dtype for the rest. `weights_id` must change
+        whenever the model's files do.
         """
         if snapshot_folder and not weights_id:
             raise ValueError("Snapshots need a weights_id, or other weights could restore them.")
@@ -114,26 +115,16 @@ class EmbeddedEngine:
         dtype: str = "auto",
         device: str = "auto",
         int8: bool = False,
-        kv_bytes: int | None = None,
-        max_queue: int = 256,
-        drafts: bool = True,
-        snapshot_folder: Path | None = None,
-        snapshot_bytes: int = 8 << 30,
-        weights_id: str = "",
+        **options: Any,
     ) -> "EmbeddedEngine":
-        """Blocks. `weights_id` must change whenever the model's files do."""
+        """Blocks. `options` are the constructor's."""
 
         def build() -> EmbeddedEngine:
             return cls(
                 # Weights that are about to be rounded need not be widened first.
                 *read_model(model_folder, None if int8 else dtype, device),
                 int8_with=choose_dtype(dtype, choose_device(device)) if int8 else None,
-                kv_bytes=kv_bytes,
-                max_queue=max_queue,
-                drafts=drafts,
-                snapshot_folder=snapshot_folder,
-                snapshot_bytes=snapshot_bytes,
-                weights_id=weights_id,
+                **options,
             )
 
         # A thread that has run torch keeps its OpenMP workers for life, and with more workers
@@ -288,12 +279,12 @@ def _capacity(
     shape: KvShape, kv_bytes: int | None, weight_bytes: int, int8_values: int | None
 ) -> int:
     if kv_bytes is None:
-        before_weights = None
+        memory = main_memory_bytes()
         if shape.device.type == "cuda":
             torch.cuda.empty_cache()
-            before_weights = torch.cuda.mem_get_info(shape.device)[0] + weight_bytes
+            memory = torch.cuda.mem_get_info(shape.device)[0] + weight_bytes
         kv_bytes = kv_budget_bytes(
-            str(shape.device), weight_bytes, memory_bytes=before_weights, int8_values=int8_values
+            str(shape.device), weight_bytes, memory_bytes=memory, int8_values=int8_values
         )
     capacity = kv_bytes // shape.token_bytes
     if capacity < _LEAST_CAPACITY:

@@ -29,12 +29,6 @@ def block_size(tokens: int) -> int:
     return round_up(tokens + 1, _BLOCK_ALIGNMENT)
 
 
-def keys_and_values(block: Tensor) -> tuple[Tensor, Tensor]:
-    """Views of a block, each [layers, heads, columns, head_size]."""
-    keys, values = block.chunk(2, dim=1)
-    return keys, values
-
-
 def copy_tokens(source: Tensor, target: Tensor, count: int) -> None:
     # From a snapshot to a device a copy is staged, so it goes layer by layer.
     for old, new in zip(source, target, strict=True):
@@ -58,7 +52,7 @@ class KvShape:
         return self.layers * 2 * self.heads * self.head_size * self.dtype.itemsize
 
     def new_block(self, tokens: int) -> Tensor:
-        """Zeros for a prefix, to be read and written through `keys_and_values`."""
+        """Zeros for a prefix: [layers, 2 * heads, columns, head_size]."""
         return self.zeros(self.layers, 2 * self.heads, block_size(tokens), self.head_size)
 
     def zeros(self, *shape: int, sparse: bool = False) -> Tensor:

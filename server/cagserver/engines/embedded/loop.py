@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -21,7 +21,7 @@ from cagserver.engines.embedded.scheduling.prefixes import CachedPrefix, Prefixe
 from cagserver.engines.embedded.scheduling.request import Request
 from cagserver.engines.embedded.scheduling.scheduler import Scheduler, Work
 from cagserver.engines.embedded.scheduling.snapshots import Snapshots
-from cagserver.engines.embedded.step import Network, Span, WholeNetwork
+from cagserver.engines.embedded.step import Network, WholeNetwork
 from cagserver.engines.protocol import TOP_LOGPROBS
 from cagserver.errors import CagError, Unavailable
 
@@ -61,9 +61,6 @@ class StepLoop:
         """Blocks until the step in hand has ended and the snapshots are written."""
         self.call(lambda: setattr(self, "fault", "The engine has stopped. Start the server again."))
         self._thread.join()
-
-    def forward(self, spans: Sequence[Span]) -> Tensor:
-        return self.runner(spans)
 
     def _run(self) -> None:
         try:
@@ -107,7 +104,7 @@ class StepLoop:
     def _compute(self, work: list[Work]) -> None:
         spans, began = [span for _, span in work], time.perf_counter()
         try:
-            logits = self.forward(spans).float()
+            logits = self.runner(spans).float()
             self._bridge.flush()  # a GPU has only just begun
             chosen = self._choose(work, logits)
         except Exception as error:

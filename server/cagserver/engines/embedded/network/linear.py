@@ -23,31 +23,25 @@ class PackedLinear:
         self._bias = None
         if layers[0].bias is not None:
             self._bias = torch.cat([layer.bias for layer in layers])
-        self._product = None
-        if can_pack(self._weight.dtype, self._weight.device):
-            self._weight, self._product = pack(self._weight), packed_product()
+        self._product: Callable[..., Tensor] | None = None
+        if _can_pack(self._weight.dtype, self._weight.device):
+            operators = torch.ops.mkldnn
+            self._weight = operators._reorder_linear_weight(
+                self._weight.contiguous(), _TYPICAL_ROWS
+            )
+            # The operator's Python wrapper only passes the call on, hundreds of times a step.
+            self._product = operators._linear_pointwise.default._op
 
     def __call__(self, rows: Tensor) -> Tensor:
         if self._product is None:
             return functional.linear(rows, self._weight, self._bias)
+        # The last three are an activation's name, numbers and algorithm.
         return self._product(rows, self._weight, self._bias, "none", [], "")
 
 
-def can_pack(dtype: torch.dtype, device: torch.device) -> bool:
+def _can_pack(dtype: torch.dtype, device: torch.device) -> bool:
     if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return False
     if dtype == torch.bfloat16:
         return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
     return dtype == torch.float32
-
-
-def pack(weight: Tensor) -> Tensor:
-    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
-    return packed
-
-
-def packed_product() -> Callable[..., Tensor]:
-    """Takes rows, a packed weight, a bias, and an activation's name, numbers and algorithm."""
-    # The operator's Python wrapper only passes the call on, hundreds of times a step.
-    product: Callable[..., Tensor] = torch.ops.mkldnn._linear_pointwise.default._op
-    return product
