@@ -5,7 +5,7 @@ from cagserver.app.choice import Choice
 from cagserver.app.kv_dtype import KvDtype
 from cagserver.app.sizing import estimate_kv
 from cagserver.app.startup import start_runtime
-from cagserver.engines.vllm.launch import Card
+from cagserver.engines.vllm.card import Card
 from cagserver.errors import CagError
 from cagserver.models.files import GIB
 from cagserver.models.shape import KvLayer, ModelShape, Weights

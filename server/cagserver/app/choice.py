@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Literal, Self
 
 from cagserver.engines.embedded.budget import main_memory_bytes
-from cagserver.engines.vllm.launch import Card, find_vllm, first_card, flag_value
+from cagserver.engines.vllm.card import Card, first_card
+from cagserver.engines.vllm.launch import find_vllm, flag_value
 from cagserver.errors import CagError
 from cagserver.models import files
 from cagserver.models.shape import ModelShape

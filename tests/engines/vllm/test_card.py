@@ -5,7 +5,8 @@ import sys
 import psutil
 import pytest
 
-from cagserver.engines.vllm.launch import GIB, Card, first_card
+from cagserver.engines.vllm.card import Card, first_card
+from cagserver.engines.vllm.launch import GIB
 
 RTX = {
     "name": "NVIDIA GeForce RTX 4090",

@@ -14,14 +14,8 @@ import pytest
 import vllm_support
 from cagserver.engines.protocol import Prefix
 from cagserver.engines.vllm import failures
-from cagserver.engines.vllm.launch import (
-    GIB,
-    Card,
-    VllmOptions,
-    arguments,
-    flag_value,
-    spare_memory,
-)
+from cagserver.engines.vllm.card import Card
+from cagserver.engines.vllm.launch import GIB, VllmOptions, arguments, flag_value, spare_memory
 from cagserver.engines.vllm.offload import Offload, block_names
 from engines.conversations import answer
 

@@ -31,10 +31,6 @@ def with_plugin(environment: Mapping[str, str], folder: Path) -> dict[str, str]:
     return {**environment, **added}
 
 
-def without_plugin(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if name != plugin.VARIABLE}
-
-
 def read_reports(samples: Iterable[Mapping[str, str]]) -> Reports:
     reasons: dict[str, set[str]] = {}
     for labels in samples:

@@ -6,7 +6,6 @@ import io
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -88,8 +87,7 @@ class VllmClient:
                     yield text
                 if failure:
                     raise self._error(failure.get("code"), failure, salt)
-        finish = self._finish(reason, usage, len(prefix.token_ids) + len(suffix))
-        yield replace(finish, stop_string=stop_string)
+        yield self._finish(reason, stop_string, usage, len(prefix.token_ids) + len(suffix))
 
     def hang_up(self) -> None:
         """Fail the requests that wait on a vLLM which is lost."""
@@ -109,7 +107,7 @@ class VllmClient:
         rest = (to_json(suffix)[1:], b",", to_json(fields)[1:])
         return b"".join((b'{"prompt":[', leading, comma, *rest))
 
-    def _finish(self, reason: str | None, usage: Any, sent_tokens: int) -> Finish:
+    def _finish(self, reason: Any, stop_string: str | None, usage: Any, sent_tokens: int) -> Finish:
         if reason not in ("stop", "length") or usage is None:
             raise Unavailable("vLLM broke off the answer. Try again.")
         if usage["prompt_tokens"] != sent_tokens:
@@ -119,12 +117,7 @@ class VllmClient:
             )
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
         self.reports_cached_tokens |= cached is not None
-        return Finish(
-            "stop" if reason == "stop" else "length",
-            sent_tokens,
-            cached or 0,
-            usage["completion_tokens"],
-        )
+        return Finish(reason, sent_tokens, cached or 0, usage["completion_tokens"], stop_string)
 
     @contextlib.asynccontextmanager
     async def _request(

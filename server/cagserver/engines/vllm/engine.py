@@ -43,9 +43,9 @@ _DOWN = "The model server is down and we are reconnecting. `cag status` shows wh
 class VllmEngine:
     name = "vllm"
 
-    def __init__(self, supervisor: Supervisor, options: VllmOptions) -> None:
+    def __init__(self, supervisor: Supervisor) -> None:
         self.supervisor = supervisor
-        self._options = options
+        self._options = options = supervisor.options
         self._block = supervisor.facts.block
         self._ranks = [
             Rank(self._block, partial(self._probe, index), supervisor.why_cold)
@@ -63,14 +63,12 @@ class VllmEngine:
         ]
 
     @classmethod
-    async def start(cls, model_folder: Path, options: VllmOptions | None = None) -> Self:
+    async def start(cls, model_folder: Path, options: VllmOptions) -> Self:
         """Start `vllm serve` on a model, and keep it running until `close`."""
-        options = options or VllmOptions()
         handshake = await asyncio.to_thread(Handshake, model_folder, None)
         process = VllmProcess(model_folder, options)
-        supervisor = Supervisor(VllmClient(process.socket), handshake, process, options)
-        await supervisor.connect()
-        return cls(supervisor, options)
+        client = VllmClient(process.socket)
+        return cls(await Supervisor(client, handshake, process, options).connect())
 
     @classmethod
     async def attach(
@@ -84,9 +82,8 @@ class VllmEngine:
         """Use a running vLLM. Options for its launch do not apply."""
         address, options = parse_url(url), options or VllmOptions()
         handshake = await asyncio.to_thread(Handshake, model_folder, model_name)
-        supervisor = Supervisor(VllmClient(address, api_key), handshake, None, options)
-        await supervisor.connect()
-        return cls(supervisor, options)
+        client = VllmClient(address, api_key)
+        return cls(await Supervisor(client, handshake, None, options).connect())
 
     @property
     def attention(self) -> Attention:
@@ -236,7 +233,7 @@ class VllmEngine:
         finally:
             self._queued[owner] -= is_queued
             rank.load -= 1
-        yield finish
+        yield finish  # only now, as the caller may never ask for more
 
     def _refuse_if_unservable(self, rank: Rank, prefix: Prefix, suffix_tokens: int) -> None:
         if self.fault:

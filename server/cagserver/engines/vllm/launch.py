@@ -11,8 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from cagserver.engines.vllm.card import Card as Card
-from cagserver.engines.vllm.card import first_card as first_card
+from cagserver.engines.vllm.card import Card
 from cagserver.errors import CagError
 from cagserver.settings import AttentionChoice
 
@@ -73,24 +72,21 @@ class VllmOptions:
 
     @property
     def ranks(self) -> int:
-        """A value that is no number is left for vLLM to refuse."""
-        size = flag_value(self.extra_args, "--data-parallel-size") or ""
-        return max(int(size), 1) if size.isdecimal() else 1
+        return _flag_count(self.extra_args, "--data-parallel-size") or 1
 
     def passes(self, flags: tuple[str, ...]) -> bool:
         return any(arg.replace("_", "-").startswith(flags) for arg in self.extra_args)
 
 
-def flag_value(arguments: Sequence[str], *names: str) -> str | None:
+def flag_value(arguments: Sequence[str], flag: str) -> str | None:
     """The value that vLLM takes for a flag, which is its last. A flag given without one has "".
 
     One spelling of the name finds the others. A `--config` file is not read.
     """
-    wanted = {_long_name(name) for name in names}
     value = None
     for index, argument in enumerate(arguments):
         name, equals, attached = argument.partition("=")
-        if _long_name(name) in wanted:
+        if _long_name(name) == _long_name(flag):
             following = arguments[index + 1] if index + 1 < len(arguments) else ""
             is_flag = re.match(r"-[-a-zA-Z]", following)  # which a negative number is not
             value = attached if equals or is_flag else following
@@ -98,8 +94,13 @@ def flag_value(arguments: Sequence[str], *names: str) -> str | None:
 
 
 def batch_size(arguments: Sequence[str]) -> int:
-    size = flag_value(arguments, "--max-num-seqs") or ""
-    return int(size) if size.isdecimal() else USUAL_BATCH
+    return _flag_count(arguments, "--max-num-seqs") or USUAL_BATCH
+
+
+def _flag_count(arguments: Sequence[str], flag: str) -> int:
+    """0 for a value that is no number, which is left for vLLM to refuse."""
+    value = flag_value(arguments, flag) or ""
+    return int(value) if value.isdecimal() else 0
 
 
 def find_vllm() -> str | None:

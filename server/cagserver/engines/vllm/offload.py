@@ -33,13 +33,13 @@ class Offload:
 
     def prepare(self) -> None:
         """Make the folder, and delete what earlier launches left that this one cannot use."""
-        self.staging.erase()
         self._folder.mkdir(mode=0o700, exist_ok=True)
         erase_stores(self._folder.parent, but=self._folder)
-        self.erase_unfinished()
+        self.clean_up()
 
-    def erase_unfinished(self) -> None:
-        """Delete the blocks that vLLM was writing when it ended."""
+    def clean_up(self) -> None:
+        """Delete a vLLM's staging, and the blocks that it was writing when it ended."""
+        self.staging.erase()
         for file in self._folder.rglob("*.tmp"):
             with contextlib.suppress(OSError):
                 file.unlink()

@@ -13,7 +13,8 @@ from collections import deque
 from pathlib import Path
 
 from cagserver.engines.protocol import Attention
-from cagserver.engines.vllm import attention, failures, guardian, launch, staging
+from cagserver.engines.vllm import attention, failures, guardian, launch, plugin, staging
+from cagserver.engines.vllm.card import first_card
 from cagserver.engines.vllm.offload import Offload, erase_stores
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 
 class VllmProcess:
     def __init__(self, model_folder: Path, options: launch.VllmOptions) -> None:
-        self.options = options
+        self._options = options
         self.offload: Offload | None = None
         self._may_offload = options.wants_offload
         self.without_plugin: Attention | None = None
@@ -47,33 +48,33 @@ class VllmProcess:
 
     @property
     def may_give_up_plugin(self) -> bool:
-        return self.options.attention == "auto" and not self.without_plugin
+        return self._options.attention == "auto" and not self.without_plugin
 
     async def launch(self) -> None:
-        environment = launch.environment(self.options)
+        environment = launch.environment(self._options)
         shutil.rmtree(self._folder / "plugin", ignore_errors=True)
         if self.without_plugin:
-            environment = attention.without_plugin(environment)
+            environment.pop(plugin.VARIABLE, None)
         else:
             environment = attention.with_plugin(environment, self._folder / "plugin")
-        card = await asyncio.to_thread(launch.first_card, environment)
-        arguments = launch.arguments(self._model_folder, self.socket, self.options, card)
+        card = await asyncio.to_thread(first_card, environment)
+        arguments = launch.arguments(self._model_folder, self.socket, self._options, card)
         self.batch = launch.batch_size(arguments)
         self.weights_stamp = _stamp(sorted(self._model_folder.glob("[!.]*")))
-        if card and self._may_offload and self.options.offload_folder:
+        if card and self._may_offload and self._options.offload_folder:
             # vLLM tells stored KV apart by the model's path, not by what lies there.
             build = _stamp([Path(self._executable)])
-            maker = repr((self.weights_stamp, build, self.options.dtype, self.options.extra_args))
-            self.offload = Offload(self.options.offload_folder, maker, self.options.offload_bytes)
+            maker = repr((self.weights_stamp, build, self._options.dtype, self._options.extra_args))
+            self.offload = Offload(self._options.offload_folder, maker, self._options.offload_bytes)
             await asyncio.to_thread(self.offload.prepare)
-            spare = launch.spare_memory(self.options, card)
-            size = staging.bytes_per_rank(self.options.ranks, spare, self.options.offload_bytes)
+            spare = launch.spare_memory(self._options, card)
+            size = staging.bytes_per_rank(self._options.ranks, spare, self._options.offload_bytes)
             arguments += self.offload.arguments(size)
             files = staging.SHARED_MEMORY / self.offload.staging.pattern
             environment[guardian.STAGING_VARIABLE] = str(files)
-        elif self.options.offload_folder and not self._may_offload:
+        elif self._options.offload_folder and not self._may_offload:
             # Nothing would sweep it, so it would outlive its documents.
-            await asyncio.to_thread(erase_stores, self.options.offload_folder)
+            await asyncio.to_thread(erase_stores, self._options.offload_folder)
         self.socket.unlink(missing_ok=True)
         self._recent.clear()
         self._guardian = await asyncio.create_subprocess_exec(
@@ -102,8 +103,7 @@ class VllmProcess:
         self._logging.cancel()
         self._guardian = None
         if self.offload:
-            await asyncio.to_thread(self.offload.staging.erase)
-            await asyncio.to_thread(self.offload.erase_unfinished)
+            await asyncio.to_thread(self.offload.clean_up)
 
     async def give_up_a_suspect(self, failure: str) -> bool:
         """After a failed start: what may have caused it is left out of the next. False if none."""
@@ -112,8 +112,11 @@ class VllmProcess:
         if suspect and not (self.offload and failures.names_offload(failure, self._recent)):
             self.give_up_plugin(f"a start with it failed. {failure}")
             self._plugin_was_only_suspected = True
-        elif self.offload:
-            await self.give_up_offload()
+        elif offload := self.offload:
+            # vLLM has no way to ask whether this card and model can offload, other than failing.
+            log.warning("vLLM will run without keeping KV on disk, in case that made it fail.")
+            self.offload, self._may_offload = None, False
+            await asyncio.to_thread(offload.erase)
             if self._plugin_was_only_suspected:
                 self.without_plugin = None
         else:
@@ -128,13 +131,6 @@ class VllmProcess:
     def give_up_plugin(self, reason: str) -> None:
         self.without_plugin = attention.fallback(reason)
         log.warning("vLLM will run on its own attention. %s", self.without_plugin.detail)
-
-    async def give_up_offload(self) -> None:
-        """vLLM has no way to ask whether this card and model can offload, other than failing."""
-        offload, self.offload, self._may_offload = self.offload, None, False
-        if offload:
-            log.warning("vLLM will run without keeping KV on disk, in case that made it fail.")
-            await asyncio.to_thread(offload.erase)
 
     def explain_exit(self) -> str:
         return failures.explain(self._recent)

@@ -147,15 +147,13 @@ class Rank:
                         self.admission.prefilled(ticket)
                         if resident and written_before > resident.written_at_last_use:
                             resident.written_at_last_use = written_before
-                    if isinstance(event, Finish):
-                        finish = event
-                    else:
-                        yield event
-            written = self.cost(prefix, prompt_tokens + finish.completion_tokens)
+                    yield event
+            assert isinstance(event, Finish)
+            written = self.cost(prefix, prompt_tokens + event.completion_tokens)
             may_still_run = False
             # A check that began after this request knows better than it does.
             if resident and resident.check is check and not resident.unsure:
-                self._observe(resident, finish.cached_tokens)
+                self._observe(resident, event.cached_tokens)
         except CagError:
             may_still_run = False
             raise
@@ -165,7 +163,6 @@ class Rank:
                 self._free_after_abort(ticket)
             else:
                 self._free(ticket, written)
-        yield finish
 
     async def close(self) -> None:
         for task in self._aborts:

@@ -6,6 +6,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
+from typing import Self
 
 from cagserver.engines.protocol import Attention
 from cagserver.engines.vllm import attention, plugin
@@ -36,20 +37,20 @@ class Supervisor:
     ) -> None:
         self.client = client
         self.process = process
+        self.options = options
         self.fault: str | None = None
         self._handshake = handshake
-        self._wanted_attention = options.attention
-        self._probe_seconds = options.probe_seconds
         self._beat_seconds = min(1.0, options.probe_seconds)
         self._first_weights: str | None = None
 
-    async def connect(self) -> None:
+    async def connect(self) -> Self:
         """The first connection, whose failure is the operator's to fix."""
         try:
             await self._connect()
         except BaseException:
             await self.close()
             raise
+        return self
 
     def why_cold(self) -> str:
         """The likely cause, when a prefix does not stay in vLLM's cache."""
@@ -77,9 +78,9 @@ class Supervisor:
                     raise
                 log.warning("%s", error)
         self._adopt(facts)
-        if self._wanted_attention not in ("auto", self.attention.kind):
+        if self.options.attention not in ("auto", self.attention.kind):
             raise CagError(
-                f'The settings ask for attention = "{self._wanted_attention}", and '
+                f'The settings ask for attention = "{self.options.attention}", and '
                 f"{self.client.name} runs {self.attention.kind}. {self.attention.detail}".strip()
             )
         if self.attention.is_fallback:
@@ -122,7 +123,7 @@ class Supervisor:
             await asyncio.sleep(self._beat_seconds)
             try:
                 await self.client.get("/health")
-                if not self.process and time.monotonic() - compared > self._probe_seconds:
+                if not self.process and time.monotonic() - compared > self.options.probe_seconds:
                     compared = time.monotonic()
                     if await read_start_time(self.client) != self.facts.started:
                         return f"{self.client.name} was replaced, and is being verified."
@@ -176,7 +177,7 @@ class Supervisor:
         return await self._bring_up()
 
     async def _await_start(self, process: VllmProcess) -> None:
-        deadline = time.monotonic() + process.options.start_seconds
+        deadline = time.monotonic() + self.options.start_seconds
         while process.running and time.monotonic() < deadline:
             try:
                 await self.client.get("/health")
@@ -186,7 +187,7 @@ class Supervisor:
                 return
         if process.running:
             raise CagError(
-                f"vLLM did not start within {process.options.start_seconds:g} s. "
+                f"vLLM did not start within {self.options.start_seconds:g} s. "
                 "Its log shows where it waits."
             )
         await process.stop()
@@ -195,10 +196,10 @@ class Supervisor:
     def _adopt(self, facts: ServerFacts) -> None:
         if self.process:
             # The caller hashed the weights once, but a restart loads what lies there by then.
-            stamp, options = self.process.weights_stamp, self.process.options
+            stamp = self.process.weights_stamp
             self._first_weights = self._first_weights or stamp
             replaced = stamp if stamp != self._first_weights else None
-            source = repr((options.dtype, options.extra_args, replaced))
+            source = repr((self.options.dtype, self.options.extra_args, replaced))
         else:
             # We cannot see its weights, but it takes a restart to load others.
             source = repr((facts.model, facts.started or secrets.token_hex()))
