@@ -62,9 +62,9 @@ def _passes(check: Callable[[], bool]) -> bool:
 
 def _try_model(scale: Scale, name: str, machine: Machine) -> bool:
     print(f"\n{name}'s shape, bfloat16")
-    sound = asyncio.run(check_logits(scale, name, scale.kernels))
+    sound = asyncio.run(check_logits(scale, name))
     _free_memory()
-    asyncio.run(time_model(scale, name, scale.kernels, machine))
+    asyncio.run(time_model(scale, name, machine))
     return sound
 
 

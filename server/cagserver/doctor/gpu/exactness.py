@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cagserver.doctor.gpu.models import Scale, new_engine
-from cagserver.engines.embedded.attention.kernels import PLAIN, Kernels
+from cagserver.doctor.gpu.models import Scale
+from cagserver.engines.embedded.attention.kernels import PLAIN
 from cagserver.engines.embedded.engine import EmbeddedEngine
 from cagserver.engines.embedded.runner import KernelRunner, new_runner
 from cagserver.engines.embedded.scheduling.request import Request
@@ -39,20 +39,16 @@ class LogitTrial:
     """It was to try drafts or graphs, and none came about."""
 
 
-async def check_logits(scale: Scale, name: str, kernels: list[Kernels] | None) -> bool:
+async def check_logits(scale: Scale, name: str) -> bool:
     model = scale.model(name)
-    engine = new_engine(
-        copy.deepcopy(model), kernels, kv_bytes=(16 << 20 if scale.tiny else 2 << 30)
-    )
+    engine = scale.engine(copy.deepcopy(model), kv_bytes=16 << 20 if scale.tiny else 2 << 30)
     try:
-        trials = (
-            await _trials(engine, model.config.vocab_size) if engine.kernels is not PLAIN else []
-        )
+        if engine.kernels is PLAIN:
+            print("FAILED: no kernels passed the engine's own check.")
+            return False
+        trials = await _trials(engine, model.config.vocab_size)
     finally:
         await engine.close()
-    if engine.kernels is PLAIN:
-        print("FAILED: no kernels passed the engine's own check.")
-        return False
     print(f"Path: {engine.kernels.name}. Worst row's error against float32 transformers:")
     del engine
     gc.collect()

@@ -94,9 +94,8 @@ class Scale:
                 weight.data += 0.1 * torch.randn_like(weight)
         return model.eval().requires_grad_(False)
 
-
-def new_engine(model: Any, kernels: list[Kernels] | None, **options: Any) -> EmbeddedEngine:
-    words = {f" {token}": token for token in range(model.config.vocab_size)}
-    tokenizer = Tokenizer(models.WordLevel(words, " 0"))
-    tokenizer.decoder = decoders.Fuse()
-    return EmbeddedEngine(model, tokenizer, kernels=kernels, **options)
+    def engine(self, model: Any, **options: Any) -> EmbeddedEngine:
+        words = {f" {token}": token for token in range(model.config.vocab_size)}
+        tokenizer = Tokenizer(models.WordLevel(words, " 0"))
+        tokenizer.decoder = decoders.Fuse()
+        return EmbeddedEngine(model, tokenizer, kernels=self.kernels, **options)

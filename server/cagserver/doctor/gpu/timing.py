@@ -5,15 +5,13 @@ import random
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from cagserver.doctor.gpu.limits import Machine, StepWork, WeightSizes, floors
-from cagserver.doctor.gpu.models import QUESTION_TOKENS, Scale, new_engine
-from cagserver.engines.embedded.attention.kernels import Kernels
+from cagserver.doctor.gpu.models import QUESTION_TOKENS, Scale
 from cagserver.engines.embedded.engine import EmbeddedEngine
 from cagserver.engines.embedded.runner import SIGHTINGS
 from cagserver.engines.embedded.step import Span
@@ -25,20 +23,10 @@ _HEADER = (
 )
 
 
-@dataclass(frozen=True)
-class Timing:
-    first_token: float
-    """The median wait, when all requests come at once."""
-    step: float
-    """The median time from one step of the full batch to the next, scheduling and text included."""
-
-
-async def time_model(
-    scale: Scale, name: str, kernels: list[Kernels] | None, machine: Machine
-) -> None:
+async def time_model(scale: Scale, name: str, machine: Machine) -> None:
     model = scale.model(name)
     weights = WeightSizes.of(model)
-    engine = new_engine(model, kernels, drafts=False, kv_bytes=16 << 20 if scale.tiny else None)
+    engine = scale.engine(model, drafts=False, kv_bytes=16 << 20 if scale.tiny else None)
     chance = random.Random(0)
     try:
         print(f"KV memory for {engine.capacity:,} tokens.\n{_HEADER}")
@@ -65,13 +53,13 @@ async def _time_prefix(
         held = _peak_bytes(scale.device, reset=True)
         for steps in (*[1] * SIGHTINGS, scale.steps):  # until kernels and graphs are built
             await _time(engine, prefix, requests, steps)
-        timing = await _time(engine, prefix, requests, scale.steps)
+        first_token, step = await _time(engine, prefix, requests, scale.steps)
         extra = _peak_bytes(scale.device) - held
         load = StepWork(length, requests, QUESTION_TOKENS + scale.steps // 2)
         floor = max(floors(machine, weights, loop.network.shape, load))
         print(
-            f"{length:7,}{requests:9}{timing.first_token * 1e3:9.1f}{timing.step * 1e3:9.2f}"
-            f"{floor * 1e3:9.2f}{timing.step / floor:8.2f}{requests / timing.step:9,.0f}"
+            f"{length:7,}{requests:9}{first_token * 1e3:9.1f}{step * 1e3:9.2f}"
+            f"{floor * 1e3:9.2f}{step / floor:8.2f}{requests / step:9,.0f}"
             f"{extra >> 20:10,}"
         )
     print(
@@ -80,7 +68,11 @@ async def _time_prefix(
     engine.release(prefix)
 
 
-async def _time(engine: EmbeddedEngine, prefix: Prefix, requests: int, steps: int) -> Timing:
+async def _time(
+    engine: EmbeddedEngine, prefix: Prefix, requests: int, steps: int
+) -> tuple[float, float]:
+    """The median wait for a first token, when all requests come at once, and the median time from
+    one step of the full batch to the next, scheduling and text included."""
     starts: list[float] = []
 
     def run(spans: Sequence[Span]) -> Tensor:
@@ -99,7 +91,7 @@ async def _time(engine: EmbeddedEngine, prefix: Prefix, requests: int, steps: in
     waits = await asyncio.gather(*(ask() for _ in range(requests)))
     engine.loop.runner = runner
     gaps = [later - earlier for earlier, later in pairwise(starts)]
-    return Timing(statistics.median(waits), statistics.median(gaps or [torch.nan]))
+    return statistics.median(waits), statistics.median(gaps or [torch.nan])
 
 
 def _peak_bytes(device: torch.device, *, reset: bool = False) -> int:
