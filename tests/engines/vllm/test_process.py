@@ -30,6 +30,7 @@ def staged(transfer):
 
 async def test_it_runs_privately_and_stops_with_us(box, monkeypatch, caplog):
     monkeypatch.setenv("CAG_ADMIN_KEY", "secret")
+    monkeypatch.setenv("cag_api_key", "secret")
     caplog.set_level(logging.INFO)
     engine = await box.start(extra_args=("--max-num-seqs", "7", "--uds", "elsewhere"))
     folder, environment = Path(box.flag("--uds")).parent, box.launches[0]["environment"]
@@ -37,7 +38,7 @@ async def test_it_runs_privately_and_stops_with_us(box, monkeypatch, caplog):
     assert (box.flag("--gpu-memory-utilization"), box.flag("--max-num-seqs")) == ("0.79", "7")
     assert environment["VLLM_NO_USAGE_STATS"] == "1"
     assert 0 < int(environment["VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS"]) < GRACE_SECONDS
-    assert "CAG_ADMIN_KEY" not in environment
+    assert not {"CAG_ADMIN_KEY", "cag_api_key"} & set(environment)
     assert "A line of vLLM's log" in caplog.text
     await engine.close()
     await until(lambda: not box.survivors())
@@ -140,6 +141,16 @@ async def test_kv_is_erased_and_not_written_where_vllm_would_store_conversations
     await box.start(offload_folder=box.folder / "kv", extra_args=("--prefix_match_unit=64",))
     assert "--kv-transfer-config" not in box.launches[-1]["arguments"]
     assert not any((box.folder / "kv").iterdir())
+
+
+async def test_kv_that_a_card_left_is_erased_by_a_start_without_one(box):
+    engine = await box.start(offload_folder=box.folder / "kv")
+    await engine.warm(PREFIX)
+    await engine.close()
+    assert any(box.folder.rglob("*.bin"))
+    (box.folder / "nvidia-smi").write_text("#!/bin/sh\nexit 1\n")
+    await box.start(offload_folder=box.folder / "kv")
+    assert not any(box.folder.rglob("*.bin"))
 
 
 async def test_a_server_frees_its_own_staging_and_no_others(box):

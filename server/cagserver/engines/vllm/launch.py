@@ -164,7 +164,8 @@ def environment(options: VllmOptions) -> dict[str, str]:
     merged["PATH"] = f"{Path(executable(options)).parent}{os.pathsep}{merged.get('PATH', '')}"
     # It needs none of our secrets, and the hash seed would rename its offloaded blocks.
     withheld = ("CAG_", "VLLM_API_KEY", "PYTHONHASHSEED")
-    return {name: value for name, value in merged.items() if not name.startswith(withheld)}
+    # Our settings ignore the case of a variable's name.
+    return {name: value for name, value in merged.items() if not name.upper().startswith(withheld)}
 
 
 def spare_memory(options: VllmOptions, card: Card) -> int:

@@ -72,7 +72,7 @@ class VllmProcess:
             arguments += self.offload.arguments(size)
             files = staging.SHARED_MEMORY / self.offload.staging.pattern
             environment[guardian.STAGING_VARIABLE] = str(files)
-        elif self._options.offload_folder and not self._may_offload:
+        elif self._options.offload_folder and not self.offload:
             # Nothing would sweep it, so it would outlive its documents.
             await asyncio.to_thread(erase_stores, self._options.offload_folder)
         self.socket.unlink(missing_ok=True)
