@@ -41,7 +41,10 @@ class Verifier:
         return 3 * self._rank(word.capitalize()) < self._rank(word.lower())
 
     def infer(self, pairs: Sequence[tuple[str, str]]) -> Vectors:
-        """Log odds: a row for each premise and hypothesis, of entailment and contradiction."""
+        """Log odds: a row for each premise and hypothesis, of entailment and contradiction.
+
+        A hypothesis that is too long to be read to its end gets neither.
+        """
         import torch
 
         with self._lock, torch.inference_mode():
@@ -53,10 +56,16 @@ class Verifier:
                 max_length=_LONGEST_PAIR,
                 return_tensors="pt",
             )
+            whole = self._tokenizer([second for _, second in pairs], add_special_tokens=False)
+            is_cut = [
+                inputs.sequence_ids(row).count(1) < len(ids)
+                for row, ids in enumerate(whole["input_ids"])
+            ]
             tokens = self._token_vectors(inputs.pop("input_ids")).to(self._model.dtype)
             chances = self._model(inputs_embeds=tokens, **inputs).logits.double().softmax(-1)
         columns = [self._columns[label] for label in _LABELS]
         odds: Vectors = chances[:, columns].logit().numpy().astype(np.float32)
+        odds[is_cut] = -np.inf
         return odds
 
     def _rank(self, word: str) -> float:
