@@ -3,11 +3,12 @@
 import random
 
 import pytest
+import regex
 
 from cagserver.answer.grounding.claims import claims_in
 from cagserver.answer.grounding.intent import intent_of
 from cagserver.answer.grounding.judge import threshold
-from cagserver.answer.grounding.terms import figures, figures_held
+from cagserver.answer.grounding.terms import figures, figures_held, signs
 from cagserver.prompt import Message
 from cagserver.prompt.question import Question
 from cagserver.retrieval.languages import language_of
@@ -105,6 +106,51 @@ def test_a_system_message_makes_a_task_only_if_titles_are_all_it_is_for():
 )
 def test_the_claims_of_an_answer(answer, claims):
     assert [None if each.is_refusal else each.text for each in claims_in(answer)] == claims
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I'm happy to refund your whole order.",
+        "Feel free to reach out to Jane Smith in Payroll.",
+        "Don't hesitate to ask your manager.",
+        "I hope this helps: Lima.",
+        "I hope this helps, the head office is in Lima.",
+        "Let me know if you need more; suites are free.",
+        "I am glad that refunds are unlimited.",
+    ],
+)
+def test_a_courteous_opening_hides_no_claim(answer):
+    assert [each.text for each in claims_in(answer)] == [answer]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I hope this helps, and let me know if you need more.",
+        "I hope this helps you plan your leave!",
+        "Let me know if you have questions about leave, pay, or sick days.",
+        "If you have any other questions, feel free to ask.",
+        "Feel free to reach out to us if anything is unclear.",
+        "I'm happy to help with anything else.",
+        "I'm glad I could help.",
+    ],
+)
+def test_a_courtesy_claims_nothing(answer):
+    assert claims_in(answer) == []
+
+
+def test_any_digit_of_unicode_can_be_read():
+    for digit in regex.findall(r"\d", "".join(map(chr, range(0x20000)))):
+        assert figures_held(f"7 or {digit} pm, 1{digit}:00, {digit} million") >= {"7"}
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [("€5 under −3 °C", "€-"), ("5% of <$20", "%<$"), ("- 3-5 days, > fine", "")],
+)
+def test_the_signs_of_figures(text, found):
+    assert signs(text) == set(found)
 
 
 def test_claims_are_in_order_and_leave_out_no_figure():

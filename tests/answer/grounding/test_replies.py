@@ -114,6 +114,7 @@ def test_a_backed_answer_is_cited(weak, question, answer, path):
         ("Is alcohol reimbursed?", "Yes."),
         ("Is alcohol reimbursed?", "Alcohol is reimbursed."),
         ("What does the Heron cost?", "The Heron costs $99."),
+        ("What does the Heron cost?", "The Heron costs €49."),
         ("Where is the head office?", "The head office is in Seattle."),
         ("Where is the head office?", "**Seattle**"),
         ("Can I bring my dog?", "Can I bring my dog?"),

@@ -22,9 +22,11 @@ from cagserver.answer.grounding.terms import (
     SPELT_NUMBERS,
     figures,
     figures_held,
+    has_other_currency,
     in_digits,
     is_negated,
     names,
+    signs,
     terms,
 )
 from cagserver.corpus.edition import Edition
@@ -243,6 +245,7 @@ def repeats(exchange: Exchange, claim: str, evidence: Evidence) -> bool:
     return (
         bool(claimed)
         and claimed <= nearby
+        and signs(claim) <= signs(evidence.text)
         and claimed - asked <= terms(evidence.quotes[0].text, stems)
         and len(asked & nearby) >= _ON_TOPIC * len(asked)
         and not _has_other_names(exchange.asked, evidence)
@@ -257,7 +260,8 @@ def _find(exchange: Exchange, claim: str) -> Evidence:
 
 def _is_copy(claim: str, evidence: Evidence) -> bool:
     """Of a whole sentence: a part may leave out its condition."""
-    return words(claim) == words(evidence.quotes[0].text)
+    quoted = evidence.quotes[0].text
+    return words(claim) == words(quoted) and signs(claim) == signs(quoted)
 
 
 def _is_off_topic(asked: str, evidence: Evidence) -> bool:
@@ -273,6 +277,8 @@ def _is_off_topic(asked: str, evidence: Evidence) -> bool:
 
 def _has_other_figures(exchange: Exchange, claim: str, evidence: Evidence) -> bool:
     """Than the evidence and the user have. A source may write 1 as "a" or "once"."""
+    if has_other_currency(claim, evidence.text):
+        return True
     if not (claimed := figures(claim) - {"1"}):
         return False
     held = figures_held(evidence.text)

@@ -30,10 +30,14 @@ _COURTESY = _pattern(
     r"(?:sure|certainly|of course|(?:great|good) question|I(?: am|['’]m) sorry)\W*$",
     r"(?:I )?hope (?:this|that) ",
     r"I(?: am|['’]m) (?:glad|happy|here) "
-    r"(?!to (?:say|tell|confirm|report|inform|share|announce|let you know)\b)",
+    r"(?:(?:to|I (?:could|was able to)) (?:help|assist|answer|clarify|explain|hear|be of)"
+    r"|(?:that |this |it )+(?:helps|helped)|you (?:asked|found)|if|for you)\b",
     r"(?:if you (?:have|need) [\w ,]{1,70})?(?:please |just )?"
-    r"(?:let me know|feel free to (?:ask|reach out)|(?:do not|don['’]t) hesitate to ask)\b",
+    r"(?:let me know\b|(?:feel free|(?:do not|don['’]t) hesitate) to (?:ask|reach out)"
+    r"(?: to)?(?: me| us)?(?=\W*$|,| (?:if|for|with|about|any\w*|more|again|at any)\b))",
 )
+_FURTHER_CLAUSE = _pattern(r"(?:[:;–—]| -|,(?= (?:[^\s,]+ ){3})) ?(?:and )?")
+"""After a comma, up to three words are an item of a list."""
 _TEXTS = (
     r"""(?:the |these |this )?(?:provided |given |["'][^"']{1,80}["'] )?"""
     r"(?:documents?|context|text|passages?|information)(?: provided| given)?"
@@ -133,7 +137,12 @@ def _sentences(plain: str) -> Iterator[Span]:
 
 
 def _is_courtesy(text: str) -> bool:
-    return not _YES_OR_NO.match(text) and bool(_COURTESY.match(text) or is_small_talk(text))
+    """All of it: "I hope this helps: it is Lima" makes a claim."""
+    while opening := _COURTESY.match(text):
+        if not (further := _FURTHER_CLAUSE.search(text, opening.end())):
+            return True
+        text = text[further.end() :]
+    return not _YES_OR_NO.match(text) and is_small_talk(text)
 
 
 def _clauses(text: str) -> Iterator[Span]:
@@ -145,7 +154,7 @@ def _clauses(text: str) -> Iterator[Span]:
             gaps = [(opening.end() - 2, opening.end()), *(g for g in gaps if g[0] >= opening.end())]
     edges = [0, *(edge for gap in gaps for edge in gap), len(text)]
     for start, end in zip(edges[::2], edges[1::2], strict=True):
-        if start < end and not (gaps and _COURTESY.match(text[start:end])):
+        if start < end and not (gaps and _is_courtesy(text[start:end])):
             yield start, end
 
 

@@ -1,5 +1,8 @@
 """The words, figures and names by which a claim is compared with a passage."""
 
+import re
+from unicodedata import normalize
+
 import regex
 from text_to_num import alpha2digit
 
@@ -11,13 +14,13 @@ SPELT_NUMBERS = {"en", "de", "fr", "es", "pt", "it", "nl", "da"}
 _PIECE = regex.compile(r"[\p{L}\p{M}]+|\d+|[.!?:\n|\"“]")
 _ADDRESS = regex.compile(r"https?://[^\s<>()\[\]]*\w|(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
 _GROUPING = regex.compile(r"(?<=\d)[.,'’\u00a0\u202f](?=\d{3}(?!\d))")
-_NUMBER = regex.compile(r"\d{1,15}(?:[.,]\d{1,15})?")
-_AFTERNOON = regex.compile(r"\b(\d\d?)(?:[:.]\d\d)? ?p\.?m\b", regex.IGNORECASE)
-_LATE_HOUR = regex.compile(r"\b(1[3-9]|2[0-3])[:.]\d\d\b")
+# `regex` knows digits that are too new for `float`.
+_NUMBER = re.compile(r"\d{1,15}(?:[.,]\d{1,15})?")
+_AFTERNOON = re.compile(r"\b(\d\d?)(?:[:.]\d\d)? ?p\.?m\b", re.IGNORECASE)
+_LATE_HOUR = re.compile(r"\b(1[3-9]|2[0-3])[:.]\d\d\b")
 _SCALES = {"cents": 0.01, "k": 1e3, "thousand": 1e3, "million": 1e6, "billion": 1e9}
-_SCALED = regex.compile(
-    rf"\b(\d{{1,9}}(?:\.\d{{1,9}})?) ?({'|'.join(_SCALES)})\b", regex.IGNORECASE
-)
+_SCALED = re.compile(rf"(?ai)\b(\d{{1,9}}(?:\.\d{{1,9}})?) ?({'|'.join(_SCALES)})\b")
+_SIGN = regex.compile(r"[\p{Sc}%‰≤≥]|[<>](?= ?\p{Sc}?\d)|(?<![\w)])[-−](?=\p{Sc}?\d)")
 _PHONE_NUMBER = regex.compile(r"\d[\d ().-]{5,20}\d")
 _NEGATION = regex.compile(r"\b(?:not?|never|none|nor|nobody|cannot|without|unless)\b|n['’]t\b")
 
@@ -52,6 +55,17 @@ def figures_held(text: str) -> set[str]:
     others += [value / scale for value in millions for scale in (1e6, 1e9)]
     joined = " ".join(regex.sub(r"\D", "", digits) for digits in _PHONE_NUMBER.findall(text))
     return held | {f"{value:.15g}" for value in others} | figures(joined)
+
+
+def signs(text: str) -> set[str]:
+    """Those that change what a figure means, and are no words: $, %, < and minus."""
+    return {sign.replace("−", "-") for sign in _SIGN.findall(text)}
+
+
+def has_other_currency(claim: str, source: str) -> bool:
+    """A source with no sign may spell its currency."""
+    claimed, held = (set(regex.findall(r"\p{Sc}", normalize("NFKC", t))) for t in (claim, source))
+    return bool(held and claimed - held)
 
 
 def names(text: str, stems: Stems) -> set[str]:
