@@ -18,6 +18,7 @@ from cagserver.connectors import programs
 from cagserver.connectors.draft import Draft, SyncFailed
 from cagserver.connectors.git_hosts import RefKind, file_url
 from cagserver.remotes import Remote
+from cagserver.settings import inherited_environment
 
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _LFS_POINTER = re.compile(rb"version https://git-lfs\.\S+\n(?:.+\n)*?size (\d+)\n")
@@ -201,7 +202,7 @@ def _lines(blobs: Iterable[str]) -> bytes:
 
 def _environment(remote: Remote, folder: Path) -> dict[str, str]:
     """Holds the URL and the credentials, which so stand in no command line and no file."""
-    environment = programs.inherited_environment()
+    environment = inherited_environment()
     for name in ("WORK_TREE", "OBJECT_DIRECTORY", "COMMON_DIR", "INDEX_FILE", "NAMESPACE"):
         environment.pop(f"GIT_{name}", None)  # set if a hook of another repository runs us
     count = int(environment.get("GIT_CONFIG_COUNT") or 0)

@@ -23,11 +23,6 @@ class Finished:
     errors: str
 
 
-def inherited_environment() -> dict[str, str]:
-    """The machine's own credentials are in it. The server's keys are not."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("CAG_")}
-
-
 async def run(
     command: Sequence[str],
     environment: Mapping[str, str],

@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 from cagserver.connectors import programs
 from cagserver.connectors.draft import Draft, SyncFailed, size_of
 from cagserver.remotes import Remote
+from cagserver.settings import inherited_environment
 
 _ALIAS = "cagserver_source"
 _OPTIONS = (
@@ -99,7 +100,7 @@ async def _rclone(
     """An alias keeps the remote's options, which may hold a password, off the command line."""
     setting = f"RCLONE_CONFIG_{_ALIAS.upper()}"
     alias = {f"{setting}_TYPE": "alias", f"{setting}_REMOTE": remote.address}
-    environment = _DEFAULTS | programs.inherited_environment() | alias
+    environment = _DEFAULTS | inherited_environment() | alias
     return await programs.run(["rclone", *arguments, *_OPTIONS], environment, draft.scratch, given)
 
 

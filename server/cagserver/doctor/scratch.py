@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -18,7 +17,7 @@ from pydantic import SecretStr
 from cagserver.api.client import Client, Reply, fetch_reply
 from cagserver.errors import CagError
 from cagserver.keys import new_key
-from cagserver.settings import CONFIG_NAME, Settings
+from cagserver.settings import CONFIG_NAME, Settings, inherited_environment
 from cagserver.state import State
 
 _KEPT_SETTINGS = (
@@ -64,11 +63,10 @@ class ScratchServer:
             (kb / name).write_text(text)
 
     def start(self, tell: Callable[[str], None]) -> None:
-        inherited = {k: v for k, v in os.environ.items() if not k.upper().startswith("CAG_")}
         with self.log.open("wb") as log:
             command = [sys.executable, "-P", "-m", "cagserver", "serve"]
             self._process = process = subprocess.Popen(
-                command, stdout=log, stderr=log, env=inherited | self._variables
+                command, stdout=log, stderr=log, env=inherited_environment() | self._variables
             )
         told = None
         # No deadline: a download takes as long as it takes, and the server limits vLLM's start.

@@ -1,6 +1,6 @@
 """What was configured."""
 
-from cagserver.settings.loading import CONFIG_NAME, load_settings
+from cagserver.settings.loading import CONFIG_NAME, inherited_environment, load_settings
 from cagserver.settings.schema import (
     DEFAULT_TENANT,
     WHO_IS_LET_IN,
@@ -31,6 +31,7 @@ __all__ = [
     "SignInSettings",
     "TenantOptions",
     "TenantSettings",
+    "inherited_environment",
     "load_settings",
     "revealed",
 ]

@@ -79,6 +79,11 @@ def _anchor_paths(section: dict[str, Any], folder: Path) -> None:
         section[key] = anchor(section[key])
 
 
+def inherited_environment() -> dict[str, str]:
+    """For a program that we start: without our settings, whose names may be in any case."""
+    return {k: v for k, v in os.environ.items() if not k.upper().startswith("CAG_")}
+
+
 def _refuse_misspelt_variables() -> None:
     # Only near misses: orchestrators set variables such as CAG_SERVICE_HOST on their own.
     for variable in os.environ:

@@ -13,7 +13,7 @@ import psutil
 
 from cagserver.engines.vllm.card import Card
 from cagserver.errors import CagError
-from cagserver.settings import AttentionChoice
+from cagserver.settings import AttentionChoice, inherited_environment
 
 GIB = 2**30
 MOST_STOP_STRINGS = 16
@@ -152,7 +152,7 @@ def environment(options: VllmOptions) -> dict[str, str]:
         **({"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"} if one_machine else {}),
         # Unless this is set, a stop kills the engine at once, amid its writes to the disk.
         "VLLM_WORKER_SHUTDOWN_TIMEOUT_SECONDS": "5",
-        **os.environ,
+        **inherited_environment(),
         **options.environment,
         "VLLM_MAX_STOP_STRINGS": str(MOST_STOP_STRINGS),
         "VLLM_NO_USAGE_STATS": "1",
@@ -162,10 +162,8 @@ def environment(options: VllmOptions) -> dict[str, str]:
     }
     # vLLM runs tools, such as ninja, that are installed beside it.
     merged["PATH"] = f"{Path(executable(options)).parent}{os.pathsep}{merged.get('PATH', '')}"
-    # It needs none of our secrets, and the hash seed would rename its offloaded blocks.
-    withheld = ("CAG_", "VLLM_API_KEY", "PYTHONHASHSEED")
-    # Our settings ignore the case of a variable's name.
-    return {name: value for name, value in merged.items() if not name.upper().startswith(withheld)}
+    # It listens on a private socket, and the hash seed would rename its offloaded blocks.
+    return {k: v for k, v in merged.items() if k not in ("VLLM_API_KEY", "PYTHONHASHSEED")}
 
 
 def spare_memory(options: VllmOptions, card: Card) -> int:
