@@ -3,14 +3,12 @@
 import asyncio
 import contextlib
 import hashlib
-import os
 import secrets
 import shutil
 import subprocess
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
 
@@ -28,13 +26,8 @@ def needs(program):
 
 
 def on_disk(server, word):
-    """The files in the state folder that hold it. Folders there come and go with each sync."""
-    found = []
-    for folder, _, names in os.walk(server.state):
-        for path in (Path(folder, name) for name in names):
-            with contextlib.suppress(FileNotFoundError):
-                found += [path] * (word in path.read_bytes())
-    return found
+    """The files in the state folder that hold it."""
+    return [path for path, content in server.stored().items() if word in content]
 
 
 @dataclass

@@ -125,7 +125,7 @@ def test_a_file_that_was_cut_short_loses_nothing(server, serve, while_stopped):
 
 @pytest.mark.parametrize("how", ["purge", "grace", "grace, while stopped"])
 def test_removing_a_tenant_erases_them(server, serve, monkeypatch, how):
-    call(server, "PUT", "b.md", b"Stays.", "editor-b")
+    call(server, "PUT", "b.md", b"Stays.", "editor-b").raise_for_status()
     if "grace" in how:
         monkeypatch.setattr(removals, "GRACE_SECONDS", 0)
     if "stopped" in how:
