@@ -31,6 +31,11 @@ def test_files_as_people_save_them(tmp_path, data):
         ("A?,a\n", "no header row"),
         ('{"question": "A?", "answer": "a"}\n{"question"\n', "not valid JSON"),
         ("question,answer\n", "no rows"),
+        ('question,answer\n"A?,a\nB?,b\n', "line 2 opens a quote"),
+        ('question,answer\nA?,"a\n"B?",b\n', "line 2 opens a quote"),
+        ("question,answer,answer\nA?,a,\n", 'two columns named "answer"'),
+        ("PK\x03\x04", "save it as CSV"),
+        ('{\n"questions": []\n}', "one object a line"),
         ('{"question": "A?", "answers": {"text": ["a"]}}', "plain text"),
     ],
 )
@@ -45,6 +50,11 @@ def test_a_plain_list_keeps_its_questions_whole(tmp_path, header):
     questions = ["[VPN] Is it 1,200, or more?", '"Core hours" means what?', "A question, please"]
     (tmp_path / "q.txt").write_text(header + "\n\n".join(questions))
     assert read_questions(tmp_path / "q.txt") == questions
+
+
+def test_a_sheet_saved_as_text_is_a_table(tmp_path):
+    (tmp_path / "q.txt").write_text('Question\tAsked\r\n"A,\nor b?"\t3\r\n', "utf-16")
+    assert read_questions(tmp_path / "q.txt") == ["A,\nor b?"]
 
 
 @pytest.mark.parametrize("text", ["question,answer\nA?,\n", '{"question": "A?", "answers": []}'])

@@ -6,6 +6,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,10 @@ Row = dict[str, Any]
 def read_rows(path: Path, columns: Sequence[Sequence[str]]) -> list[Row]:
     """Rows keyed by each column's first name. A column may go by any of its names."""
     try:
-        decoded = decode(path.read_bytes())
+        data = path.read_bytes()
+        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise Unreadable("it is an Office file or an archive; save it as CSV UTF-8")
+        decoded = decode(data)
     except OSError as error:
         raise CagError(f"Cannot read {path}: {error.strerror}.") from None
     except Unreadable as error:
@@ -56,7 +60,8 @@ def _json_rows(text: str, path: Path) -> Iterator[tuple[str, Any]]:
             value = json.loads(line) if line.strip() else []
         except json.JSONDecodeError as error:
             place = f"{path}, line {number + error.lineno}"
-            raise CagError(f"{place} is not valid JSON: {error.msg}.") from None
+            fix = "It needs one array, or one object a line"
+            raise CagError(f"{place} is not valid JSON: {error.msg}. {fix}.") from None
         for place_number, row in enumerate(value if isinstance(value, list) else [value], 1):
             yield f"item {place_number}" if is_array else f"line {number + 1}", row
 
@@ -65,19 +70,26 @@ def _table_rows(
     text: str, columns: Sequence[Sequence[str]], path: Path
 ) -> Iterator[tuple[str, Row]]:
     """The header tells the delimiter, and whatever stands above it is a title."""
-    if len(columns) == 1 and path.suffix.lower() not in (".csv", ".tsv"):
+    lines = io.StringIO(text, newline="").readlines()
+    opening = [_folded(cell) for line in lines[:1] for cell in re.split("[;\t,]", line)]
+    has_header = len(opening) > 1 and set(opening) & set(columns[0])
+    if len(columns) == 1 and not has_header and path.suffix.lower() not in (".csv", ".tsv"):
         for number, line in enumerate(text.splitlines(), 1):
             if line.strip() and _folded(line) not in columns[0]:
                 yield f"line {number}", {columns[0][0]: line}
         return
     for delimiter in ";\t,|":
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         for cells in reader:
             header = [_folded(cell) for cell in cells]
             if all(set(names) & set(header) for names in columns):
+                if twice := [name for names in columns for name in names if header.count(name) > 1]:
+                    raise CagError(f'{path} has two columns named "{twice[0]}". Keep one.')
+                end = reader.line_num
                 for row in reader:
+                    start, end = end, reader.line_num
+                    if end > start + 1 and not _is_well_quoted(lines[start:end], delimiter):
+                        raise CagError(f"{path}, line {start + 1} opens a quote. Close it.")
                     if not any(map(str.strip, row)) or [_folded(cell) for cell in row] == header:
                         continue
                     if any(map(str.strip, row[len(header) :])):
@@ -91,6 +103,13 @@ def _table_rows(
                     )
                 return
     raise CagError(f"{path} has no header row. It needs {_named(columns)}.")
+
+
+def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
+    """A quote that is left open takes in the rows below it."""
+    with suppress(csv.Error):
+        return any(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    return False
 
 
 def _picked(row: Any, columns: Sequence[Sequence[str]], place: str) -> Row:
