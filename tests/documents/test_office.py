@@ -295,14 +295,18 @@ def test_a_break_in_rtf_joins_no_numbers(word):
 
 
 @pytest.mark.parametrize(
-    ("body", "is_named"),
+    ("body", "shown"),
     [
-        (r"5 {\f3\fs20 m}g", True),
-        (r"{\f3 \'a3}5", True),
-        (r'5 {\field{\*\fldinst SYMBOL 109 \\f "Symbol" \\s 12}{\fldrslt\f3}}g', True),
-        (r"{\listtext\pard\plain\f3 \'b7\tab}\pard\ls1 Fees {\f31 due}", False),
+        (r"5 {\f3\fs20 m}g", "5 µg"),
+        (r"\f3 \'a3\f0 5 m", "≤5 m"),
+        (r"\uc1 5 {\f3\u-3987\'6d}g {\f4 \'fc}", "5 µg ✓"),
+        (r'5 {\field{\*\fldinst SYMBOL 109 \\f "Symbol" \\s 12}{\fldrslt\f3}}g', "5 µg"),
+        (r"{\listtext\pard\plain\f3 \'b7\tab}\pard\ls1 Fees {\f31 due}", "- Fees due"),
     ],
 )
-def test_symbols_that_rtf_loses_are_named(body, is_named):
-    fonts = r"{\fonttbl{\f0 Arial;}{\f3\froman\fcharset2\fprq2 Symbol;}{\f31 Calibri;}}"
-    assert bool(read("a.rtf", RTF % (fonts + body)).reason) == is_named
+def test_signs_in_rtf(body, shown):
+    fonts = (
+        r"{\fonttbl\f0 Arial;{\f31 Calibri;}\f4\fnil\fcharset2 Wingdings;"
+        r"\f3\fbidi \froman\fcharset2\fprq2{\*\panose 05050102010706020507}Symbol;}"
+    )
+    assert read("a.rtf", RTF % (fonts + body)).text.split() == shown.split()

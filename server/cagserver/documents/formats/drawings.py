@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from cagserver.documents.formats.markdown import sparse_table, struck, table
 from cagserver.documents.formats.number_format import displayed
-from cagserver.documents.formats.package import Element, Package, tag_of
+from cagserver.documents.formats.package import Element, Package, remove, tag_of
 from cagserver.documents.formats.raised import levelled, shift_by, shifted
+from cagserver.documents.formats.symbol_fonts import in_font
 
 
 def unseen(drawing: Element) -> Iterator[Element]:
@@ -28,6 +29,10 @@ def _run_text(element: Element) -> str:
     look = element.getparent().find("{*}rPr")
     if look is None or not text.strip():
         return text
+    for font in look.iterfind("{*}latin"):
+        text = in_font(text, font.get("typeface"))
+    for font in look.iterfind("{*}sym"):  # which leaves ordinary letters alone
+        text = "".join(in_font(c, font.get("typeface")) if c >= "\uf000" else c for c in text)
     if look.get("strike", "noStrike") != "noStrike" or look.find("{*}strike") is not None:
         return struck(text)
     return shifted(text, shift_by(look.get("baseline", "0")))
@@ -50,22 +55,25 @@ def table_text(element: Element) -> str:
 def figure_text(package: Package, part: str) -> str:
     """A chart's titles and its data as a table, or the labels of a diagram."""
     root = package.xml(part)
+    remove(root, root.iter("{*}extLst"))  # which hold the series that a filter hides
     cells = {}
     for column, series in enumerate(root.iter("{*}ser"), 1):
         cells[0, 0] = "Category"
         cells[0, column] = series.findtext("{*}tx//{*}v") or f"Series {column}"
         for source, x in (("cat", 0), ("xVal", 0), ("val", column), ("yVal", column)):
-            for index, text in _points(series.find(f"{{*}}{source}")):
-                cells.setdefault((index + 1, x), text)
+            # Categories may come in levels, such as quarters and then their years.
+            levels = series.findall(f"{{*}}{source}//{{*}}lvl") or series.findall(f"{{*}}{source}")
+            for depth, level in enumerate(levels):
+                for index, text in _points(level):
+                    cells.setdefault((index + 1, x - depth), text)
     return "\n\n".join(filter(None, [body_text(root, "\n"), sparse_table(cells)]))
 
 
-def _points(source: Element | None) -> Iterator[tuple[int, str]]:
-    if source is not None:
-        code = source.findtext(".//{*}formatCode")
-        for point in source.iter("{*}pt"):
-            text = point.findtext("{*}v") or ""
-            try:
-                yield int(point.get("idx")), displayed(float(text), code) if code else text
-            except ValueError:  # such as #N/A
-                yield int(point.get("idx")), text
+def _points(source: Element) -> Iterator[tuple[int, str]]:
+    code = source.findtext(".//{*}formatCode")
+    for point in source.iter("{*}pt"):
+        text = point.findtext("{*}v") or ""
+        try:
+            yield int(point.get("idx")), displayed(float(text), code) if code else text
+        except ValueError:  # such as #N/A
+            yield int(point.get("idx")), text

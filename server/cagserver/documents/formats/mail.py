@@ -1,11 +1,14 @@
 """E-mail and web archives, whose parts are converted as files of their own would be."""
 
+import base64
 import email
 import email.policy
 import mimetypes
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from email.errors import CloseBoundaryNotFoundDefect, MissingHeaderBodySeparatorDefect
+from email.headerregistry import HeaderRegistry
 from email.message import Message
 from typing import Any
 
@@ -17,17 +20,27 @@ from cagserver.documents.formats.web import convert_html
 
 Convert = Callable[[bytes, str], Conversion]
 
+# Headers are taken as text. Their parsers fail on a bad address, and read 3:00 PM as 03:00.
+_AS_TEXT = HeaderRegistry(use_default_map=False)
+_POLICY = email.policy.default.clone(header_factory=lambda *header: _AS_TEXT(*header).strip())
+_DEFECTS = {
+    CloseBoundaryNotFoundDefect: "its end is missing; save it again",
+    MissingHeaderBodySeparatorDefect: "a broken header turns the rest into text; save it again",
+}
+
 
 def convert_mail(data: bytes, convert: Convert) -> Conversion:
-    message = email.message_from_bytes(
-        data.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=email.policy.default
-    )
+    message = _parsed(data)
     if message.get_content_type() in ("multipart/encrypted", "application/pkcs7-mime"):
         raise Unreadable("encrypted; save a decrypted copy")
     if _is_web_archive(message):
         return _web_archive(message, convert)
     whole = Conversion.joined([_headers(message), *_parts(message, convert)])
     return replace(whole, title=" ".join(str(message["Subject"] or "").split()))
+
+
+def _parsed(data: bytes) -> Message:
+    return email.message_from_bytes(data.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=_POLICY)
 
 
 def _is_web_archive(message: Message) -> bool:
@@ -51,7 +64,7 @@ def _web_archive(message: Any, convert: Convert) -> Conversion:
         if part.get_content_type() == "text/html"
         else _attachment(part, convert)
         for part in parts
-        if part.get_content_type() == "text/html" or part.is_attachment()
+        if part.get_content_type() == "text/html" or _is_attached(part)
     ]
     whole = Conversion.joined([page, *(each for each in others if each.reason != ONLY_LINKS)])
     url = page.url or public_url(_location(parts[0]))
@@ -69,6 +82,7 @@ def _headers(message: Message) -> Conversion:
 
 def _parts(part: Any, convert: Convert) -> Iterator[Conversion]:
     kind = part.get_content_type()
+    yield from (Conversion(reason=_DEFECTS.get(type(defect))) for defect in part.defects)
     if kind == "multipart/alternative" and part.is_multipart():
         versions = (
             Conversion.joined(list(_parts(child, convert)))
@@ -79,6 +93,8 @@ def _parts(part: Any, convert: Convert) -> Iterator[Conversion]:
     elif part.is_multipart():
         for child in part.get_payload():
             if kind == "message/rfc822":
+                if part.get("Content-Transfer-Encoding", "").lower() == "base64":
+                    child = _parsed(base64.b64decode(child.get_payload()))
                 yield _headers(child)
             yield from _parts(child, convert)
     elif kind in ("text/plain", "text/html") and not part.get_filename():
@@ -92,7 +108,11 @@ def _parts(part: Any, convert: Convert) -> Iterator[Conversion]:
 
 
 def _belongs_to_body(part: Any) -> bool:
-    return bool(part["Content-ID"] or part["Content-Location"]) and not part.is_attachment()
+    return bool(part["Content-ID"] or part["Content-Location"]) and not _is_attached(part)
+
+
+def _is_attached(part: Message) -> bool:
+    return part.get_content_disposition() == "attachment"
 
 
 def _body(part: Any) -> Conversion:

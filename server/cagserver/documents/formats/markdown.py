@@ -1,6 +1,7 @@
-"""Writes Markdown's tables and struck-out text."""
+"""Writes Markdown's tables, links and struck-out text."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import islice
 
 from cagserver.documents.conversion import Unreadable
 
@@ -10,6 +11,13 @@ _MOST_CELLS = 20_000_000
 
 def struck(text: str, is_struck: bool = True) -> str:
     return f"~~{text}~~" if is_struck and text.strip() else text
+
+
+def linked(text: str, address: str | None) -> str:
+    """Only an address that a reader could follow, and that the text does not spell."""
+    is_public = address and ("://" in address or address.startswith("mailto:"))
+    is_spelt = (address or "").removeprefix("mailto:").rstrip("/") in text
+    return f"[{text}]({address})" if text.strip() and is_public and not is_spelt else text
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
@@ -37,6 +45,11 @@ def sparse_table(cells: Mapping[tuple[int, int], str]) -> str:
     rows, columns = (sorted({place[axis] for place in cells}) for axis in (0, 1))
     check_size(len(rows) * len(columns))
     return table([cells.get((y, x), "") for x in columns] for y in rows)
+
+
+def first_shown(span: range, hidden: Container[int]) -> list[int]:
+    """The row or column in which a merged cell appears, if any."""
+    return list(islice((place for place in span if place not in hidden), 1))
 
 
 def check_size(cells: int) -> None:

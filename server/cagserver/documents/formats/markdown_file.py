@@ -18,9 +18,10 @@ _EMBEDDED_PICTURE = re.compile(r"(?<=data:image/)[\w.+-]{1,20};base64,[A-Za-z0-9
 # What is never closed matches to the end and stays, so that no text is searched twice.
 _CODE_OR_MARKUP = re.compile(
     r"(`++)(?:.*?\1)?|\\[<!]|<!--.*?(?:(?P<comment>-->)|\Z)"
-    r"|<(script|style)[\s>].*?(?:(?P<tag></\3\s*>)|\Z)|(?P<picture>!\[|<img\s)"
+    r"|(?P<note>^\[[^\[\]\n]{0,20}\]: (?:#|<>) [(\"'][^\n]*)"  # as in [//]: # (a comment)
+    r"|<(script|style)[\s>].*?(?:(?P<tag></\4\s*>)|\Z)|(?P<picture>!\[|<img\s)"
     r"|<(?P<shift>su[pb])(?:\s[^<>]{0,200})?>(?P<shifted>[^\n]{0,200}?)</(?P=shift)>",
-    re.S | re.I,
+    re.S | re.I | re.M,
 )
 _TAG = re.compile(r"</?[a-z][^<>]*>", re.I)
 _EXPLICIT_ID = re.compile(r" ?\\?\{(?::|/\*)? ?#([^\s{}]++)[^{}\n]*+\}(?=[ \t]*$)", re.M)
@@ -71,7 +72,7 @@ def convert_markdown(source: str) -> Conversion:
 
 def _visible(text: str) -> Conversion:
     """Without comments and scripts, and with raised text on the line, unless they are code."""
-    if "<" not in text and "![" not in text:
+    if not any(mark in text for mark in ("<", "![", "]: # ")):
         return Conversion(text)
     lost = None
 
@@ -81,7 +82,7 @@ def _visible(text: str) -> Conversion:
             lost = PICTURES
         if match["shift"]:
             return _shifted(match["shifted"], match["shift"].lower())
-        return "" if match["comment"] or match["tag"] else match[0]
+        return "" if match["comment"] or match["note"] or match["tag"] else match[0]
 
     text = _EMBEDDED_PICTURE.sub("...", text)
     pieces, position = [], 0

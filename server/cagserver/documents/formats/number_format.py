@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 _TOKEN = re.compile(
-    r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|am/pm|a/p|e[+-]|y+|m+|d+|h+|s+|.', re.I | re.A
+    r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|am/pm|a/p|e[+-]|y+|m+|d+|h+|s+|aaaa?|.', re.I | re.A
 )
 _TIME_PART = re.compile(r"y+|m+|d+|h+|s+|\[(h+|m+|s+)\]", re.I | re.A)
 _CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=)\s*(-?\d+\.?\d*)\]")
@@ -17,6 +17,8 @@ _COMPARE = {
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
     "=": operator.eq, "<>": operator.ne,
 }  # fmt: skip
+_JAPANESE_WEEKDAYS = {"aaa": "ddd", "aaaa": "dddd"}
+_OTHER_CALENDARS = {"g", "e", "e-", "b"}  # an era, its year, and the Buddhist year
 _DIGITS = ("0", "#", "?")
 _ROUNDING = Context(prec=400, rounding=ROUND_HALF_UP)
 
@@ -56,8 +58,15 @@ def _sections(code: str) -> tuple[Tokens, ...]:
         if token == ";":
             sections.append([])
         else:
-            sections[-1].append(token)
-    return tuple(map(tuple, sections))
+            sections[-1].append(_JAPANESE_WEEKDAYS.get(token, token))
+    return tuple(map(_gregorian, sections))
+
+
+def _gregorian(tokens: list[str]) -> Tokens:
+    lowered = {token.lower() for token in tokens}
+    if lowered & _OTHER_CALENDARS and not lowered & {*_DIGITS, "general", "@"}:
+        return _sections("yyyy-mm-dd hh:mm" if lowered & {"h", "hh"} else "yyyy-mm-dd")[0]
+    return tuple(tokens)
 
 
 def _choose(sections: tuple[Tokens, ...], number: Decimal) -> tuple[Tokens, bool]:

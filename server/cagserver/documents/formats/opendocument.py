@@ -11,10 +11,17 @@ from cagserver.documents.conversion import (
     Unreadable,
     pictures_on,
 )
-from cagserver.documents.formats.markdown import check_size, sparse_table, struck
+from cagserver.documents.formats.markdown import (
+    check_size,
+    first_shown,
+    linked,
+    sparse_table,
+    struck,
+)
 from cagserver.documents.formats.outline import Outline
 from cagserver.documents.formats.package import Element, Package, attribute, remove, tag_of
 from cagserver.documents.formats.raised import levelled, shift_by, shifted
+from cagserver.documents.formats.symbol_fonts import SIGNS, in_font
 from cagserver.documents.formats.titles import titled
 
 _COLLAPSED = ("collapse", "filter")
@@ -37,8 +44,7 @@ def _content(package: Package) -> Conversion:
     if tag_of(body) in ("spreadsheet", "text") and _has_pictures(body):
         losses.append(PICTURES)
     if tag_of(body) == "spreadsheet":
-        sheets = ((attribute(s, "name"), writer.table(s)) for s in body.iterfind("{*}table"))
-        return Conversion.of((f"## {name}\n\n{text}" for name, text in sheets if text), losses)
+        return Conversion.of(map(writer.sheet, body.iterfind("{*}table")), losses)
     if tag_of(body) == "text":
         margins = (m for part in parts for m in part.iter("{*}header", "{*}footer"))
         texts = [text for text in dict.fromkeys(map(writer.text, margins)) if not text.isdigit()]
@@ -62,6 +68,23 @@ def _own(table: Element, tag: str) -> Iterator[Element]:
     return (e for e in table.iter(f"{{*}}{tag}") if next(e.iterancestors("{*}table")) is table)
 
 
+def _collapsed(table: Element, axis: str) -> set[int]:
+    """The hidden rows or columns."""
+    hidden: set[int] = set()
+    end = 0
+    for line in _own(table, f"table-{axis}"):
+        start, end = end, end + _repeats(line, f"{axis}s")
+        if attribute(line, "visibility") in _COLLAPSED:
+            check_size(end)
+            hidden.update(range(start, end))
+    return hidden
+
+
+def _shown(cell: Element, axis: str, repeats: range, hidden: set[int]) -> list[int]:
+    span = int(attribute(cell, f"number-{axis}-spanned", "1"))
+    return [at for start in repeats for at in first_shown(range(start, start + span), hidden)]
+
+
 def _text_property(styles: list[Element], name: str) -> dict[str, str]:
     """By the name of each style that sets it, or whose parent does."""
     own = {
@@ -72,6 +95,12 @@ def _text_property(styles: list[Element], name: str) -> dict[str, str]:
     }
     parents = {attribute(style, "name"): attribute(style, "parent-style-name") for style in styles}
     return {style: own[parent] for style, parent in parents.items() if parent in own} | own
+
+
+def _nearest(by_style: dict[str, str], element: Element) -> str:
+    """By the first of its span, its paragraph and its cell that says."""
+    styles = (attribute(each, "style-name") for each in (element, *element.iterancestors()))
+    return next((by_style[style] for style in styles if style in by_style), "") if by_style else ""
 
 
 class _Writer:
@@ -89,6 +118,10 @@ class _Writer:
             if attribute(properties, "display") in ("none", "false")
             or attribute(properties, "visibility") == "hidden"
         }
+        displays = _text_property(styles, "display")
+        self._hidden |= {style for style, display in displays.items() if display == "none"}
+        fonts = _text_property(styles, "font-name")
+        self._fonts = fonts if SIGNS.keys() & map(str.lower, fonts.values()) else {}  # for speed
         self._strikes = _text_property(styles, "text-line-through-style")
         self._positions = _text_property(styles, "text-position")
         self._outline = Outline(parts)
@@ -122,7 +155,7 @@ class _Writer:
             case "list":
                 return self._list(element)
             case "table":
-                return self.table(element)
+                return self._table(element)
             case "frame" if attribute(element, "class") == "title":
                 title = " ".join(self.text(element).split())
                 return title and f"## {title}"
@@ -132,8 +165,9 @@ class _Writer:
         return self.text(element)
 
     def _inline(self, element: Element) -> str:
-        is_struck = self._is_struck(element)
-        pieces = [struck(element.text or "", is_struck)]
+        is_struck = _nearest(self._strikes, element) not in ("", "none")
+        font = _nearest(self._fonts, element)
+        pieces = [struck(in_font(element.text or "", font), is_struck)]
         for child in element:
             match tag_of(child):
                 case "s" | "tab":
@@ -142,21 +176,15 @@ class _Writer:
                     pieces.append("\n")
                 case "note":
                     pieces.append(f" ({self.text(child)})")
-                case "a" if "://" in attribute(child, "href"):
-                    pieces.append(f"[{self._inline(child)}]({attribute(child, 'href')})")
+                case "a":
+                    pieces.append(linked(self._inline(child), attribute(child, "href")))
                 case tag if tag in _DRAWINGS or child.find("{*}p") is not None:
                     pieces.append(f"\n{self.text(child)}\n")
                 case _:
                     position = self._positions.get(attribute(child, "style-name"), "")
                     pieces.append(shifted(self._inline(child), shift_by(position)))
-            pieces.append(struck(child.tail or "", is_struck))
+            pieces.append(struck(in_font(child.tail or "", font), is_struck))
         return "".join(pieces)
-
-    def _is_struck(self, element: Element) -> bool:
-        """By the nearest of its span, its paragraph and its cell that says."""
-        styles = (attribute(each, "style-name") for each in (element, *element.iterancestors()))
-        said = (self._strikes[style] for style in styles if style in self._strikes)
-        return bool(self._strikes) and next(said, "none") != "none"
 
     def _list(self, element: Element) -> str:
         if next(element.iterancestors("{*}list"), None) is None:
@@ -172,21 +200,22 @@ class _Writer:
             return text.replace("# ", f"# {label} ", 1) if label else text
         return text and f"{label or '-'} " + text.replace("\n\n", "\n").replace("\n", "\n  ")
 
-    def table(self, table: Element) -> str:
-        hidden_columns: set[int] = set()
-        x = y = 0
-        for column in _own(table, "table-column"):
-            start, x = x, x + _repeats(column, "columns")
-            if attribute(column, "visibility") in _COLLAPSED:
-                check_size(x)
-                hidden_columns.update(range(start, x))
+    def sheet(self, table: Element) -> str:
+        boxes = map(self.text, table.iterfind("{*}shapes"))
+        text = "\n\n".join(filter(None, [self._table(table), *boxes]))
+        return text and f"## {attribute(table, 'name')}\n\n{text}"
+
+    def _table(self, table: Element) -> str:
+        hidden_rows, hidden_columns = _collapsed(table, "row"), _collapsed(table, "column")
         cells: dict[tuple[int, int], str] = {}
+        y = 0
         for row in _own(table, "table-row"):
             top, y, x = y, y + _repeats(row, "rows"), 0
-            for cell in () if attribute(row, "visibility") in _COLLAPSED else row:
+            for cell in row:
                 left, x = x, x + _repeats(cell, "columns")
                 if tag_of(cell) == "table-cell" and (text := self.text(cell)):
                     check_size(len(cells) + (y - top) * (x - left))
-                    columns = set(range(left, x)) - hidden_columns
-                    cells |= {(r, c): text for r in range(top, y) for c in columns}
+                    rows = _shown(cell, "rows", range(top, y), hidden_rows)
+                    columns = _shown(cell, "columns", range(left, x), hidden_columns)
+                    cells |= {(r, c): text for r in rows for c in columns}
         return sparse_table(cells)

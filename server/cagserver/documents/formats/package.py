@@ -49,13 +49,16 @@ class Package:
 
     def related(self, name: str, kind: str = "") -> dict[str, str]:
         """The parts that an Office part refers to, by relationship id."""
-        folder, file = posixpath.split(name)
-        index = posixpath.join(folder, "_rels", f"{file}.rels")
         return {
             link.get("Id"): resolve(name, link.get("Target"))
-            for link in (self.xml(index) if index in self.names else ())
+            for link in self.relationships(name)
             if link.get("Type").endswith(kind) and link.get("TargetMode") != "External"
         }
+
+    def relationships(self, name: str) -> Iterable[Element]:
+        folder, file = posixpath.split(name)
+        index = posixpath.join(folder, "_rels", f"{file}.rels")
+        return self.xml(index) if index in self.names else ()
 
     def title(self) -> str | None:
         """As its properties state it. A fault in them is no reason to lose the document."""

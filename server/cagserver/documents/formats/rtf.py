@@ -5,6 +5,7 @@ import re
 from cagserver.documents.conversion import PICTURES, Conversion
 from cagserver.documents.formats import native
 from cagserver.documents.formats.raised import LEVEL, LOWER, RAISE, levelled
+from cagserver.documents.formats.symbol_fonts import SIGNS
 from cagserver.documents.formats.titles import titled
 
 _LABEL = re.compile(
@@ -27,8 +28,16 @@ _IN_ITS_PLACE = {
     **dict.fromkeys((rb"\page", rb"\sect", rb"\column"), rb"\par"),
     **dict.fromkeys((rb"\emspace", rb"\enspace", rb"\qmspace"), rb"\tab"),
 }
-_SYMBOL_FONT = re.compile(rb"\{\\f(\d+)[^;]{0,99}\\fcharset2\b[^;]{0,99}\bSymbol;")
-_SYMBOLS = "signs in the Symbol font, such as µ, are lost or read as letters; save it as .docx"
+_SYMBOL_FONT = re.compile(
+    rb"\\f(\d+)[^;]{0,99}\\fcharset2\b[^;]{0,99}[ }](Symbol|W[a-z]+dings(?: 2)?)(?:;|\{\\\*)"
+)
+_SYMBOL_FIELD = re.compile(
+    rb'\{\\field\{\\\*\\fldinst SYMBOL (\d{1,3}) \\\\f "([\w ]+)"[^{}]*\}\{\\fldrslt[^{}]*\}\}'
+)
+_TOKEN = re.compile(
+    rb"\\u(?P<unicode>-?\d{1,5}) ?(?:\\'\w\w|\?)?|\\'(?P<byte>[0-9a-fA-F]{2})"
+    rb"|\\(?P<word>[a-z]+-?\d*) ?|\\.|[{}]|(?P<text>[^\\{}\r\n]+)"
+)
 
 
 def convert_rtf(data: bytes) -> Conversion:
@@ -38,10 +47,8 @@ def convert_rtf(data: bytes) -> Conversion:
     data, labelled = _LABEL.subn(rb"\g<look>{\g<label>}", data)
     if labelled:
         data = re.sub(rb"(?<!\\)\\(?:ls|ilvl)\d+(?=[\\{} \r\n])", rb"\\ltrch", data)
-    losses = [
-        PICTURES if re.search(rb"(?<!\\)\\pict\b", data) else None,
-        _SYMBOLS if _has_symbols(data) else None,
-    ]
+    data = _with_signs(data)
+    losses = [PICTURES if re.search(rb"(?<!\\)\\pict\b", data) else None]
     # xberg puts a space after a group, even inside a number, unless an empty one follows.
     data = re.sub(rb"(?<!\\)\}(?=[\r\n]*+[^{} \0])", b"}{}", _with_shifts_marked(data))
     text = levelled(native.to_markdown(data, ".rtf"))
@@ -57,14 +64,36 @@ def _without_raw_bytes(data: bytes) -> bytes:
     return b"".join([*pieces, data[position:]])
 
 
-def _has_symbols(data: bytes) -> bool:
-    """As a field or as text. A list's bullet does not count."""
-    looks = rb"(?:\\(?!f\d|plain)[a-z]++-?\d*+|\s){0,40}+"
-    fonts = _SYMBOL_FONT.findall(data)[:1]
-    in_font = (rb"\\f%s\b%s(?:(?!Symbol;)[A-Za-z]|\\'(?!b7|3f))" % (font, looks) for font in fonts)
-    return any(
-        re.search(each, data) for each in (rb'SYMBOL (?!183)\d+ [^{}]{0,9}"Symbol"', *in_font)
-    )
+def _with_signs(data: bytes) -> bytes:
+    """What a symbol font draws, as Unicode. A font lasts until the next, or its group's end."""
+
+    def signs_of(name: bytes) -> dict[int, str]:
+        return SIGNS.get(name.decode().lower(), {})
+
+    def sign(signs: dict[int, str], code: int, otherwise: bytes) -> bytes:
+        return _escaped(signs.get(code, "")) or otherwise
+
+    def shown(token: re.Match[bytes]) -> bytes:
+        if token[0] == b"{":
+            open_fonts.append(open_fonts[-1])
+        elif token[0] == b"}" and len(open_fonts) > 1:
+            open_fonts.pop()
+        elif re.fullmatch(rb"f\d+|plain|pict|fldinst", token["word"] or b""):
+            is_definition = token.start() in definitions
+            open_fonts[-1] = {} if is_definition else fonts.get(token["word"][1:], {})
+        elif signs := open_fonts[-1]:
+            if token["text"]:
+                return b"".join(sign(signs, code, bytes([code])) for code in token[0])
+            if token["byte"] or token["unicode"]:
+                code = int(token["byte"], 16) if token["byte"] else int(token["unicode"]) % 2**16
+                return sign(signs, code, token[0])
+        return token[0]
+
+    data = _SYMBOL_FIELD.sub(lambda field: sign(signs_of(field[2]), int(field[1]), field[0]), data)
+    definitions = {font.start(): font for font in _SYMBOL_FONT.finditer(data)}
+    fonts = {font[1]: signs_of(font[2]) for font in definitions.values()}
+    open_fonts: list[dict[int, str]] = [{}]
+    return _TOKEN.sub(shown, data) if fonts else data
 
 
 def _stated_title(data: bytes) -> str:
@@ -94,4 +123,4 @@ def _with_shifts_marked(data: bytes) -> bytes:
 
 
 def _escaped(mark: str) -> bytes:
-    return rb"{\uc1\u%d?}" % (ord(mark) - 2**16) if mark else b""
+    return rb"{\uc1\u%d?}" % (ord(mark) - 2**16 * (mark >= "\u8000")) if mark else b""

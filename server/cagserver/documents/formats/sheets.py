@@ -2,9 +2,10 @@
 
 import datetime
 import io
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import openpyxl
@@ -12,23 +13,34 @@ import xlrd
 from openpyxl.cell.rich_text import CellRichText
 from openpyxl.utils.datetime import to_excel
 
-from cagserver.documents.conversion import PICTURES, Conversion, listed
+from cagserver.documents.conversion import PICTURES, Conversion, Unreadable, listed
 from cagserver.documents.formats.drawings import body_text, unseen
-from cagserver.documents.formats.markdown import sparse_table, struck
+from cagserver.documents.formats.markdown import first_shown, linked, sparse_table, struck
 from cagserver.documents.formats.number_format import displayed
 from cagserver.documents.formats.package import Element, Package, attribute, remove, tag_of
 from cagserver.documents.formats.raised import LOWER, RAISE, levelled, shift_by, shifted
+from cagserver.documents.formats.symbol_fonts import in_font
 from cagserver.documents.formats.titles import real_title
 
-Cells = dict[tuple[int, int], str]
+Place = tuple[int, int]
+Cells = dict[Place, str]
 
 # Excel shows these two built-in formats by the viewer's region, so the file fixes no order.
 _REGIONAL = {14: "yyyy-mm-dd", 22: "yyyy-mm-dd hh:mm"}
+# The libraries lack Asia's built-in dates and times, and misspell the last two.
+_BUILT_IN = {
+    **dict.fromkeys((*range(27, 37), *range(50, 59), *range(71, 82)), "[<1]hh:mm;yyyy-mm-dd"),
+    44: "$#,##0.00;$(#,##0.00)",
+    47: "mm:ss.0",
+}
+_CONTROL = re.compile("_x00[01][0-9A-F]_")  # such as the carriage return in pasted text
 _DAYS_FROM_1900_TO_1904 = 1462
 _TIMES = (datetime.date, datetime.time, datetime.timedelta)
 
 
 def convert_workbook(package: Package, main: str, data: bytes) -> Conversion:
+    if "purl.oclc.org" in package.xml(main).tag:  # in which openpyxl finds no sheets
+        raise Unreadable('a Strict Open XML workbook; save it as "Excel Workbook"')
     book = openpyxl.load_workbook(
         io.BytesIO(data), data_only=True, keep_links=False, rich_text=True
     )
@@ -46,12 +58,13 @@ def convert_workbook(package: Package, main: str, data: bytes) -> Conversion:
             continue
         cells, part = {}, parts[sheet.title]
         formulas = dict(_uncalculated(package, part, placeholders))
-        for cell in _visible_cells(sheet):
+        for place, cell in _visible_cells(sheet):
             if formulas and cell.coordinate in formulas:
-                cells[cell.row, cell.column] = formulas[cell.coordinate]
+                cells[place] = formulas[cell.coordinate]
                 uncalculated.append(f"{sheet.title}!{cell.coordinate}")
             elif cell.value is not None:
-                cells[cell.row, cell.column] = _cell_text(cell)
+                text = _CONTROL.sub(" ", _cell_text(cell))
+                cells[place] = linked(text, cell.hyperlink and cell.hyperlink.target)
         drawings = list(_drawings(package, part))
         blocks.append(_section(sheet.title, cells, *(body_text(each, "\n") for each in drawings)))
         losses += [PICTURES for each in drawings if each.find(".//{*}blip") is not None]
@@ -83,7 +96,18 @@ def _uncalculated(
                 yield cell.get("r"), f"={cell[0].text or ''}"
 
 
-def _visible_cells(sheet: Any) -> Iterator[Any]:
+def _moved(
+    merged: Iterable[tuple[range, range]], rows: set[int], columns: set[int]
+) -> dict[Place, Place]:
+    """Where each merged cell shows, since a filter may hide the row that holds its value."""
+    return {
+        (down.start, across.start): place
+        for down, across in merged
+        for place in product(first_shown(down, rows), first_shown(across, columns))
+    }
+
+
+def _visible_cells(sheet: Any) -> Iterator[tuple[Place, Any]]:
     rows = {number for number, row in sheet.row_dimensions.items() if row.hidden}
     columns = {
         number
@@ -91,8 +115,14 @@ def _visible_cells(sheet: Any) -> Iterator[Any]:
         if span.hidden
         for number in range(span.min, span.max + 1)
     }
+    bounds = (each.bounds for each in sheet.merged_cells.ranges)
+    spans = ((range(top, y + 1), range(left, x + 1)) for left, top, x, y in bounds)
+    moved = _moved(spans, rows, columns)
     # The public iterators create every cell up to the last, which may be 17 billion cells away.
-    return (c for c in sheet._cells.values() if c.row not in rows and c.column not in columns)
+    for place, cell in sheet._cells.items():
+        y, x = moved.get(place, place)
+        if y not in rows and x not in columns:
+            yield (y, x), cell
 
 
 def _cell_text(cell: Any) -> str:
@@ -100,13 +130,15 @@ def _cell_text(cell: Any) -> str:
         return levelled("".join(_run_text(run, cell.font) for run in cell.value))
     value = to_excel(cell.value) if isinstance(cell.value, _TIMES) else cell.value
     built_in = cell._style.numFmtId if cell.has_style else 0
-    return struck(displayed(value, _REGIONAL.get(built_in, cell.number_format)), cell.font.strike)
+    code = _REGIONAL.get(built_in) or _BUILT_IN.get(built_in, cell.number_format)
+    return _run_text(displayed(value, code), cell.font)
 
 
 def _run_text(run: Any, cell_font: Any) -> str:
     if isinstance(run, str):
-        return struck(run, cell_font.strike)
-    return struck(shifted(run.text, shift_by(run.font.vertAlign or "")), run.font.strike)
+        return struck(in_font(run, cell_font.name), cell_font.strike)
+    text = in_font(run.text, run.font.rFont)
+    return struck(shifted(text, shift_by(run.font.vertAlign or "")), run.font.strike)
 
 
 def convert_old_workbook(data: bytes) -> Conversion:
@@ -120,15 +152,19 @@ def convert_old_workbook(data: bytes) -> Conversion:
     )
 
 
-def _old_cells(book: Any, sheet: Any) -> Iterator[tuple[tuple[int, int], str]]:
+def _old_cells(book: Any, sheet: Any) -> Iterator[tuple[Place, str]]:
     rows = {y for y, row in sheet.rowinfo_map.items() if row.hidden}
     columns = {x for x, column in sheet.colinfo_map.items() if column.hidden}
-    for y in set(range(sheet.nrows)) - rows:
+    spans = ((range(*each[:2]), range(*each[2:])) for each in sheet.merged_cells)
+    moved = _moved(spans, rows, columns)
+    for y in range(sheet.nrows):
         for x, cell in enumerate(sheet.row(y)):
-            if x in columns or cell.value == "":
+            place = moved.get((y, x), (y, x))
+            if place[0] in rows or place[1] in columns or cell.value == "":
                 continue
             value, style = cell.value, book.xf_list[cell.xf_index]
-            is_struck = book.font_list[style.font_index].struck_out
+            font = book.font_list[style.font_index]
+            is_struck, face = font.struck_out, font.name
             if cell.ctype == xlrd.XL_CELL_BOOLEAN:
                 value = bool(value)
             elif cell.ctype == xlrd.XL_CELL_ERROR:
@@ -136,17 +172,19 @@ def _old_cells(book: Any, sheet: Any) -> Iterator[tuple[tuple[int, int], str]]:
             elif cell.ctype == xlrd.XL_CELL_DATE and book.datemode and value >= 1:
                 value += _DAYS_FROM_1900_TO_1904
             elif runs := sheet.rich_text_runlist_map.get((y, x)):
-                value, is_struck = _old_rich_text(book, value, runs, is_struck), False
+                value, is_struck, face = _old_rich_text(book, value, runs, font), False, ""
             key = style.format_key
-            code = _REGIONAL.get(key) or book.format_map[key].format_str or "General"
-            yield (y, x), struck(displayed(value, code), is_struck)
+            code = _REGIONAL.get(key) or book.format_map[key].format_str or _BUILT_IN.get(key, "")
+            text = struck(in_font(displayed(value, code), face), is_struck)
+            link = sheet.hyperlink_map.get((y, x))
+            yield place, linked(text, link.url_or_path) if link and link.type == "url" else text
 
 
-def _old_rich_text(book: Any, text: str, runs: list[tuple[int, int]], is_struck: bool) -> str:
-    """Each run is where it starts, and its font. `is_struck` is for what precedes the first."""
-    pieces = [struck(text[: runs[0][0]], is_struck)]
+def _old_rich_text(book: Any, text: str, runs: list[tuple[int, int]], font: Any) -> str:
+    """Each run is where it starts, and its font. `font` is for what precedes the first."""
+    pieces = [struck(in_font(text[: runs[0][0]], font.name), font.struck_out)]
     for (start, number), (end, _) in pairwise([*runs, (len(text), 0)]):
         font = book.font_list[number]
         shift = {1: RAISE, 2: LOWER}.get(font.escapement, "")
-        pieces.append(struck(shifted(text[start:end], shift), font.struck_out))
+        pieces.append(struck(shifted(in_font(text[start:end], font.name), shift), font.struck_out))
     return levelled("".join(pieces))

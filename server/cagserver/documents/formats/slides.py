@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 
 from cagserver.documents.conversion import Conversion, listed, pictures_on
 from cagserver.documents.formats import drawings
+from cagserver.documents.formats.markdown import linked
 from cagserver.documents.formats.numerals import spell
 from cagserver.documents.formats.package import Element, Package, attribute, remove, tag_of
 from cagserver.documents.formats.titles import titled
 
+# A waterfall, a funnel or a tree map, whose data is not stored as other charts' is.
+_NEW_CHART = ".//{http://schemas.microsoft.com/office/drawing/2014/chartex}chart"
 _STYLES = {
     "alphaLc": "lowerLetter",
     "alphaUc": "upperLetter",
@@ -27,16 +31,33 @@ def convert_slides(package: Package, main: str) -> Conversion:
             pages.append("")
             continue
         remove(slide, drawings.unseen(slide))
+        _write_links(package, part)
         text = "\n\n".join(filter(None, _blocks(package, part)))
         if slide.find(".//{*}blip") is not None:
             pictures.append(number)
-        if slide.find(".//{*}oleObj") is not None:
+        if slide.find(".//{*}oleObj") is not None or slide.find(_NEW_CHART) is not None:
             embedded.append(number)
         pages.append("\n\n".join([text, *_notes(package, part)]))
     losses = [pictures_on("slide", pictures)]
     if embedded:
         losses.append(f"the embedded object on {listed('slide', embedded)} was not read")
     return titled(Conversion.of_pages(pages, losses), package.title())
+
+
+def _write_links(package: Package, part: str) -> None:
+    addresses = {link.get("Id"): link.get("Target") for link in package.relationships(part)}
+
+    def address_of(text: Element) -> str | None:
+        link = text.getparent().find("{*}rPr/{*}hlinkClick")
+        return None if link is None else addresses.get(attribute(link, "id"))
+
+    for paragraph in package.xml(part).iter("{*}p"):
+        for address, group in groupby(paragraph.iterfind("{*}r/{*}t"), address_of):
+            texts = list(group)
+            words = "".join(text.text or "" for text in texts)
+            if linked(words, address) != words:
+                texts[0].text = f"[{texts[0].text or ''}"
+                texts[-1].text = f"{texts[-1].text or ''}]({address})"
 
 
 def _role(shape: Element) -> str:

@@ -22,8 +22,8 @@ _BOX_CLASSES = """
     .flex, .inline-flex, .grid, .d-flex, .d-inline-flex, .d-grid { display: flex }
 """
 _DECLARATION = re.compile(
-    r"(?<![\w-])(vertical-align|text-decoration|list-style|white-space|content)(?:-line|-type)?"
-    r"\s*:([^;]*)",
+    r"(?<![\w-])(vertical-align|text-decoration|list-style|white-space|content"
+    r"|font-family(?=[:\s\"']+(?:symbol|w\w+dings)))(?:-line|-type)?\s*:([^;]*)",
     re.I,
 )
 # What a click or the pointer turns on.

@@ -22,6 +22,7 @@ from cagserver.documents.formats.html.nodes import (
 from cagserver.documents.formats.html.styles import Styles
 from cagserver.documents.formats.markdown import sparse_table
 from cagserver.documents.formats.raised import LEVEL, LOWER, RAISE, levelled, shifted
+from cagserver.documents.formats.symbol_fonts import in_font
 
 # Noncharacters stand in for what must outlast the collapsing of white space.
 _SPACE, _BREAK, _ANCHOR, _BOLD, _ITALIC, _STRUCK, _HASH, _CODE = map(chr, range(0xFDD3, 0xFDDB))
@@ -115,9 +116,11 @@ class _Writer:
         if self._depth > DEEPEST:
             return _plain(node.text(separator=" "))
         self._depth += 1
-        pieces = []
+        pieces, font = [], self._styles.of(node).get("font-family")
         for child in node.iter(include_text=True):
             text = self._node(child)
+            if font and child.is_text_node:
+                text = in_font(text, font.partition(",")[0].strip("\"' "))
             is_box = self._boxes and child.mem_id in self._boxes and child.tag not in BLOCKS
             is_apart = is_box and not text.startswith((RAISE, LOWER))
             pieces.append(f"{_GAP}{text}{_GAP}" if is_apart else text)

@@ -1,30 +1,13 @@
 """Word's styles, and each run of text as it is shown with them."""
 
 import re
-import string
 
 from lxml import etree
 
 from cagserver.documents.formats import native
 from cagserver.documents.formats.package import Element, attribute, remove, tag_of
 from cagserver.documents.formats.raised import shift_by, shifted
-
-
-def _signs(stored: str, shown: str) -> dict[int, str]:
-    """A font's letters may also be stored in the private use area."""
-    pairs = zip(map(ord, stored), shown, strict=True)
-    return {start + code: sign for code, sign in pairs for start in (0, 0xF000)}
-
-
-# These fonts draw signs in the place of letters, so that 5 µg is stored as 5 mg.
-_AS_STORED = string.digits + " %()+,-./<=>°±"
-_SIGNS = {
-    "Symbol": _signs(
-        string.ascii_letters + "£®³´·¸¹»" + _AS_STORED,
-        "αβχδεφγηιϕκλµνοπθρστυϖωξψζΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ≤→≥×-÷≠≈" + _AS_STORED,
-    ),
-    "Wingdings": _signs("oq¨àûüýþ", "☐☐☐→✗✓☒☑"),
-}
+from cagserver.documents.formats.symbol_fonts import in_font
 
 
 class Styles:
@@ -119,7 +102,7 @@ def _spell(piece: Element, font: str, shift: str) -> None:
         case _:
             return
     piece.tag = tag_like(piece, "t")
-    piece.text = shifted(native.composed(text.translate(_SIGNS.get(font, {}))), shift)
+    piece.text = shifted(native.composed(in_font(text, font)), shift)
 
 
 def _form_value(field: Element) -> str:
