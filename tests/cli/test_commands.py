@@ -182,6 +182,11 @@ def test_eval_without_a_file_has_the_model_write_the_questions(live, tmp_path):
         ("Yes. There is no fee.", "no", False),
         ("It has a six-cylinder engine.", "six cylinder engines", True),
         ("Twenty-five days.", "25 days", True),
+        ("You get 10 days.", "0 days", False),
+        ("It costs $0.00.", "$0", True),
+        ("It is €180.", "$180", False),
+        ("1. Lima\n2. Quito", "2", False),
+        ("It must not exceed $180.", "180", True),
     ],
 )
 def test_an_expected_answer_is_matched_by_what_it_asserts(answer, expected, right):

@@ -4,7 +4,13 @@ import re
 from collections.abc import Sequence
 
 from cagserver.answer.grounding.phrases import without_warning
-from cagserver.answer.grounding.terms import figures, in_digits, is_negated, terms
+from cagserver.answer.grounding.terms import (
+    figures,
+    has_other_currency,
+    in_digits,
+    is_negated,
+    terms,
+)
 from cagserver.retrieval.words import Stems, sentences, words
 
 _LEAST_SHARE = 0.75
@@ -12,16 +18,20 @@ _LEAST_SHARE = 0.75
 _HYPHEN = re.compile(r"(?<=[^\W\d])-(?=[^\W\d])")
 _TO_THE_CLAUSE_END = r"\b(?:(?! but | and | because )[^,;.]|[,.](?=\d))*"
 _DENIED = re.compile(
-    rf"(?:\bnot(?! only| more| less| later)|n['’]t|\brather than|\binstead of){_TO_THE_CLAUSE_END}",
+    r"(?:(?:\bnot(?! only| more| less| later)|n['’]t)(?! exceed)|\brather than|\binstead of)"
+    + _TO_THE_CLAUSE_END,
     re.IGNORECASE,
 )
+_ITEM_NUMBER = re.compile(r"^ *\d{1,2}[.)] (?=.*\n)|(?<=\n) *\d{1,2}[.)] ", re.MULTILINE)
+_ZERO = re.compile(r"(?<![\d.,:])0(?:[.,]0+)?(?![.,]?\d)")
 _COMPARED = re.compile(rf"\bthan{_TO_THE_CLAUSE_END}", re.IGNORECASE)
 _NOT = re.compile(r"(?:(?<!, )\bnot|n['’]t) (\w+)", re.IGNORECASE)
 
 
 def is_right(answer: str, expected: Sequence[str], question: str = "") -> bool:
     """Whether one sentence asserts any expected answer: its words, in any form, and its figures."""
-    answer, *expected = (_HYPHEN.sub(" ", text) for text in (without_warning(answer), *expected))
+    answer = _ITEM_NUMBER.sub("", without_warning(answer))
+    answer, *expected = (_HYPHEN.sub(" ", text) for text in (answer, *expected))
     direct = _without_echo(answer, question)
     return any(_asserts(answer if is_negated(each) else direct, each) for each in expected)
 
@@ -37,7 +47,7 @@ def _asserts(answer: str, expected: str) -> bool:
     parts = [answer[start:end] for start, end in sentences(answer)]
     if words(expected) in (["yes"], ["no"]):
         return words(answer)[:1] == words(expected)
-    stems, numbers = Stems(), figures(in_digits(expected, least=0))
+    stems, numbers = Stems(), _numbers(in_digits(expected, least=0))
     wanted = {term for term in terms(in_digits(expected, least=0), stems) if not term[0].isdigit()}
     if not wanted and not numbers:
         return bool(words(expected)) and any(set(words(expected)) <= {*words(p)} for p in parts)
@@ -49,7 +59,12 @@ def _asserts(answer: str, expected: str) -> bool:
                 text = ruled_out.sub(" ", text)
         text = in_digits(text, least=0)
         shared = wanted & set(stems.of(text))
-        is_complete = numbers <= figures(text) and len(shared) >= _LEAST_SHARE * len(wanted)
-        if is_complete and is_negated(text) >= is_negated(expected):
+        is_complete = numbers <= _numbers(text) and len(shared) >= _LEAST_SHARE * len(wanted)
+        agrees = is_negated(text) >= is_negated(expected) and not has_other_currency(expected, text)
+        if is_complete and agrees:
             return True
     return False
+
+
+def _numbers(text: str) -> set[str]:
+    return figures(text) | ({"0"} if _ZERO.search(text) else set())
