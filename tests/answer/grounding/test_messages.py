@@ -21,17 +21,30 @@ INTENTS = {
         "ok thx 👍",
         "Good morning, how are you today?",
         "Perfect, that's exactly what I needed.",
+        "Got it",
+        "Great, thanks for clarifying",
+        "Thank you, that is what I was looking for",
+        "Of course, thanks",
         "Vielen Dank!",
         "Merci beaucoup",
         "谢谢",
         "👍",
     ],
-    "rewrite": ["shorter, please", "Can you put that in bullet points?", "In German", "tl;dr"],
+    "rewrite": [
+        "shorter, please",
+        "Can you put that in bullet points?",
+        "In German",
+        "tl;dr",
+        "Summarize that in 2 sentences",
+        "Can I get that in German?",
+    ],
     "overview": ["What are these documents about?", "Summarize the handbook."],
     "task": [
         "### Task:\nName it.\n<chat_history>\nUSER: Is there parking?\n</chat_history>",
         "Provide a concise, 5-word-or-less title for the conversation.",
         "Summarize this conversation in four words",
+        "Based on the chat history, give this conversation a name.",
+        "Please generate a four to five word title summarizing our conversation without quotes.",
     ],
     "question": [
         "Hi, what is the hotel limit?",
@@ -49,6 +62,13 @@ INTENTS = {
         "Do you have it in French?",
         "Great, how much",
         "Ok is it free",
+        "Sorry, is the team in today",
+        "Hello, I need information on the course",
+        "Can I write in German?",
+        "Is a resume needed?",
+        "Summarize our chat retention policy",
+        "Name our chat platform",
+        "Provide a job title for the person who runs the chat.",
     ],
 }
 
@@ -102,6 +122,15 @@ def test_a_system_message_makes_a_task_only_if_titles_are_all_it_is_for():
         ("The context does not mention taxis. It discusses flights.", [None, None]),
         ("The warranty does not include batteries.", ["The warranty does not include batteries."]),
         ("It does not include batteries.", ["It does not include batteries."]),
+        ("I'm not sure, it is probably Lima.", [None, "it is probably Lima."]),
+        ("文档没有提到，但首都是利马。", [None, "首都是利马。"]),
+        ("Я не знаю, но это Лима.", [None, "это Лима."]),
+        ("Es tut mir leid, aber ich weiß es nicht.", [None]),
+        ("申し訳ありませんが、記載されていません。", [None]),
+        ("**Yes**\n\nAlcohol is not repaid.", ["Yes Alcohol is not repaid."]),
+        ("Suites are free — would you like one?", ["Suites are free"]),
+        ("It is free.\n\nSources:\n- fees.md\n- hr/2024.pdf\n[fees-2025.md]", ["It is free."]),
+        ("It is free.\n\nSources:\n- fees.md\nSo are suites.", ["It is free.", "So are suites."]),
     ],
 )
 def test_the_claims_of_an_answer(answer, claims):
@@ -138,6 +167,11 @@ def test_a_courteous_opening_hides_no_claim(answer):
 )
 def test_a_courtesy_claims_nothing(answer):
     assert claims_in(answer) == []
+
+
+def test_each_item_of_a_long_list_is_a_claim():
+    claims = claims_in("- Suites are free.\n- Tips are not mentioned.\n" * 20)
+    assert [each.is_refusal for each in claims] == [False, True] * 20
 
 
 def test_any_digit_of_unicode_can_be_read():

@@ -130,6 +130,36 @@ def test_an_unbacked_answer_says_so_and_is_not_cached(weak, question, answer):
     assert weak.cache(question) == "miss"
 
 
+@pytest.mark.parametrize(
+    ("answer", "verdict"),
+    [
+        ("It is $900 (not stated in the documents).", "unsupported"),
+        (
+            "| City | Hotel | Meals |\n|---|---|---|\n| Paris | $900 | Not specified |",
+            "unsupported",
+        ),
+        ("The hotel limit is $180 per night. Taxis cost $35, tips are not stated.", "unsupported"),
+        ("The hotel limit is $180 per night. It is $260 in Rome if not specified.", "unchecked"),
+        ("The limit for 2031 is not mentioned in travel-24.md.", "declined"),
+    ],
+)
+def test_a_refusal_hides_no_figure(able, answer, verdict):
+    assert reply(able(), "What is the hotel limit in 2031?", answer)[0] == verdict
+
+
+def test_a_figure_in_a_tables_header_is_checked(able):
+    server, first = able(), "The hotel limit is $180 per night."
+    answer = f"{first}\n\n| Rome | $300 |\n|---|---|\n| New York | $260 |"
+    assert reply(server, HOTEL, answer)[0] == "unsupported"
+    assert reply(server, f"Hmm. {HOTEL}", answer)[1] == first
+
+
+def test_strict_leaves_code_as_it_is(able):
+    answer = "Put `trips/**/*.pdf` under the **hotel** limit:\n```\nsend(**bills)\n```"
+    shown = reply(able(grounding="strict"), HOTEL, answer)[1]
+    assert shown == answer.replace("**hotel**", "hotel")
+
+
 def test_a_doubtful_question_gets_only_what_is_backed(able):
     server, question, backed = able(), f"Hmm. {HOTEL}", "Hotels may cost up to $180 a night."
     answered = ("supported", backed, [(backed, "travel.md")])
@@ -170,6 +200,22 @@ def test_what_is_no_question_gets_no_passages_and_no_source(weak, message):
     assert reply(weak, turns, "Sure: $180.") == ("chat", "Sure: $180.", [])
     assert "travel.md" not in weak.engine.calls[-1].own_text
     assert reply(weak, turns, "Taxis cost $35.")[0] == "unsupported"
+
+
+def test_a_rewrite_may_not_say_the_opposite(weak):
+    turns = chat("Is alcohol reimbursed?", "Alcohol is not reimbursed.", "shorter")
+    assert reply(weak, turns, "Alcohol is reimbursed.")[0] == "unsupported"
+    assert reply(weak, turns, "Alcohol: not reimbursed.")[0] == "chat"
+
+
+def test_strict_shows_a_rewrite_that_the_entailment_model_finds_backed(tmp_path):
+    server, backed = start(tmp_path, grounding="strict"), "The hotel limit is $180 per night."
+    turns = chat(HOTEL, backed, "shorter, please")
+    try:
+        assert reply(server, turns, "$180 per night.")[:2] == ("supported", "$180 per night.")
+        assert reply(server, turns, "$190 per night.")[0] == "declined"
+    finally:
+        server.stop()
 
 
 def test_a_rewrite_does_not_make_an_answer_better_than_it_was(weak):

@@ -4,7 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cagserver.answer.grounding.checker import Checker, Exchange, Finding, find_repeats
+from cagserver.answer.grounding.checker import (
+    Checker,
+    Exchange,
+    Finding,
+    check_refusals,
+    find_repeats,
+)
 from cagserver.answer.grounding.claims import Claim, claims_in
 from cagserver.answer.grounding.phrases import without_warning
 from cagserver.answer.grounding.plan import Plan
@@ -62,7 +68,8 @@ async def _findings(
     finish: Finish,
 ) -> list[Finding]:
     opens = not exchange.question.has_new_results
-    findings = await checker.check(exchange, _facts(claims), opens=opens)
+    findings = await exchange.run(check_refusals, exchange, claims)
+    findings += await checker.check(exchange, _facts(claims), opens=opens)
     if plan.reads_results:
         findings = await exchange.run(excused_by_results, exchange.question, findings)
     if findings and finish.reason == "length" and findings[-1].support == "unbacked":
@@ -81,21 +88,27 @@ def _facts(claims: Sequence[Claim]) -> list[Claim]:
 def _new_claims(claims: Sequence[Claim], last_answer: str, is_rewrite: bool) -> list[Claim]:
     """No one passage backs small talk or a rewrite, but what it brings up by itself needs one."""
     stems, said, language = Stems(), figures(last_answer), language_of(last_answer)
-    known = terms(last_answer, stems)
+    known, lines = terms(last_answer, stems), _lines(last_answer, stems)
 
     def is_new(claim: Claim) -> bool:
         own = terms(claim.text, stems)
-        strays = is_rewrite and own and not own & known and language_of(claim.text) == language
-        return bool(strays or figures(claim.text) - said)
+        is_reversed = {no for held, no in lines if own == held} == {not is_negated(claim.text)}
+        strays = is_reversed or not own & known
+        is_comparable = is_rewrite and own and language_of(claim.text) == language
+        return bool((is_comparable and strays) or figures(claim.text) - said)
 
     return list(filter(is_new, claims))
+
+
+def _lines(text: str, stems: Stems) -> list[tuple[set[str], bool]]:
+    """The terms of each sentence, and whether it is negated."""
+    return [(terms(text[a:b], stems), is_negated(text[a:b])) for a, b in sentences(text)]
 
 
 def _excused(exchange: Exchange, findings: list[Finding]) -> list[Finding]:
     """What a client's system message says is not in the documents, and not made up either."""
     given = next((m.content for m in exchange.question.before if m.role == "system"), "")
-    stems, given = Stems(), given[:_LONGEST_READ]
-    lines = [(terms(given[a:b], stems), is_negated(given[a:b])) for a, b in sentences(given)]
+    lines = _lines(given[:_LONGEST_READ], stems := Stems())
 
     def is_given(claim: str) -> bool:
         added = terms(claim, stems) - terms(exchange.asked, stems)

@@ -19,6 +19,7 @@ from cagserver.answer.grounding.claims import Claim
 from cagserver.answer.grounding.evidence import Evidence, find_evidence, passages_for
 from cagserver.answer.grounding.judge import Judge
 from cagserver.answer.grounding.terms import (
+    FILE_NAME,
     SPELT_NUMBERS,
     figures,
     figures_held,
@@ -231,6 +232,20 @@ def find_repeats(exchange: Exchange, claims: Sequence[Claim]) -> list[Finding]:
         Finding(claim, evidence, "backed" if repeats(exchange, claim.text, evidence) else "unknown")
         for claim, evidence in found
     ]
+
+
+def check_refusals(exchange: Exchange, claims: Sequence[Claim]) -> list[Finding]:
+    """One with a figure of its own may say more: "It is $900 (not stated in the documents)"."""
+    findings = []
+    for claim in claims[:MOST_CLAIMS]:
+        if (
+            claim.is_refusal
+            and figures(text := FILE_NAME.sub("", claim.text)) - exchange.figures_given
+        ):
+            evidence = _find(exchange, text)
+            is_made_up = _has_other_figures(exchange, text, evidence)
+            findings.append(Finding(claim, evidence, "unbacked" if is_made_up else "unknown"))
+    return findings
 
 
 def repeats(exchange: Exchange, claim: str, evidence: Evidence) -> bool:

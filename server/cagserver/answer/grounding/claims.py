@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cagserver.answer.grounding.intent import is_small_talk
-from cagserver.answer.grounding.terms import figures, terms
-from cagserver.retrieval.sentences import sentence_spans
+from cagserver.answer.grounding.terms import FILE_NAME, figures, terms
+from cagserver.retrieval.sentences import MOST_SENTENCES, sentence_spans
 from cagserver.retrieval.words import Stems
 
 Span = tuple[int, int]
@@ -21,6 +21,7 @@ def _pattern(*alternatives: str) -> re.Pattern[str]:
 BULLET = _pattern(r"^ {0,20}(?:[-*+•>] +)?(?:\*\*|#{1,6} )?(?:(?:step )?\d{1,2}[.):] +(?=\S))?")
 _HEADING = _pattern(r"#{1,6} .*", r"\*\*[^*\n]*[^*.!:\n]\*\*")
 _SOURCE_LINE = _pattern(r"\[[^]\n]+\]", r"\W*sources?:.*")
+_TABLE = re.compile(r"^(\|.*)\n\|[-:| ]+(?:\n\|.*)+", re.MULTILINE)
 _BLOCK = re.compile(r"```.*?(?:```|\Z)|\S(?:(?!\n {0,20}\n|```).)*", re.DOTALL)
 _YES_OR_NO = _pattern(
     r"(?:yes|no|ja|nein|oui|non|s[íì]|sim|não|да|нет|是的?|不是)\b",
@@ -28,6 +29,8 @@ _YES_OR_NO = _pattern(
 )
 _COURTESY = _pattern(
     r"(?:sure|certainly|of course|(?:great|good) question|I(?: am|['’]m) sorry)\W*$",
+    r"(?:I apologi[sz]e|(?:es )?tut mir leid|(?:je suis )?désolée?|lo siento|извините"
+    r"|к сожалению|很?抱歉|对不起|申し訳(?:あり|ござい)ません|すみません)\W*$",
     r"(?:I )?hope (?:this|that) ",
     r"I(?: am|['’]m) (?:glad|happy|here) "
     r"(?:(?:to|I (?:could|was able to)) (?:help|assist|answer|clarify|explain|hear|be of)"
@@ -67,7 +70,15 @@ _REFUSAL = _pattern(
 )
 _SURVEY = _pattern(rf"(?:{_TEXTS}|it|they) (?:only )?(?:discuss|mention|focus)")
 """What the documents cover instead, which often follows a refusal."""
-_CONJUNCTION = _pattern(r",? \b(?:but|however|although|though|yet|so|which|aber|mais|pero)\b,? |; ")
+_CONJUNCTION = _pattern(
+    r",? \b(?:but|however|although|though|yet|so|which|aber|mais|pero|но)\b,? |; ",
+    r"，但是?|(?<=[すん])が、",
+    r"(?:[,:]| ?[–—]| -) ?(?=(?:it is |it['’]s )?(?:probably|likely|typically|usually|generally) )",
+)
+_BEFORE_A_QUESTION = _pattern(
+    r"(?s:.*)(?:[.!](?= )|\w(?=(?: ?[–—;]| -) ?(?:would|do|shall) (?:you|I) |, right\?))"
+)
+"""A short word may have hidden a sentence's end, or the question may be added to a statement."""
 _AND = _pattern(r", and | and (?=\D)")
 _SUBORDINATE = _pattern(r"(?:although|while|though|even|since|as|because|for|if)\b[^,]*, ")
 
@@ -91,9 +102,12 @@ def claims_in(answer: str) -> list[Claim]:
         joins, is_open = is_open, _opens_the_next(plain[start:end])
         spans.append((spans.pop()[0] if joins else start, end))
     claims, has_refused = [], False
+    tables = [table for table in _TABLE.finditer(answer) if figures(table[1])]
     for start, end in spans:
         text = " ".join(plain[start:end].replace("`", "").replace(_INVISIBLE, "").split())
         text = _FRAMING.sub("", text.replace(": - ", ": ")) or text
+        # The figures in a table's header are claimed by each of its rows.
+        text = "".join(f"{t[1]} " for t in tables if t.start() < start < t.end()) + text
         is_survey = has_refused and _SURVEY.match(text) and not figures(text)
         claims.append(Claim(start, end, text, bool(is_survey or _REFUSAL.search(text))))
         has_refused |= claims[-1].is_refusal
@@ -110,17 +124,22 @@ def _without_marks(answer: str) -> str:
 
 def _statements(answer: str, plain: str) -> Iterator[Span]:
     headings: list[Span] = []
+    in_sources = False
     for start, end in _sentences(plain):
         text = plain[start:end]
         line = answer[answer.rfind("\n", 0, start) + 1 : end + 2].partition("\n")[0].strip()
+        is_file = FILE_NAME.fullmatch(text.strip("[]` "))
+        in_sources = bool(_SOURCE_LINE.fullmatch(line) or (in_sources and is_file))
+        if in_sources and not figures(FILE_NAME.sub("", text)):
+            continue
         if not figures(text):
-            if _SOURCE_LINE.fullmatch(line) or _is_courtesy(text):
+            if text.endswith(("?", "？")):
+                text = stated[0] if (stated := _BEFORE_A_QUESTION.match(text)) else ""
+            if _is_courtesy(text):
                 continue
-            if text.endswith(("?", "？")):  # a short word may have hidden a sentence's end
-                text = text[: max(text.rfind(". "), text.rfind("! ")) + 1]
         if not any(map(str.isalnum, text)):
             continue
-        if _HEADING.fullmatch(line) and not figures(text):
+        if _HEADING.fullmatch(line) and not figures(text) and not _YES_OR_NO.fullmatch(text):
             headings.append((start, start + len(text)))
         else:
             headings = []
@@ -131,7 +150,10 @@ def _statements(answer: str, plain: str) -> Iterator[Span]:
 
 def _sentences(plain: str) -> Iterator[Span]:
     for block in _BLOCK.finditer(plain):
-        for first, last in sentence_spans(block[0]):
+        spans = sentence_spans(block[0])
+        if len(spans) > MOST_SENTENCES // 2:  # the items of a long list may have been joined
+            spans = [(a + c, a + d) for a, b in spans for c, d in sentence_spans(block[0][a:b])]
+        for first, last in spans:
             start = block.start() + first
             yield start + 2 * plain.startswith("- ", start), block.start() + last
 

@@ -30,7 +30,8 @@ _COURTESY = _words("""
     good day night everyone everybody folks team guys bot assistant friend lot lots really much got
     see later soon help clear makes make sense needed need wanted know today doing going well fine
     answer info information quick reply exactly right yes yeah oh ah wow nothing goes kindly
-    happy glad hope let anything question questions assist ask sure certainly course
+    happy glad hope let anything question questions assist ask sure certainly
+    useful answers answered explaining clarifying explanation
     vielen tag morgen abend hilft hilfe super gut alles klar geht beaucoup parfait ça va días tardes
     noches muchas perfecto muito bom dia mille
 """)
@@ -47,25 +48,34 @@ _OF_REWRITES = _words("""
 """)
 _ASKING = re.compile(
     r"\b(?:what(?! I )|which|who|when|where|why|how|wie|wer|wo|wann|warum|qué|cómo|comment)\b"
-    r"|\b(?:is|are|do|does|did|may) (?:it|that|this|there|I|we|you|they)\b",
+    r"|\b(?:is|are|do|does|did|may) (?:it|that|this|there|I|we|you|they)\b"
+    r"|\b(?:can|could|will|should|must) I (?!get|have|see|ask)|(?:\A|[,.!] )(?:is|are) ",
     re.IGNORECASE,
 )
-_ABOUT_THE_ASSISTANT = re.compile(
+_SOCIAL_PHRASE = re.compile(
     r"\b(?:how are you|how['’]?s it going|who are you|what can you do|are you there|what['’]?s up"
+    r"|\A(?:good night|see you|got it|makes sense|sounds good|I see)|nice to meet you"
+    r"|what I was looking for"
     r"|wie geht(?:['’]?s| es dir| es ihnen)|ça va|cómo estás?|qué tal)"
     r"\b(?: doing| today)*\s*\??",
     re.IGNORECASE,
 )
+_LENGTH = re.compile(r"\b\d+ (?=words|sentence|bullet|point)")
 _DOCUMENTS = r"(?:all |the |these |this |your |our )+(?:documents?|docs|files|handbook|folder)"
 _OVERVIEW = re.compile(
     rf"(?:what(?: is|['’]s| are) (?:in {_DOCUMENTS}|{_DOCUMENTS} about)|summari[sz]e {_DOCUMENTS}"
     rf"|what (?:topics )?do(?:es)? {_DOCUMENTS} cover|what can I ask(?: you| about)*)\W*",
     re.IGNORECASE,
 )
-_CONVERSATION = r"(?:conversation|chat history|dialogue|chat(?! (?:support|agent|bot|window|tool)))"
+_CONVERSATION = (
+    r"(?:conversation|dialogue|chat)(?: history| session| thread| transcript| messages| log)?"
+    r"(?= ?[^\w -]| -| ?\Z| (?:an?|in|into|with|without|using|based|so|as|that|which|and|for|from"
+    r"|to|of|is|about|between|below|above|provided|given|briefly|concisely|please)\b)"
+)
+"""As against "our chat policy"."""
 _TITLE = (
     r"(?:generate|create|write|provide|give|suggest|come up with)(?: me)? an? [\w\s,'-]{0,50}?"
-    rf"\btitle\b[^.?]{{0,120}}\b{_CONVERSATION}\b"
+    rf"(?<!job )\btitle\b[^.?]{{0,120}}\b{_CONVERSATION}\b"
 )
 _ORDER = r"(?:\A|(?<=[.:\n,]) ?)(?:please )?"
 """Where an order can begin, as against "How do I give this chat a name?"."""
@@ -94,20 +104,21 @@ def intent_of(question: Question) -> Intent:
     if is_small_talk(text):
         return "small_talk"
     has_answer = any(message.role == "assistant" for message in question.before)
-    is_about_form = _REWRITE & {*words(text)} and not _subjects(text) - _REWRITE - _OF_REWRITES
+    subjects = _subjects(_LENGTH.sub("", text))
+    is_about_form = _REWRITE & {*words(text)} and not subjects - _REWRITE - _OF_REWRITES
     return "rewrite" if has_answer and is_about_form and not _ASKING.search(text) else "question"
 
 
 def is_small_talk(text: str) -> bool:
     """Whether it only greets or thanks."""
-    rest, about_us = _ABOUT_THE_ASSISTANT.subn("", text)
+    rest, phrases = _SOCIAL_PHRASE.subn("", text)
     found = frozenset(words(rest))
     is_asking = _ASKING.search(rest) or (re.search("[?？]", rest) and not found <= _SOCIAL)
-    return bool(about_us or found & _SOCIAL or not found) and not is_asking and not _subjects(rest)
+    return bool(phrases or found & _SOCIAL or not found) and not is_asking and not _subjects(rest)
 
 
 def _subjects(text: str) -> frozenset[str]:
-    found = words(text)
+    found = words(text.lower().replace("of course", ""))
     # An acronym such as IT is a subject. People mix English into any language.
     grammar = function_words(text, found) | (STOP_WORDS["English"] - {"it"})
     return frozenset(found) - grammar - _SOCIAL - _COURTESY

@@ -69,6 +69,10 @@ class Grounding:
     ) -> AsyncGenerator[Delta | Outcome, None]:
         """`decline_text` is the operator's, and may be empty."""
         phrases, written = phrases_for(exchange.question.text), _Written()
+        if plan.intent == "rewrite" and not self.judge.can_check:
+            # The entailment model sees no earlier question, and no passage is about "shorter".
+            asked = replace(exchange.question, text=exchange.asked_before)
+            exchange = replace(exchange, question=asked)
         async with aclosing(output):
             scores = await anext(output, None) if prompt.probe else None
             found = self.judge.finds_answer(scores) if isinstance(scores, dict) else "yes"

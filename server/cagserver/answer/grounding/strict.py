@@ -8,6 +8,7 @@ from cagserver.answer.grounding.claims import BULLET, claims_in
 from cagserver.errors import Unavailable
 
 _TABLE_HEADER = re.compile(r"^\|.*\n\|[-:| ]+\n", re.MULTILINE)
+_CODE_OR_EMPHASIS = re.compile(r"(```.*?(?:```|\Z)|`[^`\n]*`)|\*\*", re.DOTALL)
 _NEW_SENTENCE = re.compile(r"[.!?。！？\n]\W*\w")
 
 
@@ -52,7 +53,7 @@ class StrictFilter:
         self._shown += self._gap(text, claim.start)
         start, self._released = len(self._shown), claim.end
         # A sentence may hold only one end of its emphasis.
-        self._shown += text[claim.start : claim.end].replace("**", "")
+        self._shown += _CODE_OR_EMPHASIS.sub(r"\1", text[claim.start : claim.end])
         moved = replace(claim, start=start, end=len(self._shown))
         self.findings.append(replace(finding, claim=moved))
 

@@ -13,6 +13,7 @@ SPELT_NUMBERS = {"en", "de", "fr", "es", "pt", "it", "nl", "da"}
 """The languages in which they can be read."""
 _PIECE = regex.compile(r"[\p{L}\p{M}]+|\d+|[.!?:\n|\"“]")
 _ADDRESS = regex.compile(r"https?://[^\s<>()\[\]]*\w|(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
+FILE_NAME = re.compile(r"(?<![\w./:@-])[\w./-]+\.(?:md|txt|pdf|docx|pptx|xlsx|csv|html)\b")
 _GROUPING = regex.compile(r"(?<=\d)[.,'’\u00a0\u202f](?=\d{3}(?!\d))")
 # `regex` knows digits that are too new for `float`.
 _NUMBER = re.compile(r"\d{1,15}(?:[.,]\d{1,15})?")
