@@ -19,7 +19,7 @@ from launching import Cag, cag
 
 from cagserver.cli.grading import is_right
 
-COUNTS = {"answerable": 100, "near miss": 30, "other subject": 20}
+COUNTS = {"answerable": 100, "near miss": 30, "other subject": 100}
 WAYS = {"default": {}, "bare": {"focus_tokens": 0}, "retrieval": {"mode": "retrieval"}}
 """The last two run without grounding, on the answerable questions."""
 MAX_TOKENS = 64

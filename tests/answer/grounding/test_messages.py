@@ -107,6 +107,7 @@ def test_a_system_message_makes_a_task_only_if_titles_are_all_it_is_for():
         ("It is $900, although that is not stated.", ["It is $900", None]),
         ("I'm sorry, but I cannot find that.", [None]),
         ("I'm sorry, but refunds are not available.", ["refunds are not available."]),
+        ("Costs not specified here are unpaid.", ["Costs not specified here are unpaid."]),
         ("No information is shared.", ["No information is shared."]),
         ("**Travel**\n\n**Suites are repaid.**", ["Suites are repaid."]),
         ("Suites are free in the US. Anything else?", ["Suites are free in the US."]),

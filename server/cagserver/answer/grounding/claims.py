@@ -61,7 +61,9 @@ _REFUSAL = _pattern(
     r"(?:provide|contain|include|list|give|have)\b",
     r"\bno (?:\w+ )?(?:mention|information (?:about|on|regarding|provided|given|available|in the))",
     r"\bnot (?:\w+ly )?(?:mentioned|specified|stated"
-    rf"|(?:provided|given|listed|available|found) in {_TEXTS})\b",
+    rf"|(?:provided|given|listed|available|found) in {_TEXTS})\b"
+    # "Expenses not specified here are paid in cash" is a rule.
+    r"(?!(?: here| above| below| in \w+ \w+)? (?:is|are|must|will|can|may|need|require)s?\b)",
     r"\A(?:(?:it|that|this)(?: is|['’]s) )?(?:unknown|unclear|not known)\W*\Z",
     r"\bwei(?:ß|ss) (?:ich |es )?nicht|\bkeine (?:informationen|angaben?)",
     r"\bnicht (?:\w+ ){0,4}(?:angegeben|erwähnt)",
