@@ -3,7 +3,16 @@
 import pytest
 
 from cagserver.keys import key_hash
-from support.page import ask, button, chat_titles, expect
+from support.page import (
+    ask,
+    assert_accessible,
+    button,
+    chat_titles,
+    expect,
+    go,
+    question_box,
+    send,
+)
 from support.provider import TENANTS, write_sign_in
 from support.scripted import quoting
 
@@ -18,8 +27,8 @@ def page(browser):
     assert faults == []
 
 
-def sign_in(page, user):
-    button(page, "Sign in").click()
+def sign_in(page, user, label="Sign in"):
+    button(page, label).click()
     page.get_by_label("User").fill(user)
     button(page, "Allow").click()
 
@@ -153,6 +162,7 @@ def test_what_goes_wrong_at_the_provider_is_told_and_signs_nobody_in(page, offic
     ask(page, "Still?")
 
     provider.is_down = False
+    page.goto("about:blank")  # or the open page notices, and takes the one-time message
     page.context.clear_cookies()
     page.context.add_cookies(attempt)
     page.goto(callback.value.url)
@@ -169,3 +179,93 @@ def test_another_port_of_the_same_host_cannot_use_the_cookie(page, office, provi
     request = {"method": "POST", "body": body, "mode": "no-cors", "credentials": "include"}
     page.evaluate("(given) => fetch(...given)", [f"{server.url}/v1/chat/completions", request])
     assert len(server.engine.calls) == 1
+
+
+def test_the_cards_fit_a_phone_and_are_accessible(page, office):
+    long = "customer-support-for-europe-and-asia-knowledge-base"
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.goto(office(TENANTS | {long: {"groups": ["hr"]}}).url)
+    sign_in(page, "zed")
+    expect(page.get_by_role("alert")).to_contain_text("is in no group")
+    assert_accessible(page)
+    sign_in(page, "eve")
+    expect(button(page, long)).to_be_in_viewport(ratio=1)
+    assert_accessible(page)
+
+
+def test_sign_in_begins_once_and_says_when_it_cannot(page, office, provider):
+    page.goto(office().url)
+    held = []
+    page.route("**/auth/sign-in*", lambda route: held.append(route))
+    button(page, "Sign in").dblclick()
+    page.keyboard.press("Enter")
+    expect(button(page, "Sign in")).to_have_attribute("aria-busy", "true")
+    provider.is_down = True
+    held.pop().continue_()
+    expect(page.get_by_role("alert")).to_contain_text("You cannot sign in right now.")
+    assert held == []
+
+
+def test_signing_in_leads_back_to_the_view_that_was_asked_for(page, office):
+    server = office()
+    page.goto(f"{server.url}/#gaps")
+    sign_in(page, "eve")
+    button(page, "handbook").click()
+    expect(page.get_by_role("heading", name="What the documents lack")).to_be_visible()
+    button(page, "Sign out").click()
+    button(page, "Sign in").wait_for()
+    go(page, "Operator")
+    sign_in(page, "ops", "Sign in instead")
+    expect(page.locator(".figures")).to_be_visible()
+
+
+def test_a_sign_in_that_runs_out_says_so(page, office):
+    page.goto(office().url)
+    sign_in(page, "ann")
+    ask(page, "First?")
+    expect(chat_titles(page)).to_have_text(["First?"])
+    button(page, "New chat").click()
+    page.reload()
+    for act in (button(page, "First?").click, lambda: send(page, "Second?")):
+        expect(chat_titles(page)).to_have_text(["First?"])
+        page.wait_for_load_state("networkidle")
+        page.context.clear_cookies()
+        act()
+        expect(page.get_by_role("heading", name="Your sign-in has ended")).to_be_visible()
+        sign_in(page, "ann")
+        question_box(page).wait_for()
+    expect(page.locator(".turn .notice")).to_have_text("Your sign-in ended, so this was not done.")
+    button(page, "Try again").click()
+    expect(page.locator(".prose")).to_have_text("This is answer number 2.")
+
+
+def test_changing_the_tenant_takes_the_draft_along_and_no_chat(page, office):
+    server = office()
+    page.goto(server.url)
+    sign_in(page, "eve")
+    button(page, "people").click()
+    ask(page, "Pay?")
+    question_box(page).fill("Leave?")
+    held = []
+    page.route("**/v1/documents", lambda route: held.append(route), times=1)
+    with page.expect_request("**/v1/documents"):
+        page.get_by_label("Tenant").select_option("handbook")
+    page.keyboard.press("Enter")
+    expect(page.locator(".turn")).to_have_count(1)
+    held.pop().continue_()
+    expect(page.locator(".turn")).to_have_count(0)
+    expect(question_box(page)).to_have_value("Leave?")
+    ask(page, "Leave?")
+    assert ["Pay?" in call.own_text for call in server.engine.calls] == [True, False]
+
+
+def test_an_admins_documents_follow_the_tenant_that_they_choose(page, office):
+    page.goto(office(admin_groups=["hr"]).url)
+    sign_in(page, "eve")
+    go(page, "Documents")
+    expect(page.get_by_label("Documents of")).to_have_value("handbook")
+    go(page, "Chat")
+    button(page, "people").click()
+    question_box(page).wait_for()
+    go(page, "Documents")
+    expect(button(page, "pay.md")).to_be_visible()

@@ -3,10 +3,12 @@
 export const ROOT = new URL("../..", import.meta.url);
 
 let tenant = null;
+let onSignedOut;
 
 /** For someone who has signed in. Each call names it, so that two tabs can be in two tenants. */
-export function callAs(name) {
+export function callAs(name, onEnded) {
   tenant = name;
+  onSignedOut = onEnded;
 }
 
 export class ApiError extends Error {
@@ -23,6 +25,7 @@ export class ApiError extends Error {
 export async function send(route, { key, method, query = {}, body, file, headers = {}, signal }) {
   const url = new URL(route, ROOT);
   for (const name in query) if (query[name]) url.searchParams.set(name, query[name]);
+  const hasSession = tenant && !key;
   let response;
   try {
     response = await fetch(url, {
@@ -41,6 +44,11 @@ export async function send(route, { key, method, query = {}, body, file, headers
   }
   if (response.ok) return response;
   const refusal = await response.json().catch(() => null);
+  if (response.status === 401 && hasSession) {
+    onSignedOut();
+    // An expired cookie is not sent, so the server's own words would ask for an API key.
+    throw new ApiError("Your sign-in ended, so this was not done.", 401, refusal);
+  }
   const message = refusal?.error?.message ?? `The server answered with HTTP ${response.status}.`;
   const retryAfter = Number(response.headers.get("Retry-After"));
   throw Object.assign(new ApiError(message, response.status, refusal), { retryAfter });

@@ -19,12 +19,10 @@ const views = {
 };
 const gate = gateView();
 const root = document.documentElement;
+const main = document.querySelector("main");
 const forgetKey = iconButton("leave", "Forget my key", leave);
 const signOut = iconButton("leave", "Sign out", leave);
-const tenants = h("select", {
-  "aria-label": "Tenant",
-  onchange: () => session.choose(tenants.value),
-});
+const tenants = h("select", { "aria-label": "Tenant", onchange: switchTenant });
 const newChat = button(
   "New chat",
   () => {
@@ -41,6 +39,13 @@ async function leave() {
   await session
     .signOut()
     .catch((error) => showTrouble(`You are still signed in. ${error.message}`));
+}
+
+/** Until the other tenant is shown, this one's chat must not be sent to it, nor a file. */
+function switchTenant() {
+  main.inert = true;
+  session.addEventListener("change", () => (main.inert = false), { once: true });
+  session.choose(tenants.value);
 }
 
 /** Choosing what the system prefers goes back to following the system. */
@@ -98,7 +103,7 @@ function show() {
   if (view === current) return;
   current?.leave?.();
   current = view;
-  fill(document.querySelector("main"), view.element);
+  fill(main, view.element);
   view.enter();
 }
 
@@ -120,5 +125,6 @@ document.addEventListener(
   "visibilitychange",
   () => document.hidden || (session.needsKey && !session.offersSignIn) || session.refresh(),
 );
+session.returnToView();
 show();
 session.refresh();

@@ -3,7 +3,7 @@
 import { button, icon, isSendKey, notice } from "../ui/controls.js";
 import { announce, fill, h, patch } from "../ui/dom.js";
 import { Conversation } from "./conversation.js";
-import { turnView } from "./turn.js";
+import { turnView, VERDICTS } from "./turn.js";
 
 const FOLLOWS_WITHIN_PX = 48;
 const DOUBLE_CLICK_MS = 500;
@@ -164,7 +164,9 @@ export class ChatBox {
     await answered;
     const turn = this.#conversation.turns.at(-1);
     if (!turn || turn.state === "running") return;
-    const outcomes = { done: turn.text, stopped: "Stopped.", failed: turn.error?.message };
+    const verdict = VERDICTS[turn.cag?.verdict];
+    const done = verdict ? `${verdict}. ${turn.text}` : turn.text;
+    const outcomes = { done, stopped: "Stopped.", failed: turn.error?.message };
     announce(turn.setback ?? outcomes[turn.state]);
   }
 

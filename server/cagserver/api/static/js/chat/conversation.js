@@ -39,18 +39,17 @@ export class Conversation {
     return this.turns.at(-1)?.state === "running";
   }
 
-  /** Returns the unsent question. */
+  /** Returns the unsent question, which goes along to another tenant. */
   resume(tenant) {
-    const [{ previous, ...chat }, draft] = [this.#options.storedAs, this.#draftName]
-      .map((name) => thisTab.get(name))
-      .map((each) => (each?.tenant === tenant ? each : {}));
+    const kept = thisTab.get(this.#options.storedAs);
+    const { previous, ...chat } = kept?.tenant === tenant ? kept : {};
     this.#show({ tenant, turns: [], ...chat }, previous?.turns && previous);
     if (chat.isUnsaved) this.save();
-    return draft.text ?? "";
+    return thisTab.get(this.#draftName)?.text ?? "";
   }
 
   keepDraft(text) {
-    thisTab.set(this.#draftName, text ? { tenant: this.chat.tenant, text } : null);
+    thisTab.set(this.#draftName, text ? { text } : null);
   }
 
   /** Leaves this chat for another, or for an empty one. */

@@ -7,7 +7,7 @@ import { markCitations } from "./citations.js";
 import { isTooLong } from "./conversation.js";
 import { ratingView } from "./rating.js";
 
-const VERDICTS = {
+export const VERDICTS = {
   declined: "Not in the documents",
   unsupported: "Not backed by the documents",
 };

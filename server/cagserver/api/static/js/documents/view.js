@@ -62,7 +62,13 @@ export class DocumentsView {
 
   constructor() {
     this.#uploader.takeDropsOn(this.element);
-    session.addEventListener("change", () => this.element.isConnected && this.#follow());
+    let own;
+    session.addEventListener("change", () => {
+      // Whoever has gone to another tenant wants its files, not those that they last looked at.
+      if (session.library?.tenant !== own) admin.tenant = null;
+      own = session.library?.tenant;
+      if (this.element.isConnected) this.#follow();
+    });
   }
 
   get isUsable() {

@@ -2,9 +2,9 @@
 // dashboard current while it is seen.
 
 import { admin } from "../session/admin.js";
-import { keyForm } from "../session/gate.js";
+import { keyForm, signInControls } from "../session/gate.js";
 import { session } from "../session/session.js";
-import { fill, h } from "../ui/dom.js";
+import { fill, h, patch } from "../ui/dom.js";
 import { Poller } from "../ui/polling.js";
 import { Dashboard } from "./dashboard.js";
 
@@ -39,8 +39,11 @@ export class OperatorView {
   element = h("div.view", { tabindex: -1 });
 
   constructor() {
+    const signIn = this.#form.appendChild(h("div.gate"));
     let wasAdmin = false;
     session.addEventListener("change", () => {
+      const maySignIn = session.offersSignIn && session.needsKey;
+      patch(signIn, maySignIn && signInControls("Sign in instead", "quiet"));
       const isAdmin = Boolean(session.person?.admin);
       if (isAdmin !== wasAdmin && !admin.key) this.#use(null);
       wasAdmin = isAdmin;

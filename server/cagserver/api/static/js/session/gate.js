@@ -57,20 +57,35 @@ function waiting({ status, message }) {
   );
 }
 
-function signInCard(useKey) {
+/** The button that leaves for the provider, below what went wrong the last time. */
+export function signInControls(label, look) {
   const refusal = h("div", { role: "alert" }, session.failure && notice("bad", session.failure));
-  const signIn = () =>
-    session.signIn().catch((error) => fill(refusal, notice("bad", error.message)));
+
+  /** A second attempt would replace the cookie that the first one needs. */
+  async function signIn({ detail }) {
+    if (detail > 1 || opener.ariaBusy) return;
+    opener.ariaBusy = true;
+    await session.signIn().catch(({ message }) => {
+      const advice = h("b", {}, "You cannot sign in right now. ");
+      fill(refusal, notice("bad", advice, message));
+    });
+    opener.ariaBusy = null;
+  }
+
+  const opener = button(label, signIn, { look });
+  return [refusal, opener];
+}
+
+function signInCard(useKey) {
   return h(
     "div.gate",
     {},
     heading(
       icon("key"),
-      "Sign in to ask",
+      session.hasEnded ? "Your sign-in has ended" : "Sign in to ask",
       "Use your work account. It selects the documents that you can ask about.",
     ),
-    refusal,
-    button("Sign in", signIn, { look: "primary" }),
+    signInControls("Sign in", "primary"),
     button("Use an API key", useKey, { look: "quiet" }),
   );
 }
@@ -115,9 +130,9 @@ export function gateView() {
   /** Only when something has changed, or focus and typed text would be lost. */
   function show(withKey) {
     prefersKey = withKey;
-    const { needsKey, offersSignIn, failure, trouble, person } = session;
+    const { needsKey, offersSignIn, failure, hasEnded, trouble, person } = session;
     const state = JSON.stringify(
-      needsKey ? [offersSignIn, failure, withKey] : [trouble?.message, person],
+      needsKey ? [offersSignIn, failure, hasEnded, withKey] : [trouble?.message, person],
     );
     if (state === shown) return;
     shown = state;

@@ -17,12 +17,15 @@ class Session extends EventTarget {
   tenant = null;
   /** Why the last sign-in failed. */
   failure = null;
+  /** Whether the sign-in ran out while this page was open. */
+  hasEnded = false;
   /** The last good reply of /v1/documents for this key or tenant. */
   library = null;
   /** Why the last call for it failed. */
   trouble = null;
   #user = thisTab.get("user");
   #calls = 0;
+  #isLoading = false;
   #retry;
 
   get needsKey() {
@@ -41,8 +44,10 @@ class Session extends EventTarget {
   async refresh() {
     clearTimeout(this.#retry);
     const mine = ++this.#calls;
+    this.#isLoading = true;
     const reply = await this.#load(mine).catch((error) => error);
     if (mine !== this.#calls) return;
+    this.#isLoading = false;
     this.trouble = reply instanceof Error ? reply : null;
     if (!this.trouble) this.library = reply;
     else if (this.needsKey) this.library = null;
@@ -65,7 +70,15 @@ class Session extends EventTarget {
     const afresh = Boolean(this.failure || thisDevice.get("signed-out"));
     const { url } = await post("sign-in", { afresh });
     this.#keep(null, false);
+    thisTab.set("view", location.hash);
     location.assign(url);
+  }
+
+  /** The provider sends people back to the page's root. */
+  returnToView() {
+    const view = thisTab.get("view");
+    thisTab.set("view", null);
+    if (view && !location.hash) history.replaceState(null, "", view);
   }
 
   async choose(tenant) {
@@ -91,6 +104,7 @@ class Session extends EventTarget {
     if (mine !== this.#calls) return null;
     this.offersSignIn = offered;
     this.failure = person ? null : (failure ?? this.failure);
+    this.hasEnded = !person && (this.hasEnded || Boolean(this.person));
     if (person) this.#keep(null, false);
     this.#become(person);
     return this.needsTenant ? null : this.call("v1/documents");
@@ -104,7 +118,7 @@ class Session extends EventTarget {
     this.person = person;
     this.tenant = chosen.find((name) => own.includes(name)) ?? null;
     thisTab.set("tenant", this.tenant);
-    callAs(this.tenant);
+    callAs(this.tenant, () => this.#isLoading || this.refresh());
   }
 
   /** A tab's work outlasts its key or session, but is shown to nobody else. */
