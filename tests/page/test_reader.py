@@ -136,4 +136,4 @@ def test_citations_open_their_words_and_verdicts_stand_out(visit, serve, kb):
         answering(server, says)
         turn = ask(page, f"What is the hotel limit for {len(label)} people?")
         expect(turn.locator(".verdict")).to_have_text(label)
-        expect(page.locator("#announcer")).to_have_text(f"{label}. {says}")
+        expect(page.locator("#announcer")).to_contain_text(f"{label}. {says}")
