@@ -8,7 +8,7 @@ import regex
 from cagserver.answer.grounding.claims import claims_in
 from cagserver.answer.grounding.intent import intent_of
 from cagserver.answer.grounding.judge import threshold
-from cagserver.answer.grounding.terms import figures, figures_held, signs
+from cagserver.answer.grounding.terms import figures, figures_held, has_other_scale, signs
 from cagserver.prompt import Message
 from cagserver.prompt.question import Question
 from cagserver.retrieval.languages import language_of
@@ -186,6 +186,23 @@ def test_any_digit_of_unicode_can_be_read():
 )
 def test_the_signs_of_figures(text, found):
     assert signs(text) == set(found)
+
+
+@pytest.mark.parametrize(
+    ("claim", "source", "differs"),
+    [
+        ("$67 per mile", "67 cents per mile", True),
+        ("£45", "45 pence", True),
+        ("5 billion", "5 million", True),
+        ("$0.67 per mile", "67 cents per mile", False),
+        ("$67", "67 cents a mile, up to $67 a day", False),
+        ("$50k", "50 thousand dollars", False),
+        ("$2 to $3 million", "from 2 million to 3 million", False),
+        ("$5 million", "Sales, millions: 5", False),
+    ],
+)
+def test_a_figure_keeps_its_scale(claim, source, differs):
+    assert has_other_scale(claim, source) == differs
 
 
 def test_claims_are_in_order_and_leave_out_no_figure():

@@ -19,6 +19,7 @@ DOCUMENTS = {
     "Records cost $10 per user.\n\n## Contact\n\nThe head office is in Portland.",
     "albatross.md": "# Albatross\n\nThe Albatross costs $99. The warranty covers the battery. "
     "It is waterproof.",
+    "car.md": "# Driving\n\nDrivers are paid 67 cents per mile.",
     "zh.md": "员工每年享有十五天带薪年假。",
     "heron.md": "# Heron\n\nThe Heron costs $49. The warranty covers the battery.",
 }
@@ -115,6 +116,7 @@ def test_a_backed_answer_is_cited(weak, question, answer, path):
         ("Is alcohol reimbursed?", "Alcohol is reimbursed."),
         ("What does the Heron cost?", "The Heron costs $99."),
         ("What does the Heron cost?", "The Heron costs €49."),
+        ("How much are drivers paid per mile?", "Answer: $67 per mile"),
         ("Where is the head office?", "The head office is in Seattle."),
         ("Where is the head office?", "**Seattle**"),
         ("Can I bring my dog?", "Can I bring my dog?"),

@@ -24,6 +24,7 @@ from cagserver.answer.grounding.terms import (
     figures,
     figures_held,
     has_other_currency,
+    has_other_scale,
     in_digits,
     is_negated,
     names,
@@ -292,7 +293,7 @@ def _is_off_topic(asked: str, evidence: Evidence) -> bool:
 
 def _has_other_figures(exchange: Exchange, claim: str, evidence: Evidence) -> bool:
     """Than the evidence and the user have. A source may write 1 as "a" or "once"."""
-    if has_other_currency(claim, evidence.text):
+    if has_other_currency(claim, evidence.text) or has_other_scale(claim, evidence.text):
         return True
     if not (claimed := figures(claim) - {"1"}):
         return False

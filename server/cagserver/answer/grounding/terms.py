@@ -1,6 +1,7 @@
 """The words, figures and names by which a claim is compared with a passage."""
 
 import re
+from collections import defaultdict
 from unicodedata import normalize
 
 import regex
@@ -19,8 +20,10 @@ _GROUPING = regex.compile(r"(?<=\d)[.,'’\u00a0\u202f](?=\d{3}(?!\d))")
 _NUMBER = re.compile(r"\d{1,15}(?:[.,]\d{1,15})?")
 _AFTERNOON = re.compile(r"\b(\d\d?)(?:[:.]\d\d)? ?p\.?m\b", re.IGNORECASE)
 _LATE_HOUR = re.compile(r"\b(1[3-9]|2[0-3])[:.]\d\d\b")
-_SCALES = {"cents": 0.01, "k": 1e3, "thousand": 1e3, "million": 1e6, "billion": 1e9}
-_SCALED = re.compile(rf"(?ai)\b(\d{{1,9}}(?:\.\d{{1,9}})?) ?({'|'.join(_SCALES)})\b")
+_SCALES = {"cent": 0.01, "cents": 0.01, "pence": 0.01, "k": 1e3, "thousand": 1e3}
+_SCALES |= {"million": 1e6, "billion": 1e9, "trillion": 1e12}
+_AMOUNT = re.compile(rf"(?ai)\b(\d{{1,9}}(?:\.\d{{1,9}})?)(?: ?({'|'.join(_SCALES)})\b)?")
+_PRICE = regex.compile(r"\p{Sc} ?(\d+(?:\.\d+)?)")
 _SIGN = regex.compile(r"[\p{Sc}%‰≤≥]|[<>](?= ?\p{Sc}?\d)|(?<![\w)])[-−](?=\p{Sc}?\d)")
 _PHONE_NUMBER = regex.compile(r"\d[\d ().-]{5,20}\d")
 _NEGATION = regex.compile(r"\b(?:not?|never|none|nor|nobody|cannot|without|unless)\b|n['’]t\b")
@@ -51,7 +54,7 @@ def figures_held(text: str) -> set[str]:
     held = figures(in_digits(text, least=0))
     others = [float(hour) + 12 for hour in _AFTERNOON.findall(text)]
     others += [float(hour) - 12 for hour in _LATE_HOUR.findall(text)]
-    others += [float(number) * _SCALES[word.lower()] for number, word in _SCALED.findall(text)]
+    others += [float(number) * scale for number, scale in _amounts(text) if scale != 1]
     millions = [float(each) for each in held if each.isdigit() and each.endswith("00000")]
     others += [value / scale for value in millions for scale in (1e6, 1e9)]
     joined = " ".join(regex.sub(r"\D", "", digits) for digits in _PHONE_NUMBER.findall(text))
@@ -67,6 +70,26 @@ def has_other_currency(claim: str, source: str) -> bool:
     """A source with no sign may spell its currency."""
     claimed, held = (set(regex.findall(r"\p{Sc}", normalize("NFKC", t))) for t in (claim, source))
     return bool(held and claimed - held)
+
+
+def has_other_scale(claim: str, source: str) -> bool:
+    """$67 for 67 cents, or 5 billion for 5 million.
+
+    A bare number proves nothing otherwise: its scale may be in a table's header, or after a range.
+    """
+    held: defaultdict[str, set[float]] = defaultdict(set)
+    for number, scale in _amounts(source):
+        held[number].add(scale)
+    prices = _PRICE.findall(claim)
+    return any(
+        scale != 1 or (number in prices and max(held[number]) < 1)
+        for number, scale in _amounts(claim)
+        if number in held and not held[number] & {1, scale}
+    )
+
+
+def _amounts(text: str) -> list[tuple[str, float]]:
+    return [(number, _SCALES.get(word.lower(), 1)) for number, word in _AMOUNT.findall(text)]
 
 
 def names(text: str, stems: Stems) -> set[str]:
