@@ -38,8 +38,8 @@ def peak_mb(server: Cag, work: Callable[[], object]) -> float:
 
 def memory(server: Cag, questions: list[str]) -> None:
     """With the defaults, so the embedder and the semantic cache's verifier are loaded too."""
-    for question in ("How do I reset my password?", "How can I reset my password?"):
-        server.ask(question, "", max_tokens=8)
+    for question in ("What is the door code?", "What is the code for the door?"):
+        assert server.ask(question, "").cag["verdict"] == "supported", "so it is not cached"
     while server.tenant()["retrieval"] == "bm25" or not server.client.admin("shadow")[0]["latest"]:
         time.sleep(0.5)
     alone = peak_mb(server, lambda: [server.ask(each, max_tokens=48) for each in questions[:4]])
