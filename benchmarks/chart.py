@@ -8,7 +8,7 @@ import sys
 from html import escape
 from pathlib import Path
 
-WIDTH, LEFT, BAR, LONGEST = 720, 190, 20, 470
+WIDTH, LEFT, BAR, LONGEST = 720, 250, 20, 410
 
 report = json.loads(Path(sys.argv[1]).read_text())
 rates = {row: each["median"] for row, each in report["rows"].items() if "tokens/s" in row}
