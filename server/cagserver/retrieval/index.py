@@ -26,7 +26,7 @@ from cagserver.retrieval.ranking import Mask, Ranker, Ranking, reranked
 from cagserver.retrieval.relevance import Embedded, Similarity, bears_on, relevance
 from cagserver.retrieval.sentences import sentence_spans, table_headers
 from cagserver.retrieval.splitting import split
-from cagserver.retrieval.terms import Bag, Bagger, Query
+from cagserver.retrieval.terms import Bag, Bagger, Query, stem_term
 from cagserver.retrieval.titles import Title, titles_of
 from cagserver.retrieval.words import Stems
 
@@ -123,6 +123,10 @@ class Index:
         matcher = self._ranker.matcher(Query(_ends(query, _LONGEST_QUERY), Stems()), turns)
         ranking = self._ranking(matcher, turns, 0, self._allowed(None))
         return [self.passages[number] for number in ranking]
+
+    def lacks(self, stem: str) -> bool:
+        """No passage, heading or path has a word with this stem."""
+        return not len(self._ranker.bm25.holders(stem_term(stem)))
 
     def with_vectors(
         self,

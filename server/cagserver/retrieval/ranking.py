@@ -54,7 +54,7 @@ class Ranker:
         copies: Copies,
     ) -> None:
         self._passages = passages
-        self._bm25 = Bm25(bags)
+        self.bm25 = Bm25(bags)
         self._bags = bags
         self._titles = Titles(titles)
         self._copies = copies
@@ -62,7 +62,7 @@ class Ranker:
 
     def matcher(self, query: Query, earlier: Sequence[str]) -> QueryMatcher:
         before = self.matcher(Query("\n".join(earlier[-2:]), Stems()), ()) if earlier else None
-        return QueryMatcher(query, self._bm25, self._bags, before)
+        return QueryMatcher(query, self.bm25, self._bags, before)
 
     def rank(
         self,
@@ -101,7 +101,7 @@ class Ranker:
         return dict(zip(numbers, (scale * scores[numbers]).tolist(), strict=True))
 
     def _first_pass(self, query: Query, meaning: Scores | None) -> Scores:
-        scores = self._bm25.scores(query.weights())
+        scores = self.bm25.scores(query.weights())
         if meaning is not None:
             # Where even the best match has few of the question's words, meaning counts for more.
             scores = scores / max(_GOOD_MATCH, scores.max()) + _MEANING_WEIGHT * meaning
@@ -119,8 +119,8 @@ class Ranker:
         scores = np.zeros(len(self._passages), np.float32)
         for code in query.codes:
             weight = _IDENTIFIER_WEIGHT if is_identifier(code) else _NUMBER_WEIGHT
-            holders = self._bm25.holders(code_term(code))
-            usual, rarest = self._bm25.idf(np.array([len(holders), 1]))
+            holders = self.bm25.holders(code_term(code))
+            usual, rarest = self.bm25.idf(np.array([len(holders), 1]))
             scores[holders] += weight * usual / rarest
         return scores / max(1, scores.max())
 
@@ -128,11 +128,11 @@ class Ranker:
         """How well each passage matches the earlier turns, the latest most."""
         context, stems = np.zeros(len(self._passages), np.float32), Stems()
         for age, turn in enumerate(reversed(earlier)):
-            context += _TURN_DECAY**age * _scaled(self._bm25.scores(Query(turn, stems).weights()))
+            context += _TURN_DECAY**age * _scaled(self.bm25.scores(Query(turn, stems).weights()))
         return context
 
     def _places_named(self, query: Query) -> Iterator[npt.NDArray[np.int32]]:
-        return (self._bm25.holders(place_term(stem)) for stem in query.subjects)
+        return (self.bm25.holders(place_term(stem)) for stem in query.subjects)
 
     def _with_second_hop(self, scores: Scores, allowed: Mask) -> Scores:
         """Draws what the best passages name towards them: "the director of X" is described under
@@ -158,15 +158,15 @@ class Ranker:
         if path not in self._named_by:
             name, naming = Query(PurePosixPath(path).stem, Stems()), np.zeros(0, np.int32)
             if len(name.subjects) > 1:
-                holders = reduce(np.intersect1d, map(self._bm25.holders, name.pairs))
+                holders = reduce(np.intersect1d, map(self.bm25.holders, name.pairs))
                 naming = np.setdiff1d(holders, self._titles.under(tuple(name.stems)))
             self._named_by[path] = naming if len(naming) <= _MOST_NAMING else naming[:0].copy()
         return self._named_by[path]
 
     def _distinctiveness(self, title: Title) -> float:
         """Near 0 for "Overview" in a corpus full of overviews; 1 for a name."""
-        idf = self._bm25.idf(self._bm25.frequencies(list(set(title))))
-        return min(1.0, float(idf.sum() / self._bm25.idf(np.zeros(1, np.intp))[0]))
+        idf = self.bm25.idf(self.bm25.frequencies(list(set(title))))
+        return min(1.0, float(idf.sum() / self.bm25.idf(np.zeros(1, np.intp))[0]))
 
 
 def reranked(

@@ -170,6 +170,21 @@ def test_a_doubtful_question_gets_only_what_is_backed(able):
     assert reply(server, HOTEL, "The hotel limit is $190.")[0] == "unsupported"
 
 
+def test_a_question_that_names_what_no_document_does_is_doubtful(able, weak):
+    server, backed, made_up = able(), "The hotel limit is $180 per night.", "The limit is $190."
+    unknown = "What is the hotel limit in Warsaw?"
+    assert reply(server, unknown, made_up) == ("declined", DECLINE, [])
+    assert reply(server, f"I am Kim. {HOTEL}", backed)[:2] == ("supported", backed)
+    assert reply(server, "What is the hotel limit in Portland?", made_up)[0] == "unsupported"
+    assert reply(weak, unknown, made_up)[0] == "unsupported"
+
+
+def test_a_name_from_the_system_message_is_known(able):
+    answer = "The Gold plan renews in March."
+    turns = [{"role": "system", "content": answer}, *user("When does my Gold plan renew?")]
+    assert reply(able(), turns, answer)[1] == answer
+
+
 def test_only_the_backed_sentences_get_a_source(weak):
     backed = "The hotel limit is $180 per night."
     verdict, _, cited = reply(weak, HOTEL, f"{backed} Breakfast is included.")

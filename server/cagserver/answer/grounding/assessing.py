@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cagserver.answer.grounding.checker import (
+    LONGEST_READ,
     Checker,
     Exchange,
     Finding,
@@ -21,7 +22,6 @@ from cagserver.engines.protocol import Finish
 from cagserver.retrieval.languages import language_of
 from cagserver.retrieval.words import Stems, sentences, words
 
-_LONGEST_READ = 20_000
 _SENTENCE_END = re.compile(r"""[.!?。！？|]['"”)*]*\s*\Z""")
 
 
@@ -52,7 +52,7 @@ async def assess_answer(
     last = next((m.content for m in exchange.question.before[::-1] if m.role == "assistant"), "")
     if plan.intent == "rewrite" and without_warning(last) != last:
         return Assessment("unsupported")
-    new = await exchange.run(_new_claims, claims, last[:_LONGEST_READ], plan.intent == "rewrite")
+    new = await exchange.run(_new_claims, claims, last[:LONGEST_READ], plan.intent == "rewrite")
     findings = await _findings(checker, exchange, plan, new, text, finish)
     if any(finding.support == "unbacked" for finding in findings):
         return Assessment("unsupported")
@@ -107,8 +107,7 @@ def _lines(text: str, stems: Stems) -> list[tuple[set[str], bool]]:
 
 def _excused(exchange: Exchange, findings: list[Finding]) -> list[Finding]:
     """What a client's system message says is not in the documents, and not made up either."""
-    given = next((m.content for m in exchange.question.before if m.role == "system"), "")
-    lines = _lines(given[:_LONGEST_READ], stems := Stems())
+    lines = _lines(exchange.system_message, stems := Stems())
 
     def is_given(claim: str) -> bool:
         added = terms(claim, stems) - terms(exchange.asked, stems)

@@ -47,6 +47,8 @@ Support = Literal["backed", "unbacked", "unknown", "failed"]
 """`failed` is unknown only this once, as when a model could not be reached."""
 
 _LONGEST_QUESTION = 400
+LONGEST_READ = 20_000
+"""Characters of an earlier message."""
 MOST_CLAIMS = 100
 _AT_ONCE = 8
 _LEAST_COVERAGE = 0.25
@@ -88,6 +90,12 @@ class Exchange:
     def asked_before(self) -> str:
         earlier = [each.content for each in self.question.before if each.role == "user"]
         return earlier[-1][-_LONGEST_QUESTION:] if earlier else ""
+
+    @cached_property
+    def system_message(self) -> str:
+        """The client's, if it sent one."""
+        given = (each.content for each in self.question.before if each.role == "system")
+        return next(given, "")[:LONGEST_READ]
 
     @cached_property
     def figures_given(self) -> set[str]:
@@ -247,6 +255,12 @@ def check_refusals(exchange: Exchange, claims: Sequence[Claim]) -> list[Finding]
             is_made_up = _has_other_figures(exchange, text, evidence)
             findings.append(Finding(claim, evidence, "unbacked" if is_made_up else "unknown"))
     return findings
+
+
+def has_unknown_name(exchange: Exchange) -> bool:
+    """The question names what no document does. A model may know it, and think that it read it."""
+    unknown = set(filter(exchange.edition.index.lacks, names(exchange.asked, stems := Stems())))
+    return bool(unknown and unknown - terms(exchange.system_message, stems))
 
 
 def repeats(exchange: Exchange, claim: str, evidence: Evidence) -> bool:

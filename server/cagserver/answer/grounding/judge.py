@@ -24,6 +24,9 @@ from cagserver.state import State
 
 log = logging.getLogger(__name__)
 
+Found = Literal["yes", "doubtful", "no"]
+"""Whether the documents answer a question."""
+
 _IS_ANSWERED = "Do the documents answer this exact question? (Yes/No):"
 """Put in the model's mouth, where it shares all of the answer's prompt."""
 _IS_BACKED = "Does the passage state this, for exactly what was asked? (Yes/No):"
@@ -96,7 +99,7 @@ class Judge:
         """Added to a prompt, it asks whether the documents hold the answer. It may be empty."""
         return self._probe if self.can_decline else []
 
-    def finds_answer(self, scores: Logprobs) -> Literal["yes", "doubtful", "no"]:
+    def finds_answer(self, scores: Logprobs) -> Found:
         """A long corpus draws a model towards no, so only a firm one counts as that."""
         assert self.thresholds and self.thresholds.answered is not None
         assert self.thresholds.unanswered is not None

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 from cagserver.answer.compose import Prompt
 from cagserver.answer.generation import Output, stopped_early
 from cagserver.answer.grounding.assessing import assess_answer
-from cagserver.answer.grounding.checker import Checker, Exchange
-from cagserver.answer.grounding.judge import Judge
+from cagserver.answer.grounding.checker import Checker, Exchange, has_unknown_name
+from cagserver.answer.grounding.judge import Found, Judge
 from cagserver.answer.grounding.phrases import phrases_for
 from cagserver.answer.grounding.plan import Plan
 from cagserver.answer.grounding.strict import StrictFilter
 from cagserver.answer.grounding.tools import asks_for_details
 from cagserver.answer.grounding.verdict import Assessment, cite
 from cagserver.corpus.runtime import Runtime
-from cagserver.engines.protocol import Finish
+from cagserver.engines.protocol import Finish, Logprobs
 from cagserver.errors import CagError, Unavailable
 from cagserver.models.verifier import Verifier
 from cagserver.prompt import ToolCall
@@ -75,9 +75,7 @@ class Grounding:
             exchange = replace(exchange, question=asked)
         async with aclosing(output):
             scores = await anext(output, None) if prompt.probe else None
-            found = self.judge.finds_answer(scores) if isinstance(scores, dict) else "yes"
-            if found == "doubtful" and exchange.question.tools:
-                found = "no"
+            found = await self._found(scores, exchange) if isinstance(scores, dict) else "yes"
             # A doubtful question is answered only as far as the documents back the answer.
             is_strict = found == "doubtful" or (plan.level == "strict" and plan.intent != "task")
             strict = StrictFilter(self.checker, exchange) if is_strict else None
@@ -118,6 +116,14 @@ class Grounding:
             assessment = replace(assessment, is_final=False)
         own = written.reasoning + written.text + "".join(map(str, written.calls))
         yield Outcome(finish, assessment, own if own or written.finish else text)
+
+    async def _found(self, scores: Logprobs, exchange: Exchange) -> Found:
+        found = self.judge.finds_answer(scores)
+        if exchange.question.tools:
+            return "yes" if found == "yes" else "no"
+        if found == "yes" and await exchange.run(has_unknown_name, exchange):
+            return "doubtful"
+        return found
 
     async def _is_small_talk(self, exchange: Exchange) -> bool:
         """Of a kind that the word lists miss."""
