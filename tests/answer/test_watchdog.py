@@ -15,13 +15,16 @@ QUESTION = "How many vacation days?"
 SOUND = pieces("It is 25 days.")
 
 
-@pytest.fixture
-def server(serve, monkeypatch):
-    monkeypatch.setattr(load_template(), "first_token", "!")  # as in Qwen's vocabulary
-    server = serve()
+def watched(server):
     server.skipped = 0
     server.service.parts.watchdog.clock = lambda: time.monotonic() + server.skipped
     return server
+
+
+@pytest.fixture
+def server(serve, monkeypatch):
+    monkeypatch.setattr(load_template(), "first_token", "!")  # as in Qwen's vocabulary
+    return watched(serve())
 
 
 def prefills(server):
@@ -94,7 +97,7 @@ def test_a_probe_that_finds_the_engine_busy_is_repeated(server):
 
 
 def test_without_a_resident_corpus_it_is_reported_at_once(serve):
-    server = serve(mode="retrieval")
+    server = watched(serve(mode="retrieval"))
     server.engine.script = lambda call: ["!"]
     server.ask(QUESTION)
     eventually(lambda: server.http.get("/readyz").status_code == 503)
@@ -103,7 +106,7 @@ def test_without_a_resident_corpus_it_is_reported_at_once(serve):
 
 def test_a_nan_in_a_real_engines_kv_is_cured(serve):
     engine = EmbeddedEngine.load(vllm_support.model_folder(), kv_bytes=vllm_support.KV_BYTES)
-    server = serve(engine=engine, cache_ttl=0)
+    server = watched(serve(engine=engine, cache_ttl=0))
     sound = server.text(QUESTION, max_tokens=8)
     engine.loop.call(lambda: engine.loop.prefixes.residents[0].block.fill_(float("nan")))
     assert server.ask(QUESTION).status_code == 500

@@ -45,6 +45,7 @@ def test_it_proves_the_embedded_engine_beside_a_running_server(serve, kb, tmp_pa
     (kb / "payroll.pdf").write_bytes(b"%PDF-1.7 broken")
     write_tenants(tmp_path, {"acme": {}})
     running = serve()
+    running.run(running.service.parts.expiry.upkeep())  # which else leaves its note by a timer
     before = {path: path.stat().st_mtime_ns for path in running.state.glob("*.json")}
     theirs = {"CAG_PORT": str(running.port), "CAG_URL": running.url, "CAG_ADMIN_KEY": "their-key"}
     run = doctor(tmp_path, theirs, "--engine", "embedded")

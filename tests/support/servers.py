@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 import os
 import signal
 import socket
@@ -158,6 +159,8 @@ class InProcess(Server):
         except BaseException:
             self.stop()
             raise
+        # A probe comes by a timer, and would turn up among the calls of some later test.
+        self.service.parts.watchdog.clock = lambda: -math.inf
 
     @property
     def admin_key(self):

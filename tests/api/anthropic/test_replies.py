@@ -135,11 +135,9 @@ def test_the_stop_sequence_is_named_in_a_hit_too(server, sdk, ask, monkeypatch):
         assert reply.cag["cache"] == cache
 
 
-def test_an_empty_answer_has_no_block(serve):
-    server = serve()  # its own, since the watchdog will doubt this model
+def test_an_empty_answer_has_no_block(server, sdk):
     server.engine.script = lambda call: []
-    with client(server) as sdk:
-        assert plain(sdk, "Hi").content == streamed(sdk, "Hi").content == []
+    assert plain(sdk, "Hi").content == streamed(sdk, "Hi").content == []
 
 
 def test_structured_output_is_parsed(server, sdk):
