@@ -5,13 +5,13 @@ import shutil
 import sqlite3
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from cagserver.corpus import publisher, reading, retries, watcher
+from cagserver.corpus import interim, publisher, reading, retries, watcher
 from cagserver.documents import folders
 from cagserver.errors import Unavailable
 from cagserver.models.embedding import DEFAULT_EMBEDDER, Embedder
@@ -102,6 +102,24 @@ def test_retrieval_answers_from_the_new_text_while_a_long_prefill_runs(start, kb
     assert first.result()["corpus"] != second.result()["corpus"]
     assert ask(server) == ("miss", "full", ["$180", "35 days"])
     assert len(server.engine.resident) == 1
+
+
+@pytest.mark.parametrize(
+    ("added", "mode"), [("", "full"), (LONG, "retrieval")], ids=["few", "many"]
+)
+def test_requests_wait_for_fewer_tokens_than_retrieval_reads(start, kb, monkeypatch, added, mode):
+    monkeypatch.setattr(publisher, "_QUICK_PREFILL_SECONDS", 0)
+    monkeypatch.setattr(interim, "_QUICK_READING_SECONDS", 60)
+    server = start()
+    server.engine.may_warm.clear()
+    (kb / "leave.md").write_text(f"Vacation is now 30 days.\n\n{added}")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.reload)
+        eventually(lambda: len(server.engine.warmed) == 2)
+        asking = pool.submit(ask, server)
+        wait([asking], timeout=30 if added else 0.5)
+        server.engine.may_warm.set()
+    assert asking.result()[1] == mode and "30 days" in asking.result()[2]
 
 
 def test_the_whole_corpus_goes_on_answering_while_an_addition_is_prefilled(start, kb, monkeypatch):

@@ -4,6 +4,7 @@ They wait, as a reading is usually quick. If it is not, they get the documents t
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
 from cagserver.corpus.edition import Candidate, Edition
@@ -23,6 +24,12 @@ class Interim:
         self._may_answer = asyncio.Event()
         self._may_answer.set()
         self._preparing: asyncio.Task[None] | None = None
+        self._quick_until = 0.0
+
+    @property
+    def seconds_left(self) -> float:
+        """How much longer requests simply wait."""
+        return 0 if self._may_answer.is_set() else max(0, self._quick_until - time.monotonic())
 
     def begin(self, kv_owner: str, unchanged: Callable[[], Awaitable[Candidate | None]]) -> None:
         async def prepare() -> None:
@@ -38,6 +45,7 @@ class Interim:
                 self._may_answer.set()
 
         self._may_answer.clear()
+        self._quick_until = time.monotonic() + _QUICK_READING_SECONDS
         self._preparing = asyncio.create_task(prepare())
 
     def end(self) -> None:

@@ -5,6 +5,7 @@ import logging
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from os.path import commonprefix
 
 from cagserver.corpus.context import LoadContext, Owner
 from cagserver.corpus.edition import Candidate, Edition
@@ -116,7 +117,8 @@ class Publisher:
         """If that takes long, retrieval from the new text takes the place of outdated text."""
         name, old = self._tenant.name, self.edition
         swap = partial(self._swap, candidate, WARMING, self._nothing)
-        swapping = asyncio.get_running_loop().call_later(_QUICK_PREFILL_SECONDS, swap)
+        patience = self._patience(candidate, old.prefix if old and not fresh else self._nothing)
+        swapping = asyncio.get_running_loop().call_later(patience, swap)
         kept = candidate.tokenized.document_tokens.keys()
         if old is None or old.tokenized.document_tokens.keys() <= kept:
             swapping.cancel()
@@ -133,6 +135,13 @@ class Publisher:
         if warmth.cold_reason:
             log.warning("The corpus of %s is cold. %s", name, warmth.cold_reason)
         return warmth
+
+    def _patience(self, candidate: Candidate, reused: Prefix) -> float:
+        """One retrieved prompt would take longer than a smaller prefill, and would hold it up."""
+        ids = candidate.tokenized.token_ids
+        new_tokens = len(ids) - len(commonprefix([reused.token_ids, ids]))
+        is_small = new_tokens <= candidate.options.retrieval_tokens
+        return max(_QUICK_PREFILL_SECONDS, self.interim.seconds_left if is_small else 0)
 
     def _swap(self, candidate: Candidate, placement: Placement | None, prefix: Prefix) -> None:
         if placement is None or not self._is_planned:
