@@ -1,5 +1,6 @@
 import shutil
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -22,7 +23,8 @@ def test_a_key_is_revoked_whatever_became_of_the_state_folder(serve, tmp_path, w
         """The server may make the folder again at any moment."""
         shutil.rmtree(volume, ignore_errors=True)
         if is_blocked:  # as permissions do not bind root
-            volume.touch()
+            with suppress(IsADirectoryError):
+                volume.touch()
         return not volume.is_dir()
 
     eventually(is_lost)
