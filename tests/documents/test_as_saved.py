@@ -3,6 +3,7 @@
 import base64
 import io
 import zipfile
+from xml.sax.saxutils import quoteattr
 
 import pptx
 import pytest
@@ -95,6 +96,34 @@ def test_a_cell_reads_as_it_is_shown(value, code, shown):
 def test_a_cell_keeps_its_link():
     book = samples.workbook(lambda _, sheet: sheet.write_url("A1", FORM, string="Apply"))
     assert f"[Apply]({FORM})" in read(".xlsx", book).text
+
+
+@pytest.mark.parametrize(
+    ("formula", "shown"),
+    [
+        (f'HYPERLINK("{FORM}","Apply")', f"[Apply]({FORM})"),
+        (f'hyperlink( "{FORM}" , B9)', f"[Apply]({FORM})"),
+        (f'HYPERLINK("{FORM}/"&B9,"Apply")', "Apply"),
+        ('HYPERLINK("#Rates!B9","Apply")', "Apply"),
+    ],
+)
+def test_a_link_by_formula_keeps_an_address_that_it_spells(formula, shown):
+    book = samples.workbook(lambda _, sheet: sheet.write_formula("A1", formula, None, "Apply"))
+    assert f"| {shown} |" in read(".xlsx", book).text
+    stored = quoteattr(f"of:={formula.replace(',', ';')}")
+    cell = f"<table:table-cell table:formula={stored}><text:p>Apply</text:p></table:table-cell>"
+    body = f"<table:table><table:table-row>{cell}</table:table-row></table:table>"
+    assert f"| {shown} |" in read(".ods", samples.open_document("spreadsheet", body)).text
+
+
+def test_a_link_that_was_filled_down_keeps_its_address():
+    def fill(_, sheet):
+        sheet.write_formula("A1", f'HYPERLINK("{FORM}",B1)', None, "Apply")
+        sheet.write_formula("A2", "B2", None, "Renew")
+
+    first = (b"<f>HYPER", b'<f t="shared" ref="A1:A2" si="0">HYPER')
+    book = edited(samples.workbook(fill), first, (b"<f>B2</f>", b'<f t="shared" si="0"/>'))
+    assert f"[Renew]({FORM})" in read(".xlsx", book).text
 
 
 def test_a_strict_workbook_is_refused_by_name():

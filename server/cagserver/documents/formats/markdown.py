@@ -1,5 +1,6 @@
 """Writes Markdown's tables, links and struck-out text."""
 
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import islice
 
@@ -7,6 +8,7 @@ from cagserver.documents.conversion import Unreadable
 
 _MOST_TITLE_ROWS = 5
 _MOST_CELLS = 20_000_000
+_HYPERLINK = re.compile(r'(?:\w+:)?=? *HYPERLINK\( *"([^"]*)" *[,;]', re.IGNORECASE)
 
 
 def struck(text: str, is_struck: bool = True) -> str:
@@ -18,6 +20,11 @@ def linked(text: str, address: str | None) -> str:
     is_public = address and ("://" in address or address.startswith("mailto:"))
     is_spelt = (address or "").removeprefix("mailto:").rstrip("/") in text
     return f"[{text}]({address})" if text.strip() and is_public and not is_spelt else text
+
+
+def formula_address(formula: str) -> str | None:
+    """Of a cell that is a link by its formula. An address that is calculated is not saved."""
+    return found[1] if (found := _HYPERLINK.match(formula)) else None
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:

@@ -1,5 +1,6 @@
 """OpenDocument text, presentations and spreadsheets."""
 
+import re
 from collections.abc import Iterator
 
 from lxml import etree
@@ -11,9 +12,11 @@ from cagserver.documents.conversion import (
     Unreadable,
     pictures_on,
 )
+from cagserver.documents.formats.boxes import Place, around, arranged
 from cagserver.documents.formats.markdown import (
     check_size,
     first_shown,
+    formula_address,
     linked,
     sparse_table,
     struck,
@@ -26,6 +29,8 @@ from cagserver.documents.formats.titles import titled
 
 _COLLAPSED = ("collapse", "filter")
 _DRAWINGS = ("frame", "custom-shape", "g")
+_POINTS = {"cm": 72 / 2.54, "mm": 72 / 25.4, "in": 72, "pt": 1, "pc": 12, "px": 0.75}
+_LENGTH = re.compile(rf"(-?\d{{0,9}}\.?\d{{1,20}})({'|'.join(_POINTS)})")
 
 
 def convert_opendocument(package: Package) -> Conversion:
@@ -51,12 +56,21 @@ def _content(package: Package) -> Conversion:
         return Conversion.of([writer.text(body), *texts], losses)
     slides = body.findall("{*}page")
     pictured = [number for number, slide in enumerate(slides, 1) if _has_pictures(slide)]
-    return Conversion.of_pages(map(writer.text, slides), [*losses, pictures_on("slide", pictured)])
+    return Conversion.of_pages(map(writer.slide, slides), [*losses, pictures_on("slide", pictured)])
 
 
 def _has_pictures(element: Element) -> bool:
     """An image that follows a table or an object in its frame is only a preview of that."""
     return any(image.getprevious() is None for image in element.iter("{*}image"))
+
+
+def _place(shape: Element) -> Place | None:
+    if tag_of(shape) == "g":
+        places = list(filter(None, map(_place, shape)))
+        return around(places) if places else None
+    found = [_LENGTH.fullmatch(attribute(shape, name)) for name in ("x", "y", "width", "height")]
+    lengths = [float(each[1]) * _POINTS[each[2]] for each in found if each]
+    return Place(*lengths) if all(found) else None
 
 
 def _repeats(element: Element, axis: str) -> int:
@@ -142,6 +156,20 @@ class _Writer:
     def text(self, element: Element) -> str:
         return "\n\n".join(filter(None, (self._block(child) for child in element)))
 
+    def slide(self, page: Element) -> str:
+        """Or a group of shapes on it."""
+        titles, boxes, margins = [], [], []
+        for shape in page:
+            role = attribute(shape, "class")
+            text = self.slide(shape) if tag_of(shape) == "g" else self._block(shape)
+            if role == "title":
+                titles.append(text)
+            elif role in ("header", "footer", "date-time") or tag_of(shape) == "notes":
+                margins.append(text)
+            else:
+                boxes.append((text, _place(shape)))
+        return "\n\n".join(filter(None, [*titles, arranged(boxes), *margins]))
+
     def _block(self, element: Element) -> str:
         match tag_of(element):
             case "p":
@@ -214,6 +242,8 @@ class _Writer:
             for cell in row:
                 left, x = x, x + _repeats(cell, "columns")
                 if tag_of(cell) == "table-cell" and (text := self.text(cell)):
+                    if cell.find(".//{*}a") is None:
+                        text = linked(text, formula_address(attribute(cell, "formula")))
                     check_size(len(cells) + (y - top) * (x - left))
                     rows = _shown(cell, "rows", range(top, y), hidden_rows)
                     columns = _shown(cell, "columns", range(left, x), hidden_columns)

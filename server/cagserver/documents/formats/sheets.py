@@ -15,7 +15,13 @@ from openpyxl.utils.datetime import to_excel
 
 from cagserver.documents.conversion import PICTURES, Conversion, Unreadable, listed
 from cagserver.documents.formats.drawings import body_text, unseen
-from cagserver.documents.formats.markdown import first_shown, linked, sparse_table, struck
+from cagserver.documents.formats.markdown import (
+    first_shown,
+    formula_address,
+    linked,
+    sparse_table,
+    struck,
+)
 from cagserver.documents.formats.number_format import displayed
 from cagserver.documents.formats.package import Element, Package, attribute, remove, tag_of
 from cagserver.documents.formats.raised import LOWER, RAISE, levelled, shift_by, shifted
@@ -57,14 +63,15 @@ def convert_workbook(package: Package, main: str, data: bytes) -> Conversion:
         if sheet.sheet_state != "visible":
             continue
         cells, part = {}, parts[sheet.title]
-        formulas = dict(_uncalculated(package, part, placeholders))
+        formulas, addresses = _formulas(package, part, placeholders)
         for place, cell in _visible_cells(sheet):
             if formulas and cell.coordinate in formulas:
                 cells[place] = formulas[cell.coordinate]
                 uncalculated.append(f"{sheet.title}!{cell.coordinate}")
             elif cell.value is not None:
                 text = _CONTROL.sub(" ", _cell_text(cell))
-                cells[place] = linked(text, cell.hyperlink and cell.hyperlink.target)
+                address = addresses.get(cell.coordinate) if addresses else None
+                cells[place] = linked(text, cell.hyperlink.target if cell.hyperlink else address)
         drawings = list(_drawings(package, part))
         blocks.append(_section(sheet.title, cells, *(body_text(each, "\n") for each in drawings)))
         losses += [PICTURES for each in drawings if each.find(".//{*}blip") is not None]
@@ -86,14 +93,21 @@ def _drawings(package: Package, part: str) -> Iterator[Element]:
         yield drawing
 
 
-def _uncalculated(
+def _formulas(
     package: Package, part: str, placeholders: tuple[str, ...]
-) -> Iterator[tuple[str, str]]:
+) -> tuple[dict[str, str], dict[str, str]]:
+    """By cell: those with no saved result, and the addresses of those that are links."""
+    uncalculated, addresses, shared = {}, {}, dict[str, str]()
     for cell in package.stream(part, "{*}c"):
-        if len(cell) and tag_of(cell[0]) == "f" and cell.get("t") != "str":
-            saved = cell.findtext("{*}v") or ""
-            if saved in placeholders:
-                yield cell.get("r"), f"={cell[0].text or ''}"
+        if len(cell) and tag_of(cell[0]) == "f":
+            formula = cell[0].text or ""
+            if cell.get("t") != "str" and (cell.findtext("{*}v") or "") in placeholders:
+                uncalculated[cell.get("r")] = f"={formula}"
+            # A formula that was filled down is spelt only in its first cell.
+            spelt = shared.setdefault(group, formula) if (group := cell[0].get("si")) else formula
+            if address := formula_address(spelt):
+                addresses[cell.get("r")] = address
+    return uncalculated, addresses
 
 
 def _moved(

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 
 from cagserver.documents.conversion import Conversion, listed, pictures_on
 from cagserver.documents.formats import drawings
+from cagserver.documents.formats.boxes import Place, arranged
 from cagserver.documents.formats.markdown import linked
 from cagserver.documents.formats.numerals import spell
 from cagserver.documents.formats.package import Element, Package, attribute, remove, tag_of
@@ -13,6 +15,7 @@ from cagserver.documents.formats.titles import titled
 
 # A waterfall, a funnel or a tree map, whose data is not stored as other charts' is.
 _NEW_CHART = ".//{http://schemas.microsoft.com/office/drawing/2014/chartex}chart"
+_MARGINS = ("dt", "ftr")
 _STYLES = {
     "alphaLc": "lowerLetter",
     "alphaUc": "upperLetter",
@@ -32,7 +35,7 @@ def convert_slides(package: Package, main: str) -> Conversion:
             continue
         remove(slide, drawings.unseen(slide))
         _write_links(package, part)
-        text = "\n\n".join(filter(None, _blocks(package, part)))
+        text = _slide_text(package, part)
         if slide.find(".//{*}blip") is not None:
             pictures.append(number)
         if slide.find(".//{*}oleObj") is not None or slide.find(_NEW_CHART) is not None:
@@ -60,30 +63,65 @@ def _write_links(package: Package, part: str) -> None:
                 texts[-1].text = f"{texts[-1].text or ''}]({address})"
 
 
+def _placeholder(shape: Element) -> Element | None:
+    return shape.find("*/{*}nvPr/{*}ph")
+
+
 def _role(shape: Element) -> str:
-    placeholder = shape.find("{*}nvSpPr/{*}nvPr/{*}ph")
+    placeholder = _placeholder(shape)
     return "" if placeholder is None else placeholder.get("type", "body")
 
 
-def _is_title(shape: Element) -> bool:
-    return _role(shape) in ("title", "ctrTitle")
+def _slide_text(package: Package, part: str) -> str:
+    slide, related = package.xml(part), package.related(part)
+    layouts = list(package.related(part, "/slideLayout").values())
+    masters = [m for each in layouts for m in package.related(each, "/slideMaster").values()]
+    patterns = [package.xml(each) for each in layouts + masters if each in package.names]
+    titles: list[str] = []
+    margins: list[str] = []
+
+    def boxes(group: Element) -> Iterator[tuple[str, Place | None]]:
+        for shape in group:
+            if _role(shape) in ("title", "ctrTitle"):
+                titles.extend(f"## {title}" for title in [drawings.body_text(shape)] if title)
+            elif _role(shape) in _MARGINS:
+                margins.append("\n".join(_lines(shape)))
+            elif tag_of(shape) == "sp":
+                if _role(shape) != "sldNum":
+                    yield "\n".join(_lines(shape)), _place(shape, patterns)
+            elif tag_of(shape) == "graphicFrame":
+                yield "\n\n".join(_figures(package, related, shape)), _place(shape, patterns)
+            elif tag_of(shape) == "grpSp":
+                yield arranged(list(boxes(shape))), _place(shape, patterns)
+            else:
+                yield from boxes(shape)
+
+    body = arranged(list(boxes(slide)))
+    return "\n\n".join(filter(None, [*titles, body, *margins]))
 
 
-def _blocks(package: Package, part: str) -> Iterator[str]:
-    related = package.related(part)
-    shapes = package.xml(part).iter("{*}sp", "{*}tbl", "{*}chart", "{*}relIds")
-    for shape in sorted(shapes, key=_is_title, reverse=True):
-        if tag_of(shape) == "tbl":
-            yield drawings.table_text(shape)
-        elif tag_of(shape) != "sp":
-            yield drawings.figure_text(
-                package, related[attribute(shape, "id") or attribute(shape, "dm")]
-            )
-        elif _is_title(shape):
-            title = drawings.body_text(shape)
-            yield title and f"## {title}"
-        elif _role(shape) != "sldNum":
-            yield "\n".join(_lines(shape))
+def _place(shape: Element, patterns: list[Element]) -> Place | None:
+    """A placeholder that nobody has moved stands where its layout, or else the master, has it."""
+    shapes = [shape]
+    if (own := _placeholder(shape)) is not None and patterns:
+        index = own.get("idx", "0")
+        marks = [mark for mark in patterns[0].iter("{*}ph") if mark.get("idx", "0") == index]
+        marks += patterns[-1].iterfind(".//{*}ph[@type='body']")
+        shapes += [mark.getparent().getparent().getparent() for mark in marks]
+    for each in shapes:
+        for frame in (*each.iterfind("{*}xfrm"), *each.iterfind("*/{*}xfrm")):
+            with suppress(AttributeError, TypeError, ValueError):  # it is not stated in full
+                corner, size = frame.find("{*}off"), frame.find("{*}ext")
+                values = corner.get("x"), corner.get("y"), size.get("cx"), size.get("cy")
+                return Place(*map(int, values))
+    return None
+
+
+def _figures(package: Package, related: dict[str, str], frame: Element) -> Iterator[str]:
+    yield from map(drawings.table_text, frame.iter("{*}tbl"))
+    for figure in frame.iter("{*}chart", "{*}relIds"):
+        part = related[attribute(figure, "id") or attribute(figure, "dm")]
+        yield drawings.figure_text(package, part)
 
 
 def _lines(shape: Element) -> Iterator[str]:
