@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from cagserver.answer.grounding.phrases import without_warning
 from cagserver.answer.grounding.terms import (
@@ -9,6 +10,7 @@ from cagserver.answer.grounding.terms import (
     has_other_currency,
     in_digits,
     is_negated,
+    labels,
     terms,
 )
 from cagserver.retrieval.words import Stems, sentences, words
@@ -61,7 +63,8 @@ def _asserts(answer: str, expected: str) -> bool:
         shared = wanted & set(stems.of(text))
         is_complete = numbers <= _numbers(text) and len(shared) >= _LEAST_SHARE * len(wanted)
         agrees = is_negated(text) >= is_negated(expected) and not has_other_currency(expected, text)
-        if is_complete and agrees:
+        named = labels(text) | {b for a, b in pairwise(stems.of(text)) if a in wanted}
+        if is_complete and agrees and labels(expected) <= named:
             return True
     return False
 

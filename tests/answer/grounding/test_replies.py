@@ -19,6 +19,7 @@ DOCUMENTS = {
     "Records cost $10 per user.\n\n## Contact\n\nThe head office is in Portland.",
     "albatross.md": "# Albatross\n\nThe Albatross costs $99. The warranty covers the battery. "
     "It is waterproof.",
+    "dental.md": "# Dental\n\nPlan B covers braces.",
     "car.md": "# Driving\n\nDrivers are paid 67 cents per mile.",
     "zh.md": "员工每年享有十五天带薪年假。",
     "heron.md": "# Heron\n\nThe Heron costs $49. The warranty covers the battery.",
@@ -88,6 +89,7 @@ def chat(*turns):
     ("question", "answer", "path"),
     [
         (HOTEL, "$180", "travel.md"),
+        ("Which plan covers braces?", "Plan B", "dental.md"),
         (HOTEL, "Hotels may cost up to $180 a night.", "travel.md"),
         ("How many sick days do I get?", "You get 10 paid sick days a year.", "leave.md"),
         ("Is alcohol reimbursed?", "No.", "travel.md"),
@@ -115,6 +117,8 @@ def test_a_backed_answer_is_cited(weak, question, answer, path):
         ("Is alcohol reimbursed?", "Yes."),
         ("Is alcohol reimbursed?", "Alcohol is reimbursed."),
         ("What does the Heron cost?", "The Heron costs $99."),
+        ("Which plan covers braces?", "Plan A"),
+        ("Which plan covers braces?", "Plan A covers braces."),
         ("What does the Heron cost?", "The Heron costs €49."),
         ("How much are drivers paid per mile?", "Answer: $67 per mile"),
         ("Where is the head office?", "The head office is in Seattle."),

@@ -21,6 +21,9 @@ def _pattern(*alternatives: str) -> re.Pattern[str]:
 BULLET = _pattern(r"^ {0,20}(?:[-*+•>] +)?(?:\*\*|#{1,6} )?(?:(?:step )?\d{1,2}[.):] +(?=\S))?")
 _HEADING = _pattern(r"#{1,6} .*", r"\*\*[^*\n]*[^*.!:\n]\*\*")
 _SOURCE_LINE = _pattern(r"\[[^]\n]+\]", r"\W*sources?:.*")
+_REFERENCES = r"(?: ?\[\d(?:, ?\d){0,8}\]){1,8}"
+_AFTER_A_SENTENCE = re.compile(rf"(?<=[.!?]){_REFERENCES}(?!\S)")
+_SKIPPED = re.compile(rf"\*\*(?=[.,:;!?])|(?= ){_REFERENCES}(?=[.!?](?!\S))")
 _TABLE = re.compile(r"^(\|.*)\n\|[-:| ]+(?:\n\|.*)+", re.MULTILINE)
 _BLOCK = re.compile(r"```.*?(?:```|\Z)|\S(?:(?!\n {0,20}\n|```).)*", re.DOTALL)
 _YES_OR_NO = _pattern(
@@ -121,7 +124,8 @@ def _without_marks(answer: str) -> str:
     dashed = BULLET.sub(
         lambda found: "- ".rjust(len(found[0])) if found[0].strip() else found[0], answer
     )
-    return re.sub(r"\*\*(?=[.,:;!?])", _INVISIBLE * 2, dashed).replace("**", "  ")
+    plain = _AFTER_A_SENTENCE.sub(lambda found: " " * len(found[0]), dashed)
+    return _SKIPPED.sub(lambda found: _INVISIBLE * len(found[0]), plain).replace("**", "  ")
 
 
 def _statements(answer: str, plain: str) -> Iterator[Span]:

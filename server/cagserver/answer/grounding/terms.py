@@ -13,6 +13,7 @@ from cagserver.retrieval.words import Stems, function_words, words
 SPELT_NUMBERS = {"en", "de", "fr", "es", "pt", "it", "nl", "da"}
 """The languages in which they can be read."""
 _PIECE = regex.compile(r"[\p{L}\p{M}]+|\d+|[.!?:\n|\"“]")
+_LABEL = regex.compile(r"(?<=\p{L} )(?!I\b ?['’\p{L}])\p{Lu}\b(?![.'’]\p{L})")
 _ADDRESS = regex.compile(r"https?://[^\s<>()\[\]]*\w|(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
 FILE_NAME = re.compile(r"(?<![\w./:@-])[\w./-]+\.(?:md|txt|pdf|docx|pptx|xlsx|csv|html)\b")
 _GROUPING = regex.compile(r"(?<=\d)[.,'’\u00a0\u202f](?=\d{3}(?!\d))")
@@ -32,8 +33,13 @@ _NEGATION = regex.compile(r"\b(?:not?|never|none|nor|nobody|cannot|without|unles
 def terms(text: str, stems: Stems) -> set[str]:
     """The stems of its content words."""
     found = words(text := in_digits(text))
-    grammar = function_words(text, found)
+    grammar = function_words(text, found) - labels(text)
     return {stems[word] for word in found if word not in grammar}
+
+
+def labels(text: str) -> set[str]:
+    """Letters that tell things apart, as in Plan A, and would pass for function words."""
+    return {letter.casefold() for letter in _LABEL.findall(text)}
 
 
 def in_digits(text: str, least: int = 2) -> str:
