@@ -86,6 +86,7 @@ def test_chats_follow_the_account_and_wait_out_a_dead_database(page, office, mon
     sign_in(page, "eve")
     button(page, "people").click()
     ask(page, "Pay?")
+    expect(titles).to_have_text(["Pay?"])
     page.get_by_label("Tenant").select_option("handbook")
     expect(page.locator(".chat-rows")).to_contain_text("will appear here")
 
