@@ -8,7 +8,13 @@ import regex
 from cagserver.answer.grounding.claims import claims_in
 from cagserver.answer.grounding.intent import intent_of
 from cagserver.answer.grounding.judge import threshold
-from cagserver.answer.grounding.terms import figures, figures_held, has_other_scale, signs
+from cagserver.answer.grounding.terms import (
+    figures,
+    figures_held,
+    has_other_currency,
+    has_other_scale,
+    signs,
+)
 from cagserver.prompt import Message
 from cagserver.prompt.question import Question
 from cagserver.retrieval.languages import language_of
@@ -115,6 +121,7 @@ def test_a_system_message_makes_a_task_only_if_titles_are_all_it_is_for():
         ("It is free. Feel free to reach out.\nSource: fees.md", ["It is free."]),
         ("### 1. Install\n\n**2. Open it.**\nStep 3: Sign in.", ["Open it.", "Sign in."]),
         ("No. Alcohol is not repaid.", ["No. Alcohol is not repaid."]),
+        ("Sure! Here's a shorter version:\n\nTea is free.", ["Tea is free."]),
         ("It is $180. [1]", ["It is $180."]),
         ("It is $180.[2][3] Tea is free [1, 2].", ["It is $180.", "Tea is free."]),
         ("Set rates[2]. It is [25].", ["Set rates[2].", "It is [25]."]),
@@ -206,6 +213,23 @@ def test_the_signs_of_figures(text, found):
 )
 def test_a_figure_keeps_its_scale(claim, source, differs):
     assert has_other_scale(claim, source) == differs
+
+
+@pytest.mark.parametrize(
+    ("claim", "source", "differs"),
+    [
+        ("180 Euro pro Nacht", "$180 per night", True),
+        ("180欧元", "$180", True),
+        ("$50", "EUR 50", True),
+        ("€50", "50 dollars", True),
+        ("180 US-Dollar", "$180", False),
+        ("50 euros", "€50 or $55", False),
+        ("$9 in 20 European offices", "$9", False),
+        ("£5 for 20 pounds of luggage", "5 pounds", False),
+    ],
+)
+def test_a_price_keeps_its_currency(claim, source, differs):
+    assert has_other_currency(claim, source) == differs
 
 
 def test_claims_are_in_order_and_leave_out_no_figure():

@@ -223,6 +223,44 @@ def test_what_is_no_question_gets_no_passages_and_no_source(weak, message):
     assert reply(weak, turns, "Taxis cost $35.")[0] == "unsupported"
 
 
+@pytest.mark.parametrize(
+    ("message", "answer", "verdict"),
+    [
+        ("ok", "Remember that suites are free.", "unsupported"),
+        ("Thanks!", "You're welcome! Report a lost card to the head office.", "unsupported"),
+        ("ok", "That's correct. Hotels may cost up to $180 a night.", "chat"),
+        ("ok", "Alcohol is not reimbursed.", "chat"),
+        ("hey", "It seems like you've just said hello. Please go ahead and ask.", "chat"),
+        ("Who are you?", "I am an AI model. My purpose is to explain policies.", "chat"),
+        ("What can you do?", "Topics:\n- Travel and hotels\n- Leave and sickness", "chat"),
+        ("bye", "Enjoy your trip to the coast!", "chat"),
+        ("Danke!", "Gern geschehen, das freut mich sehr.", "chat"),
+        ("Simpler, please", "Your manager sets the hotel limit.", "unsupported"),
+        ("Simpler, please", "The hotel limit is $180 per night, with breakfast.", "unsupported"),
+        ("Simpler, please", "Hotels may cost up to $180 a night.", "chat"),
+        ("Translate to German", "Das Limit für das Hotel ist 180 Euro pro Nacht.", "unsupported"),
+        ("Translate to German", "Das Limit für das Hotel ist $180 pro Nacht.", "unchecked"),
+    ],
+)
+def test_what_small_talk_or_a_rewrite_adds_must_be_backed(weak, message, answer, verdict):
+    turns = chat(HOTEL, "The hotel limit is $180 per night.", message)
+    assert reply(weak, turns, answer)[0] == verdict
+
+
+def test_an_able_models_small_talk_is_checked_for_figures(able):
+    server = able()
+    assert reply(server, "Good evening!", "The moon is up late.")[0] == "chat"
+    assert reply(server, "Good evening!", "Taxis cost $35.")[0] == "unsupported"
+
+
+def test_an_able_model_judges_a_rewrite_by_the_last_answer(able):
+    server, last = able(), "The documents cover travel and leave."
+    turns = chat("What are these documents about?", last, "shorter")
+    assert reply(server, turns, "They explain trips.")[0] == "chat"
+    assert f"Passage:\n{last}" in server.engine.scored[-1]
+    assert reply(server, turns, "They explain trips to the moon.")[0] == "unsupported"
+
+
 def test_a_rewrite_may_not_say_the_opposite(weak):
     turns = chat("Is alcohol reimbursed?", "Alcohol is not reimbursed.", "shorter")
     assert reply(weak, turns, "Alcohol is reimbursed.")[0] == "unsupported"

@@ -1,7 +1,7 @@
 """The verdict on a whole answer. What has to be backed depends on what the message asked for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from cagserver.answer.grounding.checker import (
@@ -13,13 +13,13 @@ from cagserver.answer.grounding.checker import (
     find_repeats,
 )
 from cagserver.answer.grounding.claims import Claim, claims_in
+from cagserver.answer.grounding.intent import leaves_small_talk
 from cagserver.answer.grounding.phrases import without_warning
 from cagserver.answer.grounding.plan import Plan
-from cagserver.answer.grounding.terms import figures, is_negated, terms
+from cagserver.answer.grounding.terms import changes_figures, figures, is_negated, terms
 from cagserver.answer.grounding.tools import asks_for_details, clauses_in, excused_by_results
 from cagserver.answer.grounding.verdict import Assessment, assess, cite
 from cagserver.engines.protocol import Finish
-from cagserver.retrieval.languages import language_of
 from cagserver.retrieval.words import Stems, sentences, words
 
 _SENTENCE_END = re.compile(r"""[.!?。！？|]['"”)*]*\s*\Z""")
@@ -49,14 +49,35 @@ async def assess_answer(
         if exchange.question.has_new_results and claims != _facts(claims):
             return cite("unchecked", findings)
         return assess(claims, findings)
+    return await _assess_chat(checker, exchange, plan, claims, text, finish)
+
+
+async def _assess_chat(
+    checker: Checker,
+    exchange: Exchange,
+    plan: Plan,
+    claims: Sequence[Claim],
+    text: str,
+    finish: Finish,
+) -> Assessment:
+    """Of small talk, a rewrite or an overview."""
     last = next((m.content for m in exchange.question.before[::-1] if m.role == "assistant"), "")
     if plan.intent == "rewrite" and without_warning(last) != last:
         return Assessment("unsupported")
-    new = await exchange.run(_new_claims, claims, last[:LONGEST_READ], plan.intent == "rewrite")
-    findings = await _findings(checker, exchange, plan, new, text, finish)
-    if any(finding.support == "unbacked" for finding in findings):
+    said = without_warning(last)[:LONGEST_READ]
+
+    def is_factual(sentence: str) -> bool:
+        # A weak model invents rules in small talk. An able one only chats, in words of its own.
+        strays = plan.intent == "small_talk" and checker.is_model_weak
+        return leaves_small_talk(sentence, exchange.asked) if strays else plan.intent == "rewrite"
+
+    new = await exchange.run(_new_claims, claims, said, is_factual)
+    findings = await _findings(checker, exchange, plan, new, text, finish, said)
+    supports = {finding.support for finding in await exchange.run(_excused, exchange, findings)}
+    if "unbacked" in supports:
         return Assessment("unsupported")
-    return Assessment("unchecked" if plan.intent == "overview" else "chat")
+    is_known = plan.intent != "overview" and supports <= {"backed"}
+    return Assessment("chat" if is_known else "unchecked", is_final="failed" not in supports)
 
 
 async def _findings(
@@ -66,10 +87,11 @@ async def _findings(
     claims: Sequence[Claim],
     text: str,
     finish: Finish,
+    said: str = "",
 ) -> list[Finding]:
-    opens = not exchange.question.has_new_results
+    opens = plan.intent == "question" and not exchange.question.has_new_results
     findings = await exchange.run(check_refusals, exchange, claims)
-    findings += await checker.check(exchange, _facts(claims), opens=opens)
+    findings += await checker.check(exchange, _facts(claims), opens=opens, said=said)
     if plan.reads_results:
         findings = await exchange.run(excused_by_results, exchange.question, findings)
     if findings and finish.reason == "length" and findings[-1].support == "unbacked":
@@ -85,19 +107,20 @@ def _facts(claims: Sequence[Claim]) -> list[Claim]:
     return [claim for claim in claims if not claim.is_refusal]
 
 
-def _new_claims(claims: Sequence[Claim], last_answer: str, is_rewrite: bool) -> list[Claim]:
-    """No one passage backs small talk or a rewrite, but what it brings up by itself needs one."""
-    stems, said, language = Stems(), figures(last_answer), language_of(last_answer)
-    known, lines = terms(last_answer, stems), _lines(last_answer, stems)
+def _new_claims(
+    claims: Sequence[Claim], last_answer: str, is_factual: Callable[[str], bool]
+) -> list[Claim]:
+    """Those that have to be backed, in a reply to something other than a question."""
+    lines = _lines(last_answer, stems := Stems())
 
-    def is_new(claim: Claim) -> bool:
-        own = terms(claim.text, stems)
-        is_reversed = {no for held, no in lines if own == held} == {not is_negated(claim.text)}
-        strays = is_reversed or not own & known
-        is_comparable = is_rewrite and own and language_of(claim.text) == language
-        return bool((is_comparable and strays) or figures(claim.text) - said)
+    def is_new(claim: str) -> bool:
+        if changes_figures(claim, last_answer):
+            return True
+        own = terms(claim, stems)
+        is_repeated = any(own <= held and no == is_negated(claim) for held, no in lines)
+        return bool(own) and not is_repeated and is_factual(claim)
 
-    return list(filter(is_new, claims))
+    return [claim for claim in claims if is_new(claim.text)]
 
 
 def _lines(text: str, stems: Stems) -> list[tuple[set[str], bool]]:

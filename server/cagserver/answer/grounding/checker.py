@@ -21,6 +21,7 @@ from cagserver.answer.grounding.judge import Judge
 from cagserver.answer.grounding.terms import (
     FILE_NAME,
     SPELT_NUMBERS,
+    changes_figures,
     figures,
     figures_held,
     has_other_currency,
@@ -49,6 +50,7 @@ Support = Literal["backed", "unbacked", "unknown", "failed"]
 _LONGEST_QUESTION = 400
 LONGEST_READ = 20_000
 """Characters of an earlier message."""
+_LONGEST_PREMISE = 1500
 MOST_CLAIMS = 100
 _AT_ONCE = 8
 _LEAST_COVERAGE = 0.25
@@ -117,17 +119,21 @@ class Checker:
         self._failed_at = 0.0
         self.fault: str | None = None
 
+    @property
+    def is_model_weak(self) -> bool:
+        return not self._judge.can_check
+
     async def check(
-        self, exchange: Exchange, claims: Sequence[Claim], *, opens: bool = True
+        self, exchange: Exchange, claims: Sequence[Claim], *, opens: bool = True, said: str = ""
     ) -> list[Finding]:
-        """`opens` if the first of them is the answer's first."""
+        """`opens` if the first is the answer's first. `said` is an answer that they may reword."""
         findings: list[Finding] = []
         for first in range(0, min(len(claims), MOST_CLAIMS), _AT_ONCE):
             some = claims[first : first + _AT_ONCE]
             async with exchange.turn():
                 findings += await asyncio.gather(
                     *(
-                        self._check(exchange, claim, is_first=opens and claim is claims[0])
+                        self._check(exchange, claim, said, is_first=opens and claim is claims[0])
                         for claim in some
                     )
                 )
@@ -140,12 +146,17 @@ class Checker:
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    async def _check(self, exchange: Exchange, claim: Claim, *, is_first: bool) -> Finding:
+    async def _check(
+        self, exchange: Exchange, claim: Claim, said: str, *, is_first: bool
+    ) -> Finding:
         evidence = await exchange.run(_find, exchange, claim.text)
-        if not is_first and _is_about_another(exchange, claim.text, evidence):
-            return Finding(claim, evidence, "unbacked")
+        support: Support
         try:
-            if not self._judge.can_check:
+            if await self._rewords(exchange, claim.text, said):
+                evidence, support = Evidence((), 0), "backed"
+            elif not is_first and _is_about_another(exchange, claim.text, evidence):
+                support = "unbacked"
+            elif not self._judge.can_check:
                 support = await self._by_entailment(exchange, claim.text, evidence, is_first)
             else:
                 evidence = await self._across_languages(exchange, claim.text, evidence)
@@ -154,6 +165,14 @@ class Checker:
             log.warning("A sentence of an answer could not be checked. %s", error)
             support = "failed"
         return Finding(claim, evidence, support)
+
+    async def _rewords(self, exchange: Exchange, claim: str, said: str) -> bool:
+        if not 0 < len(said) <= _LONGEST_PREMISE or changes_figures(claim, said):
+            return False
+        if self._judge.can_check:
+            return await self._judge.backs(exchange.edition.prefix.owner, said, claim)
+        is_english = {language_of(claim), language_of(said)} == {"en"}
+        return is_english and (await self._infer(said, claim))[0] > _SURE
 
     async def _across_languages(self, exchange: Exchange, claim: str, found: Evidence) -> Evidence:
         """An answer in another language shares no words with its passage, so it is translated."""

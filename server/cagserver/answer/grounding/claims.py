@@ -50,6 +50,8 @@ _TEXTS = (
 )
 _FRAMING = re.compile(
     rf"\A(?:(?:however|therefore|so|I['’]m sorry), (?:but )?|(?:the )?answer(?: is:?|:) "
+    r"|here(?: is|['’]s| are) [a-z ,]{0,40}(?:version|rewrite|translation|bullet points)"
+    r"(?: (?:of|in|for) [a-z ]{1,30})?: "
     rf"|(?:according to|based on|as stated in) {_TEXTS},? "
     rf"|{_TEXTS} (?:states?|says?|mentions?)(?: that|:) )+",
     re.IGNORECASE,

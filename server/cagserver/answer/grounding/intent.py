@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 from cagserver.prompt.question import Question
+from cagserver.retrieval.languages import language_of
 from cagserver.retrieval.stop_words import STOP_WORDS
 from cagserver.retrieval.words import function_words, words
 
@@ -58,6 +59,12 @@ _SOCIAL_PHRASE = re.compile(
     r"|what I was looking for"
     r"|wie geht(?:['’]?s| es dir| es ihnen)|ça va|cómo estás?|qué tal)"
     r"\b(?: doing| today)*\s*\??",
+    re.IGNORECASE,
+)
+_ABOUT_THE_CHAT = re.compile(
+    r"\b(?:I|me|my|questions?|your? (?:message|input|request)|ask(?=\W*\Z)"
+    r"|you(?:['’]\w+)? (?:\w+ )?(?:said|wrote|written|typed|sent|greet\w*))\b"
+    r"|\A(?:have an? |enjoy|take care|(?:good|best of) luck|wishing|glad|happy|hope|thank|welcome)",
     re.IGNORECASE,
 )
 _LENGTH = re.compile(r"\b\d+ (?=words|sentence|bullet|point)")
@@ -115,6 +122,16 @@ def is_small_talk(text: str) -> bool:
     found = frozenset(words(rest))
     is_asking = _ASKING.search(rest) or (re.search("[?？]", rest) and not found <= _SOCIAL)
     return bool(phrases or found & _SOCIAL or not found) and not is_asking and not _subjects(rest)
+
+
+def leaves_small_talk(sentence: str, message: str) -> bool:
+    """Whether part of the reply to it is about more than the chat. Only English can be told."""
+    if "what can you do" in message.lower():  # whose reply lists the documents' topics
+        return False
+    is_english = language_of(sentence) == "en" and STOP_WORDS["English"] & {*words(sentence)}
+    return (
+        bool(is_english) and len(_subjects(sentence)) > 1 and not _ABOUT_THE_CHAT.search(sentence)
+    )
 
 
 def _subjects(text: str) -> frozenset[str]:

@@ -69,8 +69,8 @@ class Grounding:
     ) -> AsyncGenerator[Delta | Outcome, None]:
         """`decline_text` is the operator's, and may be empty."""
         phrases, written = phrases_for(exchange.question.text), _Written()
-        if plan.intent == "rewrite" and not self.judge.can_check:
-            # The entailment model sees no earlier question, and no passage is about "shorter".
+        if plan.intent == "rewrite" and not (self.judge.can_check and plan.level == "strict"):
+            # No passage is about "shorter", and only strict's judge is shown the earlier question.
             asked = replace(exchange.question, text=exchange.asked_before)
             exchange = replace(exchange, question=asked)
         async with aclosing(output):

@@ -25,6 +25,16 @@ _SCALES = {"cent": 0.01, "cents": 0.01, "pence": 0.01, "k": 1e3, "thousand": 1e3
 _SCALES |= {"million": 1e6, "billion": 1e9, "trillion": 1e12}
 _AMOUNT = re.compile(rf"(?ai)\b(\d{{1,9}}(?:\.\d{{1,9}})?)(?: ?({'|'.join(_SCALES)})\b)?")
 _PRICE = regex.compile(r"\p{Sc} ?(\d+(?:\.\d+)?)")
+_CURRENCY_NAMES = {
+    "$": r"dollars?|d[óo]lar(?:es)?|dollari|usd|доллар\w*|美元|ドル",
+    "€": r"euros?|eur|евро|欧元|ユーロ",
+    "£": r"gbp|英镑",  # pounds are also a weight
+    "¥": r"yen|jpy",
+}
+_SPELT_CURRENCIES = {
+    sign: regex.compile(rf"(?i)\d ?(?:US-?)?(?:{spelt})(?![a-z])|\b(?:{spelt}) ?\d")
+    for sign, spelt in _CURRENCY_NAMES.items()
+}
 _SIGN = regex.compile(r"[\p{Sc}%‰≤≥]|[<>](?= ?\p{Sc}?\d)|(?<![\w)])[-−](?=\p{Sc}?\d)")
 _PHONE_NUMBER = regex.compile(r"\d[\d ().-]{5,20}\d")
 _NEGATION = regex.compile(r"\b(?:not?|never|none|nor|nobody|cannot|without|unless)\b|n['’]t\b")
@@ -72,10 +82,20 @@ def signs(text: str) -> set[str]:
     return {sign.replace("−", "-") for sign in _SIGN.findall(text)}
 
 
+def changes_figures(claim: str, source: str) -> bool:
+    is_rescaled = has_other_currency(claim, source) or has_other_scale(claim, source)
+    return is_rescaled or bool(figures(claim) - figures_held(source))
+
+
 def has_other_currency(claim: str, source: str) -> bool:
-    """A source with no sign may spell its currency."""
-    claimed, held = (set(regex.findall(r"\p{Sc}", normalize("NFKC", t))) for t in (claim, source))
-    return bool(held and claimed - held)
+    """A source in which none is found may spell one that we cannot read."""
+    held = _currencies(source)
+    return bool(held and _currencies(claim) - held)
+
+
+def _currencies(text: str) -> set[str]:
+    spelt = {sign for sign, name in _SPELT_CURRENCIES.items() if name.search(text)}
+    return spelt | set(regex.findall(r"\p{Sc}", normalize("NFKC", text)))
 
 
 def has_other_scale(claim: str, source: str) -> bool:
