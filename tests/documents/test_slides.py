@@ -44,64 +44,87 @@ def read(suffix, data):
 
 
 PLANS = grid(["Basic", "Pro"], ["$10", "$50"])
-LAYOUTS = {
-    "one below the other": (grid(["First"], ["Then"], ["Last"]), ["First", "Then", "Last"]),
-    "cards": (PLANS, ["| Basic | Pro |\n| $10 | $50 |"]),
-    "cards that overlap a little": (
-        grid(["Basic", "Pro"], ["$10", "$50"], step=1.7),
-        ["| Basic | Pro |\n| $10 | $50 |"],
-    ),
-    "cards on two lines": (
-        PLANS + grid(["Team", "Site"], ["$90", "$400"], top=9),
-        ["| Basic | Pro |\n| $10 | $50 |", "| Team | Site |\n| $90 | $400 |"],
-    ),
-    "cards between remarks": (
-        [("Monthly", Place(1, 0, 13, 2)), *PLANS, ("Without tax", Place(1, 9, 4, 1))],
-        ["Monthly", "| Basic | Pro |\n| $10 | $50 |", "Without tax"],
-    ),
-    "an empty cell": (
-        grid(["Basic", "Pro"], ["", "Phone"], ["$10", "$50"]),
-        ["| Basic | Pro |\n|  | Phone |\n| $10 | $50 |"],
-    ),
-    "lists under headings": (
-        grid(["Allowed", "Banned"], ["Tea\nWater", "Beer\nWine"]),
-        ["Allowed", "Tea\nWater", "Banned", "Beer\nWine"],
-    ),
-    "lists beside labels": (
-        grid(["Allowed", "Tea\nWater"], ["Banned", "Beer\nWine"]),
-        ["Allowed", "Tea\nWater", "Banned", "Beer\nWine"],
-    ),
-    "a side panel": (
-        [*grid(["First"], ["Then"]), ("Aside", Place(9, 3, 4, 4))],
-        ["First", "Then", "Aside"],
-    ),
-    "a heading over one column": (
-        grid(["", "Banned"], ["Drink\nenough", "Beer\nWine"]),
-        ["Drink\nenough", "Banned", "Beer\nWine"],
-    ),
-    "words strewn about": (
-        [*grid(["One", "Two"]), ("Three", Place(2, 6, 2, 2)), ("Four", Place(11, 6, 2, 2))],
-        ["One", "Two", "Three", "Four"],
-    ),
-    "right to left": (grid(["שני", "ראשון"]), ["ראשון", "שני"]),
-}
+TABLE = "| Basic | Pro |\n| $10 | $50 |"
+RATES = grid(["Hotel", "$180"], ["Meals", "$60"])
+
+
+def by_column(boxes):
+    return sorted(boxes, key=lambda box: box[1])
 
 
 @pytest.mark.parametrize("write", [powerpoint, open_presentation])
-@pytest.mark.parametrize("name", LAYOUTS)
-def test_the_order_of_making_changes_nothing(write, name):
-    boxes, expected = LAYOUTS[name]
+@pytest.mark.parametrize(
+    ("boxes", "expected"),
+    [
+        (grid("A", "B", "C", "D"), ["A", "B", "C", "D"]),
+        (grid("ABCD"), ["A", "B", "C", "D"]),
+        (grid(["שני", "ראשון"]), ["ראשון", "שני"]),
+        (PLANS, [TABLE]),
+        (grid(["Basic", "Pro"], ["$10", "$50"], step=1.7), [TABLE]),
+        (
+            PLANS + grid(["Team", "Site"], ["$90", "$400"], top=9),
+            [TABLE, "| Team | Site |\n| $90 | $400 |"],
+        ),
+        ([("Monthly", Place(1, 0, 13, 2)), *PLANS], ["Monthly", TABLE]),
+    ],
+)
+def test_the_order_of_making_changes_nothing(write, boxes, expected):
     for order in (boxes, boxes[::-1], random.Random(0).sample(boxes, len(boxes))):
         assert write(order) == expected
+
+
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        by_column(grid(["Allowed", "Banned"], ["Tea\nWater", "Beer\nWine"])),
+        grid(["Allowed", "Tea\nWater"], ["Banned", "Beer\nWine"]),
+        by_column(grid(["Sales\nOslo", "Legal\nRome"], ["ext 101", "ext 102"])),
+        by_column(grid(["Allowed", "Banned"], ["Tea", "Beer"], ["", "Gin"], ["", "Rum"])),
+        by_column(grid(["", "Most popular", ""], ["Basic", "Pro", "Team"], ["$10", "$50", "$90"])),
+        by_column(grid(["Basic"], ["$10"]) + grid(["", "Pro"], ["", "$50"], top=2)),
+        grid(["One", ""], ["", "Two"], ["Three", ""], ["", "Four"]),
+        [*grid(["One", "Two"]), ("Three", Place(2, 6, 2, 2)), ("Four", Place(11, 6, 2, 2))],
+    ],
+)
+def test_boxes_that_were_made_in_reading_order_stay_in_it(boxes):
+    assert arranged(boxes) == "\n\n".join(text for text, _ in boxes)
+
+
+@pytest.mark.parametrize(
+    ("boxes", "expected"),
+    [
+        ([*RATES, ("Aside", Place(16, 3, 4, 4))], ["| Hotel | $180 |\n| Meals | $60 |", "Aside"]),
+        (
+            by_column(PLANS) + by_column(grid(["Team", "Site"], ["$90", "$400"], top=7)),
+            [TABLE, "| Team | Site |\n| $90 | $400 |"],
+        ),
+        ([*PLANS, ("Without tax", Place(1, 9, 4, 1))], [TABLE, "Without tax"]),
+        (
+            grid(["Hotel", "$180"], ["Meals\n(abroad)", "$60"]),
+            ["| Hotel | $180 |\n| Meals (abroad) | $60 |"],
+        ),
+        (
+            [*grid(["b"], ["a"], step=-2), *grid(["", "d"], ["", "c"], top=1, step=-2)],
+            ["a", "b", "c", "d"],
+        ),
+        (
+            grid(["", "Pro"], ["", "$50"], top=2) + grid(["Basic"], ["$10"]),
+            ["Basic", "$10", "Pro", "$50"],
+        ),
+    ],
+)
+def test_a_value_stays_with_its_label(boxes, expected):
+    assert powerpoint(boxes) == expected
 
 
 def test_a_placeholder_stands_where_its_layout_or_master_has_it():
     deck = pptx.Presentation()
     compared = deck.slides.add_slide(deck.slide_layouts[4])
     texts = ["Drinks", "Allowed", "Tea\nWater", "Banned", "Beer\nWine"]
-    for shape, text in zip(list(compared.placeholders), texts, strict=True):
+    for shape, text in zip(compared.placeholders, texts, strict=True):
         shape.text = text
-        compared.shapes._spTree.insert(2, shape._element)
+    for shape in list(compared.placeholders)[:3]:
+        compared.shapes._spTree.append(shape._element)
     plain = deck.slides.add_slide(deck.slide_layouts[1])
     plain.placeholders[1].text = "Second"
     plain.shapes.add_textbox(Cm(2), 0, Cm(20), Cm(1)).text = "First"

@@ -1,13 +1,17 @@
-"""A slide's boxes in the order of their places. Files keep them in the order of their making."""
+"""The order in which a slide's boxes are read.
+
+A file keeps them in the order of their making. That tells which belong together, as a label and its
+value are made in turn, while their places tell which come first.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise, starmap
 from typing import NamedTuple
 
 from cagserver.documents.formats.markdown import table
 from cagserver.documents.layout.bidi import is_right_to_left
 
-_MOST_BOXES = 200  # a map or a plan, whose labels have no order to find
+_MOST_BOXES = 100  # a map or a plan, whose labels have no order to find
 _PADDING = 0.15
 """The share of the smallest box by which each may reach into its neighbour."""
 
@@ -20,9 +24,9 @@ class Place(NamedTuple):
 
 
 class _Box(NamedTuple):
+    order: int
     text: str
     place: Place
-    order: int
 
 
 _Boxes = list[_Box]
@@ -31,7 +35,7 @@ _Boxes = list[_Box]
 def arranged(texts: Sequence[tuple[str, Place | None]]) -> str:
     """Where places tell nothing, as with boxes that lie on each other, the given order stays."""
     texts = [(text, place) for text, place in texts if text]
-    boxes = [_Box(text, place, order) for order, (text, place) in enumerate(texts) if place]
+    boxes = [_Box(order, text, place) for order, (text, place) in enumerate(texts) if place]
     whole = "\n\n".join(text for text, _ in texts)
     if not 1 < len(boxes) == len(texts) <= _MOST_BOXES:
         return whole
@@ -51,44 +55,54 @@ def _mirrored(place: Place) -> Place:
 
 
 def _blocks(boxes: _Boxes) -> Iterator[str]:
+    """`boxes` are in the order of their making."""
     rows, columns = _rows(boxes), _columns(boxes)
-    if len(rows) == len(columns) == 1:
-        yield from (box.text for box in sorted(boxes, key=lambda box: box.order))
-    elif len(rows) == 1:
-        yield from _in_turn(columns)
+    if _is_table(rows, columns):
+        across = {box: x for x, column in enumerate(columns) for box in column}
+        for cards in _sets_of_cards(rows):
+            yield table([box.text for box in sorted(row, key=across.__getitem__)] for row in cards)
+    elif cuts := _cuts(columns, len(rows) == 1) + _cuts(rows, len(columns) == 1):
+        cut = next((cut for cut in cuts if _precedes(*cut)), cuts[0])  # which moves nothing
+        yield from (block for side in cut for block in _blocks(side))
     else:
-        grids = list(_grids(rows))
-        while grids:
-            grid = grids.pop(0)
-            if grids and _heads_a_column(grid, grids[0]):
-                yield from _in_turn(_columns(grid[0] + grids.pop(0)[0]))
-            else:
-                yield from _grid_blocks(grid)
+        yield from (box.text for box in boxes)
 
 
-def _in_turn(parts: list[_Boxes]) -> Iterator[str]:
-    return (block for part in parts for block in _blocks(part))
+def _cuts(parts: list[_Boxes], is_only_way: bool) -> list[tuple[_Boxes, _Boxes]]:
+    """Into two sides. None parts boxes that were made in turn, unless it takes off a single one."""
+    cuts = []
+    for gap in range(1, len(parts)):
+        first, second = _joined(parts[:gap]), _joined(parts[gap:])
+        is_single = 1 in (len(first), len(second))
+        if _precedes(first, second) or _precedes(second, first) or (is_single and is_only_way):
+            cuts.append((first, second))
+    # A remark is taken off before the grid beside it is cut.
+    return sorted(cuts, key=lambda cut: min(map(len, cut)))
 
 
-def _heads_a_column(upper: list[_Boxes], lower: list[_Boxes]) -> bool:
-    """Where one of the columns begins higher than the others."""
-    is_lone = len(upper) == len(lower) == len(upper[0]) == 1
-    return is_lone and 1 < len(_columns(lower[0])) == len(_columns(upper[0] + lower[0]))
+def _joined(parts: list[_Boxes]) -> _Boxes:
+    return sorted(chain(*parts))
 
 
-def _grids(rows: list[_Boxes]) -> Iterator[list[_Boxes]]:
-    """Runs of rows that have the same columns. Any other row is a run of its own."""
-    start = 0
-    while start < len(rows):
-        end, boxes, count = start + 1, rows[start], len(_columns(rows[start]))
-        for number, row in enumerate(rows[end:] if count > 1 else [], end):
-            boxes, own = boxes + row, len(_columns(row))
-            if len(_columns(boxes)) != (count := max(count, own)):
-                break
-            # A lone box is a cell only between others. Below them, it is a remark on them all.
-            end = number + 1 if own > 1 else end
-        yield from _sets_of_cards(rows[start:end])
-        start = end
+def _precedes(first: _Boxes, second: _Boxes) -> bool:
+    return max(first).order < min(second).order
+
+
+def _is_table(rows: list[_Boxes], columns: list[_Boxes]) -> bool:
+    """A table shows both what stands beside a box and what stands above it."""
+    is_full = all(len(row) == len(columns) > 1 for row in rows) and all(
+        len(column) == len(rows) > 1 and _is_aligned(column) for column in columns
+    )
+    if not is_full or not (_are_labels(rows[0]) or _are_labels(columns[0])):
+        return False
+    has_halves = any(min(map(len, cut)) > len(columns) for cut in _cuts(rows, False))
+    if has_halves and not _precedes(rows[0], rows[1]) and len(_sets_of_cards(rows)) == 1:
+        return False  # lines of cards that only the order of their making tells apart
+    # It cannot show a list, so lists that were made after their labels stay as they are.
+    labelled = columns if _are_labels(rows[0]) else rows
+    return _are_labels(_joined(rows)) or not all(
+        starmap(_precedes, pairwise(sorted(labelled, key=min)))
+    )
 
 
 def _sets_of_cards(rows: list[_Boxes]) -> list[list[_Boxes]]:
@@ -101,18 +115,6 @@ def _sets_of_cards(rows: list[_Boxes]) -> list[list[_Boxes]]:
         if not len(rows) % size and min(gaps[size - 1 :: size]) > least:
             return [rows[first : first + size] for first in range(0, len(rows), size)]
     return [rows]
-
-
-def _grid_blocks(rows: list[_Boxes]) -> Iterator[str]:
-    """A table shows what stands beside a box and what stands above it, but it holds no lists."""
-    columns = _columns([box for row in rows for box in row])
-    if len(rows) == 1 or not _are_labels(rows[0]) or not all(map(_is_aligned, columns)):
-        yield from _in_turn(rows)
-    elif not _are_labels(columns[0]):
-        yield from _in_turn(columns)
-    else:
-        cells = [[[box for box in row if box in column] for column in columns] for row in rows]
-        yield table([" ".join(_blocks(cell)) if cell else "" for cell in row] for row in cells)
 
 
 def _are_labels(boxes: _Boxes) -> bool:
