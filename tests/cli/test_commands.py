@@ -189,6 +189,7 @@ def test_eval_without_a_file_has_the_model_write_the_questions(live, tmp_path):
         ("It's vitamin C, I'd say.", "vitamin D", False),
         ("It is Type II.", "Type I", False),
         ("Type I is covered.", "Type I", True),
+        ("T-shirts are given.", "a T-shirt", True),
         ("It is €180.", "$180", False),
         ("1. Lima\n2. Quito", "2", False),
         ("It must not exceed $180.", "180", True),

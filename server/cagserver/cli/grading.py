@@ -17,7 +17,7 @@ from cagserver.retrieval.words import Stems, sentences, words
 
 _LEAST_SHARE = 0.75
 """Of the expected words. All of up to three."""
-_HYPHEN = re.compile(r"(?<=[^\W\d])-(?=[^\W\d])")
+_HYPHEN = re.compile(r"(?<=[^\W\d]{2})-(?=[^\W\d])")
 _TO_THE_CLAUSE_END = r"\b(?:(?! but | and | because )[^,;.]|[,.](?=\d))*"
 _DENIED = re.compile(
     r"(?:(?:\bnot(?! only| more| less| later)|n['’]t)(?! exceed)|\brather than|\binstead of)"

@@ -13,11 +13,14 @@ from cagserver.answer.grounding.terms import (
     figures_held,
     has_other_currency,
     has_other_scale,
+    labels,
     signs,
+    terms,
 )
 from cagserver.prompt import Message
 from cagserver.prompt.question import Question
 from cagserver.retrieval.languages import language_of
+from cagserver.retrieval.words import Stems
 
 EARLIER = (Message("user", "What is the hotel limit?"), Message("assistant", "It is $180."))
 INTENTS = {
@@ -123,8 +126,9 @@ def test_a_system_message_makes_a_task_only_if_titles_are_all_it_is_for():
         ("No. Alcohol is not repaid.", ["No. Alcohol is not repaid."]),
         ("Sure! Here's a shorter version:\n\nTea is free.", ["Tea is free."]),
         ("It is $180. [1]", ["It is $180."]),
-        ("It is $180.[2][3] Tea is free [1, 2].", ["It is $180.", "Tea is free."]),
-        ("Set rates[2]. It is [25].", ["Set rates[2].", "It is [25]."]),
+        ("It is $180.[2][3] Tea is free. [1, 2]", ["It is $180.", "Tea is free."]),
+        ("Set rates[2]. It is [3].", ["Set rates[2].", "It is [3]."]),
+        ("Here is the Pro version: $49.", ["Here is the Pro version: $49."]),
         ("Yes, you can.", ["Yes, you can."]),
         ("## Leave\nAccording to the documents, leave is paid.", ["leave is paid."]),
         ("Call today. Did you try 555-0100?", ["Call today.", "Did you try 555-0100?"]),
@@ -222,6 +226,10 @@ def test_a_figure_keeps_its_scale(claim, source, differs):
         ("180欧元", "$180", True),
         ("$50", "EUR 50", True),
         ("€50", "50 dollars", True),
+        ("£45", "45 pounds, or 50 euros", False),
+        ("€5 million and $20", "5 million euros and 20 dollars", False),
+        ("50 EUR", "| Price (EUR) | Price ($) |", False),
+        ("Vans must meet Euro 6 or pay £100.", "£100", False),
         ("180 US-Dollar", "$180", False),
         ("50 euros", "€50 or $55", False),
         ("$9 in 20 European offices", "$9", False),
@@ -230,6 +238,20 @@ def test_a_figure_keeps_its_scale(claim, source, differs):
 )
 def test_a_price_keeps_its_currency(claim, source, differs):
     assert has_other_currency(claim, source) == differs
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("Plan A is cheap, as is vitamin D.", "ad"),
+        ("| A | $10 |", "a"),
+        ("Plan **A** costs $10.", "a"),
+        ("A T-shirt is what I want. A U.S. size, I'd say.", ""),
+        ("- A receipt is needed.", ""),
+    ],
+)
+def test_a_letter_that_names_something_is_a_term(text, found):
+    assert labels(text) == set(found) <= terms(text, Stems())
 
 
 def test_claims_are_in_order_and_leave_out_no_figure():

@@ -233,6 +233,7 @@ def test_what_is_no_question_gets_no_passages_and_no_source(weak, message):
         ("hey", "It seems like you've just said hello. Please go ahead and ask.", "chat"),
         ("Who are you?", "I am an AI model. My purpose is to explain policies.", "chat"),
         ("What can you do?", "Topics:\n- Travel and hotels\n- Leave and sickness", "chat"),
+        ("Hi", "Hello! It's a pleasure to meet you. Have fun on your trip.", "chat"),
         ("bye", "Enjoy your trip to the coast!", "chat"),
         ("Danke!", "Gern geschehen, das freut mich sehr.", "chat"),
         ("Simpler, please", "Your manager sets the hotel limit.", "unsupported"),
@@ -259,6 +260,12 @@ def test_an_able_model_judges_a_rewrite_by_the_last_answer(able):
     assert reply(server, turns, "They explain trips.")[0] == "chat"
     assert f"Passage:\n{last}" in server.engine.scored[-1]
     assert reply(server, turns, "They explain trips to the moon.")[0] == "unsupported"
+
+
+def test_a_rewrite_may_not_join_the_wrong_words(weak):
+    last = "The Heron costs $49 and the Albatross costs $99."
+    turns = chat("What do they cost?", last, "shorter")
+    assert reply(weak, turns, "The Heron costs $99.")[0] == "unsupported"
 
 
 def test_a_rewrite_may_not_say_the_opposite(weak):

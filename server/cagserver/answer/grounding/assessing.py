@@ -117,7 +117,7 @@ def _new_claims(
         if changes_figures(claim, last_answer):
             return True
         own = terms(claim, stems)
-        is_repeated = any(own <= held and no == is_negated(claim) for held, no in lines)
+        is_repeated = (own, is_negated(claim)) in lines
         return bool(own) and not is_repeated and is_factual(claim)
 
     return [claim for claim in claims if is_new(claim.text)]

@@ -21,9 +21,8 @@ def _pattern(*alternatives: str) -> re.Pattern[str]:
 BULLET = _pattern(r"^ {0,20}(?:[-*+•>] +)?(?:\*\*|#{1,6} )?(?:(?:step )?\d{1,2}[.):] +(?=\S))?")
 _HEADING = _pattern(r"#{1,6} .*", r"\*\*[^*\n]*[^*.!:\n]\*\*")
 _SOURCE_LINE = _pattern(r"\[[^]\n]+\]", r"\W*sources?:.*")
-_REFERENCES = r"(?: ?\[\d(?:, ?\d){0,8}\]){1,8}"
-_AFTER_A_SENTENCE = re.compile(rf"(?<=[.!?]){_REFERENCES}(?!\S)")
-_SKIPPED = re.compile(rf"\*\*(?=[.,:;!?])|(?= ){_REFERENCES}(?=[.!?](?!\S))")
+_REFERENCES = re.compile(r"(?<=[.!?])(?: ?\[\d(?:, ?\d){0,8}\]){1,8}(?!\S)")
+"""Only after a sentence. Within one, "[3]" may be the fact."""
 _TABLE = re.compile(r"^(\|.*)\n\|[-:| ]+(?:\n\|.*)+", re.MULTILINE)
 _BLOCK = re.compile(r"```.*?(?:```|\Z)|\S(?:(?!\n {0,20}\n|```).)*", re.DOTALL)
 _YES_OR_NO = _pattern(
@@ -50,8 +49,8 @@ _TEXTS = (
 )
 _FRAMING = re.compile(
     rf"\A(?:(?:however|therefore|so|I['’]m sorry), (?:but )?|(?:the )?answer(?: is:?|:) "
-    r"|here(?: is|['’]s| are) [a-z ,]{0,40}(?:version|rewrite|translation|bullet points)"
-    r"(?: (?:of|in|for) [a-z ]{1,30})?: "
+    r"|here(?: is|['’]s) (?:a|the) (?:more )?"
+    r"(?:(?:shorter|simpler|friendlier|formal|concise|rephrased) version|translation): "
     rf"|(?:according to|based on|as stated in) {_TEXTS},? "
     rf"|{_TEXTS} (?:states?|says?|mentions?)(?: that|:) )+",
     re.IGNORECASE,
@@ -126,8 +125,8 @@ def _without_marks(answer: str) -> str:
     dashed = BULLET.sub(
         lambda found: "- ".rjust(len(found[0])) if found[0].strip() else found[0], answer
     )
-    plain = _AFTER_A_SENTENCE.sub(lambda found: " " * len(found[0]), dashed)
-    return _SKIPPED.sub(lambda found: _INVISIBLE * len(found[0]), plain).replace("**", "  ")
+    plain = _REFERENCES.sub(lambda found: " " * len(found[0]), dashed)
+    return re.sub(r"\*\*(?=[.,:;!?])", _INVISIBLE * 2, plain).replace("**", "  ")
 
 
 def _statements(answer: str, plain: str) -> Iterator[Span]:

@@ -62,9 +62,9 @@ _SOCIAL_PHRASE = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_THE_CHAT = re.compile(
-    r"\b(?:I|me|my|questions?|your? (?:message|input|request)|ask(?=\W*\Z)"
+    r"\b(?:I|me|my|questions?|pleasure|your? (?:message|input|request)|ask(?=\W*\Z)|come back"
     r"|you(?:['’]\w+)? (?:\w+ )?(?:said|wrote|written|typed|sent|greet\w*))\b"
-    r"|\A(?:have an? |enjoy|take care|(?:good|best of) luck|wishing|glad|happy|hope|thank|welcome)",
+    r"|\A(?:have|enjoy|take care|(?:good|best of) luck|wishing|glad|happy|hope|thanks?|welcome)\b",
     re.IGNORECASE,
 )
 _LENGTH = re.compile(r"\b\d+ (?=words|sentence|bullet|point)")

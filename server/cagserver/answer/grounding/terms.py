@@ -13,7 +13,8 @@ from cagserver.retrieval.words import Stems, function_words, words
 SPELT_NUMBERS = {"en", "de", "fr", "es", "pt", "it", "nl", "da"}
 """The languages in which they can be read."""
 _PIECE = regex.compile(r"[\p{L}\p{M}]+|\d+|[.!?:\n|\"“]")
-_LABEL = regex.compile(r"(?<=\p{L} )(?!I\b ?['’\p{L}])\p{Lu}\b(?![.'’]\p{L})")
+_LABEL = regex.compile(r"(?<!\p{L}[.'’])\b\p{Lu}\b(?![.'’-]\p{L})")
+_ONE_LETTER_WORD = regex.compile(r"(?m)(?:(?<=(?:^|[.!?:|])\W{0,8})\b\p{Lu}|\bI)(?= \p{L})")
 _ADDRESS = regex.compile(r"https?://[^\s<>()\[\]]*\w|(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
 FILE_NAME = re.compile(r"(?<![\w./:@-])[\w./-]+\.(?:md|txt|pdf|docx|pptx|xlsx|csv|html)\b")
 _GROUPING = regex.compile(r"(?<=\d)[.,'’\u00a0\u202f](?=\d{3}(?!\d))")
@@ -28,12 +29,17 @@ _PRICE = regex.compile(r"\p{Sc} ?(\d+(?:\.\d+)?)")
 _CURRENCY_NAMES = {
     "$": r"dollars?|d[óo]lar(?:es)?|dollari|usd|доллар\w*|美元|ドル",
     "€": r"euros?|eur|евро|欧元|ユーロ",
-    "£": r"gbp|英镑",  # pounds are also a weight
-    "¥": r"yen|jpy",
+    "£": r"gbp|英镑",
+    "¥": r"yen|jpy|円",
 }
-_SPELT_CURRENCIES = {
-    sign: regex.compile(rf"(?i)\d ?(?:US-?)?(?:{spelt})(?![a-z])|\b(?:{spelt}) ?\d")
+_PRICED_IN = {
+    sign: regex.compile(rf"(?i)\d ?(?:US-?)?(?:{spelt})(?![a-z])|\b(?=[a-z]{{3}} ?\d)(?:{spelt})")
     for sign, spelt in _CURRENCY_NAMES.items()
+}
+# Pounds are also a weight, so the word may back a price but claims none.
+_MENTIONS = {
+    sign: regex.compile(rf"(?i)(?<![a-z])(?:{spelt})(?![a-z])")
+    for sign, spelt in (_CURRENCY_NAMES | {"£": r"gbp|英镑|pounds?|pence|sterling"}).items()
 }
 _SIGN = regex.compile(r"[\p{Sc}%‰≤≥]|[<>](?= ?\p{Sc}?\d)|(?<![\w)])[-−](?=\p{Sc}?\d)")
 _PHONE_NUMBER = regex.compile(r"\d[\d ().-]{5,20}\d")
@@ -49,7 +55,7 @@ def terms(text: str, stems: Stems) -> set[str]:
 
 def labels(text: str) -> set[str]:
     """Letters that tell things apart, as in Plan A, and would pass for function words."""
-    return {letter.casefold() for letter in _LABEL.findall(text)}
+    return {letter.casefold() for letter in _LABEL.findall(_ONE_LETTER_WORD.sub("", text))}
 
 
 def in_digits(text: str, least: int = 2) -> str:
@@ -90,11 +96,14 @@ def changes_figures(claim: str, source: str) -> bool:
 def has_other_currency(claim: str, source: str) -> bool:
     """A source in which none is found may spell one that we cannot read."""
     held = _currencies(source)
-    return bool(held and _currencies(claim) - held)
+    return bool(held) and any(
+        not (sign in _MENTIONS and _MENTIONS[sign].search(source))
+        for sign in _currencies(claim) - held
+    )
 
 
 def _currencies(text: str) -> set[str]:
-    spelt = {sign for sign, name in _SPELT_CURRENCIES.items() if name.search(text)}
+    spelt = {sign for sign, name in _PRICED_IN.items() if name.search(text)}
     return spelt | set(regex.findall(r"\p{Sc}", normalize("NFKC", text)))
 
 
