@@ -124,6 +124,7 @@ def test_a_backed_answer_is_cited(weak, question, answer, path):
         ("Where is the head office?", "The head office is in Seattle."),
         ("Where is the head office?", "**Seattle**"),
         ("Can I bring my dog?", "Can I bring my dog?"),
+        (HOTEL, "[travel.md > Travel]"),
         ("What is the taxi limit?", "The hotel limit is $180 per night."),
         ("How do I reach the head office?", "Call 555-0100."),
         ("How many vacation days are there?", "Employees get ten paid sick days per year."),

@@ -16,7 +16,7 @@ from cagserver.answer.grounding.claims import Claim, claims_in
 from cagserver.answer.grounding.intent import leaves_small_talk
 from cagserver.answer.grounding.phrases import without_warning
 from cagserver.answer.grounding.plan import Plan
-from cagserver.answer.grounding.terms import changes_figures, figures, is_negated, terms
+from cagserver.answer.grounding.terms import FILE_NAME, changes_figures, figures, is_negated, terms
 from cagserver.answer.grounding.tools import asks_for_details, clauses_in, excused_by_results
 from cagserver.answer.grounding.verdict import Assessment, assess, cite
 from cagserver.engines.protocol import Finish
@@ -41,7 +41,9 @@ async def assess_answer(
         facts = _facts(claims) if plan.intent == "question" else []
         return cite("unchecked", await exchange.run(find_repeats, exchange, facts))
     if plan.intent == "question":
-        if not claims and words(text) == words(exchange.asked):  # it only says the question again
+        # It only says the question again, or names a source.
+        is_source = FILE_NAME.search(text) and "?" not in text
+        if not claims and (is_source or words(text) == words(exchange.asked)):
             return Assessment("unsupported")
         findings = await _findings(checker, exchange, plan, claims, text, finish)
         findings = await exchange.run(_excused, exchange, findings)
